@@ -1,0 +1,33 @@
+"""Every stated limit. docs/limits.md explains them to users."""
+
+MIB = 1 << 20
+
+# Model and config files
+FILE_BYTES = 32 * MIB
+FILE_NESTING = 64
+VARIABLES = 20_000
+STATES = 4_096
+PARENTS = 30
+LAG = 64
+TABLE_CELLS = 10_000_000
+PARAMETER = 1e30
+DEGREES_OF_FREEDOM = 1e5
+
+# Compiled templates
+TOTAL_STATE_SPACE = 50_000_000
+BELIEF_CELLS = 2_000_000
+ENTITY_BYTES = 1024 * MIB
+QUERY_CELLS = 65_536
+
+# Time
+REORDER = 10_000
+SMOOTH = 1_000
+STEP = 10**18
+
+# Records
+RECORD_BYTES = 1_000_000
+ENTITY_NAME_BYTES = 1_024
+UNKNOWN_FIELDS = 256
+# Beyond 1e8 deviations the binary exponent of a Gaussian density is no longer a whole number that a float64 holds exactly.
+GAUSSIAN_DEVIATIONS = 1e8
+STUDENT_T_SCALES = 1e60

@@ -1,0 +1,192 @@
+"""Builds a Model from a file or a mapping, refusing whatever has no clear meaning."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+
+from streamdbn import limits
+from streamdbn.documents import read_document, validate
+from streamdbn.errors import ModelError, listed, shown, suggest
+from streamdbn.model.network import Density, Floats, Law, Model, Node, Table, Variable
+from streamdbn.model.regimes import read_regime
+from streamdbn.model.schema import LawEntry, ModelFile, VariableEntry
+from streamdbn.model.tables import Axis, read_array, read_probabilities, require
+
+RECORD_FIELDS = ("entity", "time", "reset")
+
+
+def load_model(path: str | PathLike[str]) -> Model:
+    """Reads a YAML or JSON model file."""
+    data = read_document(Path(path), ModelError)
+    try:
+        return build_model(data)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+
+
+def build_model(data: object) -> Model:
+    """Builds a model from the mapping that a model file holds. Tables may be numpy arrays."""
+    file = validate(ModelFile, data, ModelError)
+    reader = _VariableReader(file.variables)
+    model = Model(file.name, {name: reader.variable(name) for name in file.variables})
+    _refuse_cycles(model)
+    return model
+
+
+class _VariableReader:
+    def __init__(self, entries: Mapping[str, VariableEntry]) -> None:
+        self._entries = entries
+        self._cells = 0
+
+    def variable(self, name: str) -> Variable:
+        entry, place = self._entries[name], f"variables.{name}"
+        states = tuple(entry.states or ())
+        _check_names(name, states, place)
+        _check_keys(entry, place)
+        if entry.regime:
+            return Variable(name, states, (), regime=read_regime(entry.regime, states, f"{place}.regime"))
+        laws = [self._law(name, first, f"{place}.initial.{age}") for age, first in enumerate(entry.initial)]
+        laws.append(self._law(name, entry, place))
+        _check_lags(laws, place)
+        if entry.static:
+            self._check_static_parents(laws[0], place)
+        valid = _read_valid(entry.valid, f"{place}.valid")
+        return Variable(name, states, tuple(laws), entry.static, valid=valid, missing=tuple(entry.missing))
+
+    def _law(self, name: str, entry: LawEntry, place: str) -> Law:
+        parents = tuple(self._parent(text, f"{place}.parents") for text in entry.parents)
+        if repeated := [parent for parent, count in Counter(parents).items() if count > 1]:
+            raise ModelError(f"{place}.parents: {repeated[0]} is listed twice. List each parent once.")
+        axes = [Axis(str(parent), tuple(self._entries[parent.name].states or ())) for parent in parents]
+        states = self._entries[name].states
+        self._count_cells([*axes, Axis(name, tuple(states or [name]))], place)
+        given = [key for key in ("table", "gaussian", "student_t") if getattr(entry, key) is not None]
+        if states and given == ["table"]:
+            return Table(parents, read_probabilities(entry.table, [*axes, Axis(name, tuple(states))], f"{place}.table"))
+        if not states and given in (["gaussian"], ["student_t"]):
+            return _read_density(entry, parents, axes, f"{place}.{given[0]}")
+        raise ModelError(
+            f"{place}: found {listed(given) or 'no distribution'}, with{'' if states else 'out'} `states`. Give a "
+            "discrete variable `states` and a `table`; give a continuous one either `gaussian` or `student_t`."
+        )
+
+    def _parent(self, text: str, place: str) -> Node:
+        name, at, when = (part.strip() for part in text.partition("@"))
+        lag = re.fullmatch(r"t\s*-\s*(\d{1,9})", when)
+        if at and not (lag and 1 <= int(lag[1]) <= limits.LAG):
+            raise ModelError(f"{place}: cannot read {shown(text)}. Write {name}@t-k, with k from 1 to {limits.LAG}.")
+        if name not in self._entries:
+            raise ModelError(f"{place}: unknown parent {shown(name)}. {suggest(name, self._entries)}")
+        if not self._entries[name].states:
+            raise ModelError(
+                f"{place}: {name} has no `states`, and only a discrete variable can be a parent. Add them."
+            )
+        if lag and self._entries[name].static:
+            raise ModelError(f"{place}: {name} is static, so it has no earlier value. Write {name}, not {text}.")
+        return Node(name, int(lag[1]) if lag else 0)
+
+    def _count_cells(self, axes: list[Axis], place: str) -> None:
+        self._cells += math.prod(len(axis.states) for axis in axes)
+        if self._cells > limits.TABLE_CELLS:
+            raise ModelError(
+                f"{place}: the table over {listed(axis.label for axis in axes)} takes the model to {self._cells:,} "
+                f"numbers, past the limit of {limits.TABLE_CELLS:,}. Use fewer parents or fewer states."
+            )
+
+    def _check_static_parents(self, law: Law, place: str) -> None:
+        if changing := [parent for parent in law.parents if not self._entries[parent.name].static]:
+            raise ModelError(
+                f"{place}.parents: {changing[0]} changes over time, so it cannot be the parent of a static variable. "
+                "Make it static too, or remove it."
+            )
+
+
+def _check_names(name: str, states: tuple[str, ...], place: str) -> None:
+    if name in RECORD_FIELDS:
+        raise ModelError(f"{place}: every record has a field called {name!r}. Give the variable another name.")
+    if not name or name != name.strip() or not name.isprintable() or set(name) & set('@"\\'):
+        raise ModelError(
+            f"variables: {shown(name)} cannot name a variable. Leave out @, double quotes, backslashes, "
+            "control characters and spaces at the ends."
+        )
+    if repeated := [state for state, count in Counter(states).items() if count > 1]:
+        raise ModelError(f"{place}.states: {shown(repeated[0])} is listed twice. Give each state its own name.")
+
+
+def _check_keys(entry: VariableEntry, place: str) -> None:
+    """Refuses keys that mean nothing for this kind of variable."""
+    if entry.regime:
+        kind, foreign = "a regime", set(VariableEntry.model_fields) - {"states", "regime"}
+        if not entry.states:
+            raise ModelError(f"{place}: a regime needs `states`. List them.")
+    elif not entry.states:
+        kind, foreign = "a variable without `states`", {"static"}
+    elif entry.static:
+        kind, foreign = "a static variable", {"initial", "valid", "missing"}
+    else:
+        kind, foreign = "a discrete variable", {"valid", "missing"}
+    if found := sorted(key for key in foreign & entry.model_fields_set if getattr(entry, key) is not False):
+        raise ModelError(f"{place}: `{found[0]}` does not apply to {kind}. Remove it.")
+
+
+def _check_lags(laws: list[Law], place: str) -> None:
+    for age, law in enumerate(laws):
+        deepest = max(law.parents, key=lambda parent: parent.lag, default=Node(""))
+        if deepest.lag <= age:
+            continue
+        if law is not laws[-1]:
+            raise ModelError(f"{place}.initial.{age}.parents: {deepest} does not exist yet in slice {age}. Remove it.")
+        needed = (
+            "`initial` for the first slice" if deepest.lag == 1 else f"`initial` as a list of {deepest.lag} entries"
+        )
+        raise ModelError(
+            f"{place}: the parent {deepest} does not exist yet in slice {age}. Add {needed}, "
+            "such as `initial: {table: [...]}` with the distribution to start from."
+        )
+
+
+def _read_density(entry: LawEntry, parents: tuple[Node, ...], axes: list[Axis], place: str) -> Density:
+    def parameter(key: str, low: float, high: float) -> Floats:
+        nested = getattr(entry.gaussian or entry.student_t, key)
+        shared = key != "mean" and np.isscalar(nested)
+        numbers = read_array(nested, [] if shared else axes, f"{place}.{key}")
+        remedy = f"Write a number from {low:g} to {high:g}."
+        require((low <= numbers) & (numbers <= high), numbers, [] if shared else axes, f"{place}.{key}", remedy)
+        return np.broadcast_to(numbers, [len(axis.states) for axis in axes])
+
+    mean = parameter("mean", -limits.PARAMETER, limits.PARAMETER)
+    scale = parameter("sd" if entry.gaussian else "scale", 1 / limits.PARAMETER, limits.PARAMETER)
+    df = None if entry.gaussian else parameter("df", 1 / limits.DEGREES_OF_FREEDOM, limits.DEGREES_OF_FREEDOM)
+    return Density(parents, mean, scale, df)
+
+
+def _read_valid(bounds: object, place: str) -> tuple[float, float]:
+    def bound(value: object, open_end: float) -> float:
+        return open_end if value is None else float(str(value).lower().replace(".inf", "inf"))
+
+    try:
+        low, high = bounds if isinstance(bounds, list | tuple) else (None, None) if bounds is None else ()
+        low, high = bound(low, -math.inf), bound(high, math.inf)
+        if low <= high:
+            return low, high
+    except ValueError:
+        pass
+    raise ModelError(f"{place}: this is not a range. Write [lowest, highest], with null for an open end.")
+
+
+def _refuse_cycles(model: Model) -> None:
+    for age in range(model.steady_age, -1, -1):
+        graph = model.slice_graph(age)
+        if not nx.is_directed_acyclic_graph(graph):
+            names = [arc[0] for arc in nx.find_cycle(graph)]
+            place = "parents" if age == model.steady_age else f"initial.{age}.parents"
+            raise ModelError(
+                f"variables.{names[0]}.{place}: there is a cycle within one slice: {' -> '.join([*names, names[0]])}. "
+                f"Remove one of these arcs, or take it from the slice before, as {names[-1]}@t-1."
+            )

@@ -1,0 +1,67 @@
+"""Ancestral sampling of a fleet, one slice at a time."""
+
+from collections import deque
+from collections.abc import Mapping
+
+import networkx as nx
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamdbn.model.network import Floats, Law, Model, Table
+
+_MODE_CHANGE = 0.05
+
+
+class Sampler:
+    """Each `step` gives every variable's values [entities] in the next slice; a discrete value is its state's index."""
+
+    def __init__(self, model: Model, entities: int, seed: int) -> None:
+        self._model, self._entities, self._random = model, entities, np.random.default_rng(seed)
+        self._orders = [list(nx.topological_sort(model.slice_graph(age))) for age in range(model.steady_age + 1)]
+        self._slices: deque[dict[str, Floats]] = deque(maxlen=model.steady_age + 1)
+        self._age = 0
+
+    def step(self, regimes: Mapping[str, ArrayLike] | None = None) -> dict[str, Floats]:
+        """A regime that is not given changes at random, about once in 20 slices."""
+        values: dict[str, Floats] = {}
+        self._slices.appendleft(values)
+        for name in self._orders[self._age]:
+            variable = self._model.variables[name]
+            if law := variable.law_at(self._age):
+                values[name] = self._draw(law)
+            elif regimes and name in regimes:
+                values[name] = np.full(self._entities, regimes[name], float)
+            elif variable.regime:
+                before = self._slices[1][name] if self._age else float(variable.regime.default)
+                changes = self._random.random(self._entities) < _MODE_CHANGE
+                values[name] = np.where(
+                    changes, self._random.integers(len(variable.states), size=self._entities), before
+                )
+            else:
+                values[name] = self._slices[1][name]
+        self._age = min(self._age + 1, self._model.steady_age)
+        return values
+
+    def _draw(self, law: Law) -> Floats:
+        cell = tuple(self._slices[parent.lag][parent.name].astype(np.intp) for parent in law.parents)
+        if isinstance(law, Table):
+            bounds = law.probabilities[cell].cumsum(axis=-1)
+            draws = self._random.random((self._entities, 1)) * bounds[..., -1:]
+            states: Floats = (draws >= bounds[..., :-1]).sum(axis=-1, dtype=float)
+            return states
+        if law.df is None:
+            noise = self._random.standard_normal(self._entities)
+        else:
+            noise = self._random.standard_t(law.df[cell], self._entities)
+        readings: Floats = law.mean[cell] + law.scale[cell] * noise
+        return readings
+
+
+def sample(model: Model, entities: int, slices: int, seed: int = 0) -> dict[str, Floats]:
+    """Every variable's values as [entities, slices], in the form that `Engine.filter` takes."""
+    sampler = Sampler(model, entities, seed)
+    values = {name: np.empty((entities, slices)) for name in model.variables}
+    for t in range(slices):
+        for name, column in sampler.step().items():
+            values[name][:, t] = column
+    return values

@@ -1,0 +1,76 @@
+"""Nested lists from a model file to checked arrays. A fault is named by the parent states of its row."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdbn.errors import ModelError, listed, shown
+from streamdbn.model.network import Floats
+
+_ROW_TOLERANCE = 1e-3
+
+
+class Axis(NamedTuple):
+    label: str
+    states: tuple[str, ...]
+
+
+def _where(axes: Sequence[Axis], position: int) -> str:
+    """Names the cell at a flat position."""
+    if not axes:
+        return ""
+    indices = np.unravel_index(position, [len(axis.states) for axis in axes])
+    return " for " + ", ".join(f"{axis.label}={axis.states[i]}" for axis, i in zip(axes, indices, strict=True))
+
+
+def _number(value: object) -> float:
+    try:
+        return np.nan if isinstance(value, bool) else float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
+
+
+def read_array(nested: object, axes: Sequence[Axis], place: str) -> Floats:
+    """Checks one level at a time, so that YAML aliases cannot expand beyond the expected size."""
+    level = [nested.tolist() if isinstance(nested, np.ndarray) else nested]
+    for depth, axis in enumerate(axes):
+        deeper: list[object] = []
+        for position, entry in enumerate(level):
+            if not isinstance(entry, list | tuple) or len(entry) != len(axis.states):
+                shape = " x ".join(str(len(each.states)) for each in axes)
+                raise ModelError(
+                    f"{place}: wrong shape: found {shown(entry)}{_where(axes[:depth], position)}, where "
+                    f"{len(axis.states)} entries belong, one for each state of {axis.label}. "
+                    f"Give it the shape {shape} ({listed(each.label for each in axes)}), outermost first."
+                )
+            deeper += entry
+        level = deeper
+    numbers = np.array([_number(entry) for entry in level])
+    if not np.isfinite(numbers).all():
+        position = int(np.isfinite(numbers).argmin())
+        raise ModelError(f"{place}: found {shown(level[position])}{_where(axes, position)}. Write one finite number.")
+    return numbers.reshape([len(axis.states) for axis in axes])
+
+
+def require(holds: NDArray[np.bool_], numbers: Floats, axes: Sequence[Axis], place: str, remedy: str) -> None:
+    if not holds.all():
+        position = int(holds.argmin())
+        raise ModelError(f"{place}: found {numbers.flat[position]:g}{_where(axes, position)}. {remedy}")
+
+
+def read_probabilities(nested: object, axes: Sequence[Axis], place: str) -> Floats:
+    """A table whose last axis is the variable's own, with each row rescaled to sum to 1."""
+    table = read_array(nested, axes, place)
+    require((table >= 0) & (table <= 1 + _ROW_TOLERANCE), table, axes, place, "Write a probability from 0 to 1.")
+    sums = table.sum(axis=-1, keepdims=True)
+    near_one = np.abs(sums - 1) <= _ROW_TOLERANCE + 1e-12
+    if not near_one.all():
+        position = int(near_one.argmin())
+        raise ModelError(
+            f"{place}: the row{_where(axes[:-1], position)} sums to {sums.flat[position]:.6g}, not 1. "
+            f"Make its probabilities sum to 1, within {_ROW_TOLERANCE:g}."
+        )
+    rescaled: Floats = table / sums
+    return rescaled
