@@ -1,0 +1,177 @@
+"""The plans of one slice: forward for filtering, reverse for smoothing, and a collection for decoding."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from streamdbn.compiler.contraction import Contractor
+from streamdbn.compiler.junction_tree import Scope, Sizes, cells, scope_of
+from streamdbn.compiler.linkages import Linkage
+from streamdbn.compiler.propagation import Message, Propagation
+from streamdbn.compiler.sectioning import Family
+from streamdbn.compiler.template import Subnet, Template
+from streamdbn.compiler.terms import (
+    ConditionalTable,
+    Contraction,
+    Finding,
+    LinkageTable,
+    Normalised,
+    Readings,
+    Reciprocal,
+    Register,
+    Scalar,
+    Term,
+    in_order,
+)
+from streamdbn.model import Density, Node
+
+
+@dataclass(frozen=True)
+class Plan:
+    age: int
+    messages: tuple[Message, ...]
+    belief: tuple[Normalised, ...]  # one for each linkage handed on; the first one's total is the slice's likelihood
+    posteriors: tuple[Contraction, ...]  # one for each query
+
+    def multiply_adds(self, sizes: Sizes) -> int:
+        terms = in_order([*self.belief, *self.posteriors])
+        steps = (term for term in terms if isinstance(term, Contraction) and not term.constant)
+        return sum(cells(step.scope + step.eliminated, sizes) for step in steps)
+
+
+class Planner:
+    """Plans for one subnet. `observed` names the variables on which evidence may come."""
+
+    def __init__(self, template: Template, age: int) -> None:
+        self._template, self._variables, self._sizes = template, template.network.variables, template.sizes
+        self._subnet: Subnet = template.subnets[min(age, template.steady_age)]
+
+    def forward(self, observed: Collection[str], queries: Sequence[Scope]) -> Plan:
+        factors = self.tables(observed, queries) + self.evidence(observed) + self.prior()
+        return self._plan(factors, self._subnet.forward, queries)
+
+    def reverse(self, observed: Collection[str], queries: Sequence[Scope]) -> Plan:
+        """UpdateBelief against the flow of time: each forward linkage absorbs the ratio of its new table to its old."""
+        old = self._linkage_tables(self._subnet.forward, Register.FILTERED)
+        ratio = [*self._linkage_tables(self._subnet.forward, Register.LATER), *(Reciprocal(t.scope, t) for t in old)]
+        factors = self.tables(observed, queries) + self.evidence(observed) + self.prior() + ratio
+        return self._plan(factors, self._subnet.backward, queries)
+
+    def best_forward(self, observed: Collection[str], decoded: Collection[str]) -> Plan:
+        """The forward plan in the max-product semiring."""
+        factors = self._factors_to_maximise(observed, decoded)
+        return self._plan(factors, self._subnet.forward, (), maximise=True)
+
+    def best_score(self, observed: Collection[str], decoded: Collection[str], last: bool) -> Term:
+        """One collection in the max-product semiring. Except in the last slice, the next slice has fixed the interface."""
+        factors = self._factors_to_maximise(observed, decoded)
+        if last:
+            factors = [factor for factor in factors if all(node.lag >= 0 for node in factor.scope)]
+        else:
+            factors += self._linkage_tables(self._subnet.forward, Register.LATER)
+        return self.propagation(factors, maximise=True).joint(())
+
+    def propagation(self, factors: Iterable[Term], maximise: bool = False) -> Propagation:
+        return Propagation(self._subnet.tree, Contractor(self._sizes, maximise), factors)
+
+    def prior(self) -> list[Term]:
+        return self._linkage_tables(self._subnet.backward, Register.PRIOR)
+
+    def tables(self, observed: Collection[str], queries: Sequence[Scope]) -> list[Term]:
+        """The tables that matter. That of a barren node, which nothing observed or asked for descends from, sums to 1."""
+        discrete = {family.node: family for family in self._subnet.families if self._is_discrete(family)}
+        wanted = [node for linkage in self._subnet.backward + self._subnet.forward for node in linkage.nodes]
+        wanted += [node for scope in queries for node in scope]
+        wanted += [node for term in self.evidence(observed) for node in term.scope]
+        relevant: set[Node] = set()
+        while wanted:
+            if (node := wanted.pop()) in discrete and node not in relevant:
+                relevant.add(node)
+                wanted += discrete[node].scope
+        tables: list[Term] = [ConditionalTable(f.scope, n.name, f.age) for n, f in discrete.items() if n in relevant]
+        surplus = self._free_cells(self._subnet.forward, -1) / self._free_cells(self._subnet.backward, 0)
+        return tables if surplus == 1 else [*tables, Scalar((), 1 / surplus)]
+
+    def evidence(self, observed: Collection[str]) -> list[Term]:
+        """A regime is known in every slice, so it always counts as observed."""
+        terms, by_parents = [], defaultdict(list)
+        for name in sorted({*observed, *(name for name, variable in self._variables.items() if variable.regime)}):
+            term = self.evidence_on(name)
+            if isinstance(term, Readings):
+                by_parents[term.scope].append(name)
+            else:
+                terms.append(term)
+        return terms + [Readings(scope, tuple(names), self._subnet.age) for scope, names in by_parents.items()]
+
+    def evidence_on(self, name: str) -> Term:
+        law = self._variables[name].law_at(self._subnet.age)
+        if isinstance(law, Density):
+            return Readings(scope_of(law.parents), (name,), self._subnet.age)
+        return Finding((Node(name),), name)
+
+    def _is_discrete(self, family: Family) -> bool:
+        return self._variables[family.node.name].discrete
+
+    def _free_cells(self, linkages: Sequence[Linkage], lag: int) -> int:
+        """Advanced tables are conditional on these nodes, so they add this factor to a belief's total."""
+        advanced = self._template.sectioning.advanced
+        nodes = (node for linkage in linkages for node in linkage.nodes if node.lag == lag)
+        return cells((n for n in nodes if n.name not in advanced and not self._variables[n.name].static), self._sizes)
+
+    def _linkage_tables(self, linkages: Sequence[Linkage], register: Register) -> list[Term]:
+        tables: list[Term] = []
+        offset = 0
+        for linkage in linkages:
+            tables.append(LinkageTable(linkage.nodes, register, offset))
+            offset += cells(linkage.nodes, self._sizes)
+        return tables
+
+    def _factors_to_maximise(self, observed: Collection[str], decoded: Collection[str]) -> list[Term]:
+        """A discrete sensor that is not asked for is summed out first, as a missing reading is everywhere else."""
+        chosen = {*self._template.network.hidden, *decoded}
+        factors = self.tables(observed, [(Node(name),) for name in chosen]) + self.evidence(observed) + self.prior()
+        handed_on = {node.name for each in self._subnet.backward + self._subnet.forward for node in each.nodes}
+        summed = set(self._template.network.sensors) - chosen - handed_on
+        own: dict[str, list[Term]] = defaultdict(list)
+        others = []
+        for term in factors:
+            if (
+                isinstance(term, ConditionalTable | Finding)
+                and term.variable in summed
+                and not self._variables[term.variable].regime
+            ):
+                own[term.variable].append(term)
+            else:
+                others.append(term)
+        summing = Contractor(self._sizes)
+        return others + [summing.contract(terms, terms[0].scope[:-1]) for terms in own.values()]
+
+    def _plan(
+        self, factors: list[Term], linkages: Sequence[Linkage], queries: Sequence[Scope], maximise: bool = False
+    ) -> Plan:
+        propagation = self.propagation(factors, maximise)
+        belief = tuple(propagation.contractor.normalised(propagation.joint(nodes), given) for nodes, given in linkages)
+        posteriors: dict[int, Contraction] = {}
+        for joint, positions in self._grouped(queries, linkages).items():
+            scopes = [queries[position] for position in positions]
+            posteriors |= zip(
+                positions, propagation.contractor.marginals(propagation.joint(joint), scopes), strict=True
+            )
+        ordered = tuple(posteriors[position] for position in range(len(queries)))
+        return Plan(self._subnet.age, tuple(propagation.passed), belief, ordered)
+
+    def _grouped(self, queries: Sequence[Scope], linkages: Sequence[Linkage]) -> dict[Scope, list[int]]:
+        """The joints to read the queries from. A linkage's table is made anyway; the rest share one for each clique."""
+        holders = defaultdict(list)
+        for linkage in linkages:
+            for node in linkage.nodes:
+                holders[node].append(linkage.nodes)
+        groups, by_host = defaultdict(list), defaultdict(list)
+        for position, query in enumerate(queries):
+            if joint := next((nodes for nodes in holders[query[0]] if set(query).issubset(nodes)), None):
+                groups[joint].append(position)
+            else:
+                by_host[self._subnet.tree.host(query)].append(position)
+        for positions in by_host.values():
+            groups[scope_of(node for position in positions for node in queries[position])] += positions
+        return groups

@@ -1,0 +1,108 @@
+"""The template junction tree: one subnet for each of an entity's first slices, and one for all the rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from streamdbn import limits
+from streamdbn.compiler.dummies import with_dummies
+from streamdbn.compiler.junction_tree import JunctionTree, Scope, Sizes, build_tree, cells, scope_of
+from streamdbn.compiler.linkages import Linkage, linkage_tree
+from streamdbn.compiler.sectioning import Family, Sectioning, interface_after, shifted, subnet_families
+from streamdbn.errors import ModelError, listed
+from streamdbn.model import Model, Node
+
+_REMEDY = (
+    "Use fewer states or fewer arcs among them, or accept an approximation with `inference: {approximate: linkages}`."
+)
+
+
+class _Sizes(dict[Node, int]):
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def __missing__(self, node: Node) -> int:
+        size = self[node] = len(self._model.variables[node.name].states)
+        return size
+
+
+@dataclass(frozen=True, eq=False)
+class Subnet:
+    age: int
+    families: tuple[Family, ...]
+    backward: tuple[Linkage, ...]  # none at age 0
+    forward: tuple[Linkage, ...]
+    tree: JunctionTree
+
+
+class Template:
+    """`model` is the user's; `network` is the same with the sectioning's dummy variables.
+
+    Trees are built when first asked for, so that a sectioning can be refused or passed over on its interface alone.
+    """
+
+    def __init__(self, model: Model, sectioning: Sectioning, effort: int = 0) -> None:
+        self.model, self.sectioning, self._effort = model, sectioning, effort
+        self.network = with_dummies(model, sectioning.dummies)
+        self.sizes: Sizes = _Sizes(self.network)
+        self.steady_age = self.network.steady_age
+        self._linkages = [self._linkages_after(age) for age in range(self.steady_age)]
+
+    def _linkages_after(self, age: int) -> tuple[Linkage, ...]:
+        interface = interface_after(self.network, self.sectioning.advanced, age)
+        added = (node for cluster in self.sectioning.clusters for node in cluster if node.lag == 0)
+        return linkage_tree(scope_of([*interface, *added]), self.sectioning.clusters, self.sizes)
+
+    def linkages(self, age: int) -> tuple[Linkage, ...]:
+        """The tables of the belief that a slice of this age hands on."""
+        return self._linkages[min(age, self.steady_age - 1)]
+
+    @cached_property
+    def interface(self) -> Scope:
+        return scope_of(node for linkage in self.linkages(self.steady_age) for node in linkage.nodes)
+
+    @cached_property
+    def belief_cells(self) -> int:
+        return max(sum(cells(linkage.nodes, self.sizes) for linkage in linkages) for linkages in self._linkages)
+
+    @cached_property
+    def steady(self) -> Subnet:
+        return self._subnet(self.steady_age, self._effort)
+
+    @cached_property
+    def subnets(self) -> Sequence[Subnet]:
+        """By age. An entity passes through each early subnet once, so those get less of the search."""
+        return [*(self._subnet(age, self._effort // 8) for age in range(self.steady_age)), self.steady]
+
+    def _subnet(self, age: int, effort: int) -> Subnet:
+        families = tuple(subnet_families(self.network, self.sectioning.advanced, age))
+        backward = tuple(
+            Linkage(shifted(self.network, nodes, 1), shifted(self.network, given, 1))
+            for nodes, given in (self.linkages(age - 1) if age else ())
+        )
+        forward = self.linkages(age)
+        complete = [family.scope for family in families] + [linkage.nodes for linkage in backward + forward]
+        complete += [(Node(name),) for name, variable in self.network.variables.items() if variable.regime]
+        return Subnet(age, families, backward, forward, build_tree(complete, self.sizes, forward[0].nodes, effort))
+
+    def check_belief(self) -> None:
+        if self.belief_cells > limits.BELIEF_CELLS:
+            largest = max((each.nodes for age in self._linkages for each in age), key=lambda s: cells(s, self.sizes))
+            raise ModelError(
+                f"Each entity's belief would hold {count(self.belief_cells)} numbers, past the limit of "
+                f"{limits.BELIEF_CELLS:,}. The largest clique holds at least {listed(largest)}. {_REMEDY}"
+            )
+
+    def check_limits(self) -> None:
+        self.check_belief()
+        for subnet in reversed(self.subnets):
+            if subnet.tree.state_space > limits.TOTAL_STATE_SPACE:
+                raise ModelError(
+                    f"The junction tree's total state space is {count(subnet.tree.state_space)}, past the limit of "
+                    f"{limits.TOTAL_STATE_SPACE:,}. The largest clique holds {listed(subnet.tree.largest)}. {_REMEDY}"
+                )
+
+
+def count(number: int) -> str:
+    """Exact while it is short enough to read."""
+    return f"{number:,}" if number < 10**15 else f"over 1e{int((number.bit_length() - 1) * 0.30102999)}"
