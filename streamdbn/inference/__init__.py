@@ -1,0 +1,1 @@
+"""Runs plans over many entities at once: arrays in, arrays out."""

@@ -1,0 +1,87 @@
+"""The columns of an evidence row, and the rule that says whether a reading is usable, missing or bad."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamdbn import limits
+from streamdbn.inference.jit import inline
+from streamdbn.inference.tape import Ints
+from streamdbn.model import Density, Model, Variable
+from streamdbn.model.network import Floats
+
+
+class Rules(NamedTuple):
+    valid: Floats  # [variables, (low, high)]: missing outside
+    usable: Floats  # [variables, (low, high)]: bad outside
+    states: Ints  # 0 for a continuous variable
+    sentinels: Floats  # [variables, the most that any has], padded with NaN
+
+
+class Columns:
+    """One column for each variable, in the model's order, then one for each state of each discrete variable."""
+
+    def __init__(self, model: Model) -> None:
+        self.variables = list(model.variables.values())
+        self.number = {name: column for column, name in enumerate(model.variables)}
+        self.states = np.array([len(variable.states) for variable in self.variables], np.int64)
+        self.soft_at = len(self.states) + self.states.cumsum() - self.states
+        self.width = len(self.states) + int(self.states.sum())
+        self.regimes = sorted(name for name, variable in model.variables.items() if variable.regime)
+        self.rules = Rules(
+            np.array([variable.valid for variable in self.variables], float),
+            np.array([_usable_range(variable) for variable in self.variables], float),
+            self.states,
+            _sentinels(self.variables),
+        )
+
+    def why_bad(self, column: int, value: float) -> str:
+        """The message for a value that `screen` found bad."""
+        variable = self.variables[column]
+        if variable.discrete:
+            return f"{variable.name} = {value:g} is not the index of a state. Use 0 to {len(variable.states) - 1}, or NaN if missing."
+        if math.isinf(value):
+            return f"{variable.name} is infinite. Send a finite number, or null if there is no reading."
+        low, high = self.rules.usable[column]
+        return (
+            f"{variable.name} = {value:g} is too far from every state's mean to weigh exactly (the limits are {low:.3g} "
+            f"and {high:.3g}). If it marks a faulty reading, give the variable `valid` or `missing` in the model."
+        )
+
+
+def _usable_range(variable: Variable) -> tuple[float, float]:
+    if variable.discrete:
+        return 0, len(variable.states) - 1
+    lows, highs = [], []
+    for law in variable.laws:
+        assert isinstance(law, Density)
+        reach = law.scale * (limits.GAUSSIAN_DEVIATIONS if law.df is None else limits.STUDENT_T_SCALES)
+        lows.append((law.mean - reach).min())
+        highs.append((law.mean + reach).max())
+    return max(lows), min(highs)
+
+
+def _sentinels(variables: list[Variable]) -> Floats:
+    """Each sentinel also as it looks after passing through a float32."""
+    with np.errstate(over="ignore"):
+        lists = [sorted({*v.missing, *np.array(v.missing, np.float32).tolist()}) for v in variables]
+    longest = max(map(len, lists))
+    return np.array([values + [np.nan] * (longest - len(values)) for values in lists], float)
+
+
+@inline
+def screen(rules: Rules, column: int, value: float) -> float:
+    """The value if it is usable, NaN if it is missing, and infinity if it is bad."""
+    if math.isinf(value):
+        return math.inf
+    if not rules.valid[column, 0] <= value <= rules.valid[column, 1]:
+        return math.nan
+    for k in range(rules.sentinels.shape[1]):
+        if value == rules.sentinels[column, k]:
+            return math.nan
+    if not rules.usable[column, 0] <= value <= rules.usable[column, 1] or (
+        rules.states[column] and value != int(value)
+    ):
+        return math.inf
+    return value

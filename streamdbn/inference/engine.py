@@ -1,0 +1,150 @@
+"""Inference on whole sequences that are already in arrays."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from streamdbn import limits
+from streamdbn.compiler import Inference, compile_template
+from streamdbn.compiler.plan import Planner
+from streamdbn.documents import validate
+from streamdbn.errors import ConfigError, EvidenceError
+from streamdbn.inference import sweeps
+from streamdbn.inference.columns import Columns
+from streamdbn.inference.decoding import TraceWriter
+from streamdbn.inference.lanes import WIDE
+from streamdbn.inference.lowering import Lowering
+from streamdbn.inference.program import Pools, Program, link, new_pools
+from streamdbn.inference.readings import Readings
+from streamdbn.inference.tape import EVIDENCE
+from streamdbn.model import Model, Node
+from streamdbn.model.network import Floats
+
+_MOST_WIDE_HISTORY_BYTES = 512 * limits.MIB
+_MOST_HISTORY_BYTES = 8192 * limits.MIB
+
+
+@dataclass(frozen=True)
+class Result:
+    posterior: dict[str, Floats]  # [entities, slices, states]
+    log_likelihood: Floats  # [entities, slices]: ln P(this slice's evidence | all earlier evidence)
+    approximate: bool
+
+
+@dataclass(frozen=True)
+class Paths:
+    states: dict[str, NDArray[np.int16]]  # [entities, slices]: the index of each state
+    log_probability: Floats  # [entities]: ln P(path, evidence)
+
+
+class Engine:
+    """Compiles `model` once, for posteriors of `variables`. The keywords are those of a config's `inference` section.
+
+    Readings are float arrays [entities, slices]. NaN is missing, and a discrete reading is its state's index. Soft
+    evidence is an array of likelihoods [entities, slices, states].
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        variables: Iterable[str] | None = None,
+        *,
+        sectioning: str = "auto",
+        approximate: str | None = None,
+        clusters: Sequence[Sequence[str]] | None = None,
+    ) -> None:
+        choices = {"sectioning": sectioning, "approximate": approximate, "clusters": clusters}
+        self.model, self.variables = model, model.published(variables, ConfigError)
+        self.template = compile_template(model, validate(Inference, choices, ConfigError))
+        self._columns = Columns(model)
+        self._planners = [Planner(self.template, age) for age in range(self.template.steady_age + 1)]
+        self._program, self._decoder = cache(self._compile), cache(self._compile_decoder)
+
+    def filter(self, readings: Mapping[str, ArrayLike]) -> Result:
+        """P(state in slice t | evidence up to slice t)"""
+        return self._propagate(readings, passes=1)
+
+    def smooth(self, readings: Mapping[str, ArrayLike]) -> Result:
+        """P(state in slice t | all the evidence)"""
+        return self._propagate(readings, passes=2)
+
+    def most_likely(self, readings: Mapping[str, ArrayLike]) -> Paths:
+        """The most likely joint path (Viterbi) of `variables` and of every other variable that has children."""
+        if not self.template.sectioning.exact:
+            raise ConfigError("An approximate engine cannot find the most likely path. Leave out `approximate`.")
+        given = Readings(self.model, self._columns, readings)
+        program, writer = self._decoder(frozenset(readings))
+        program, sweep, pools = self._prepare(program, given, keep_history=True)
+        trace = writer.trace(np.zeros((given.entities, len(writer.number), given.slices), np.int16))
+        first = 0
+        while first < given.entities:
+            end = first + (WIDE if program.wide and given.entities - first >= WIDE else 1)
+            self._raise(given, sweeps.propagate(program, sweep, pools, first, end, 1))
+            sweeps.decode(program, sweep, pools, first, end, trace)
+            first = end
+        states = {name: trace.paths[:, writer.number[name]] for name in self.variables}
+        for name in filter(lambda name: self.model.variables[name].static, states):
+            states[name][:] = states[name][:, :1]
+        return Paths(states, sweep.results[..., -1].sum(axis=1))
+
+    def _propagate(self, readings: Mapping[str, ArrayLike], passes: int) -> Result:
+        given = Readings(self.model, self._columns, readings)
+        program, sweep, pools = self._prepare(self._program(frozenset(readings), passes), given, passes > 1)
+        self._raise(given, sweeps.propagate(program, sweep, pools, 0, given.entities, passes))
+        ends = np.cumsum([len(self.model.variables[name].states) for name in self.variables], dtype=int)
+        posterior = dict(zip(self.variables, np.split(sweep.results, ends, axis=-1), strict=False))
+        return Result(posterior, sweep.results[..., -1], not self.template.sectioning.exact)
+
+    def _compile(self, observed: frozenset[str], passes: int) -> Program:
+        queries = [(Node(name),) for name in self.variables]
+        lowering = Lowering(self.template, queries)
+        families = [
+            [lowering.plan(planner.forward(observed, queries if passes == 1 else ())) for planner in self._planners]
+        ]
+        if passes > 1:
+            families.append([lowering.plan(planner.reverse(observed, queries)) for planner in self._planners])
+        return link(lowering, families)
+
+    def _compile_decoder(self, observed: frozenset[str]) -> tuple[Program, TraceWriter]:
+        lowering = Lowering(self.template)
+        writer = TraceWriter(self.template, lowering)
+        forward = [lowering.plan(planner.best_forward(observed, self.variables)) for planner in self._planners]
+        backward = [
+            writer.tapes(age, [planner.best_score(observed, self.variables, last) for last in (False, True)])
+            for age, planner in enumerate(self._planners)
+        ]
+        return link(lowering, [forward, *zip(*backward, strict=True)]), writer
+
+    def _prepare(self, program: Program, given: Readings, keep_history: bool) -> tuple[Program, sweeps.Sweep, Pools]:
+        history = given.slices * program.layout.belief_width * keep_history
+        if history * 8 > _MOST_HISTORY_BYTES:
+            raise EvidenceError(
+                f"Going back over {given.slices:,} slices of this model needs {history * 8 // limits.MIB:,} MiB, past the "
+                f"limit of {_MOST_HISTORY_BYTES // limits.MIB:,}. Pass shorter sequences, or use `publish.smooth`."
+            )
+        if history * WIDE * 8 > _MOST_WIDE_HISTORY_BYTES:
+            program = program._replace(wide=0)
+        lanes, pools, width = WIDE if program.wide else 1, new_pools(program), program.layout.result_width
+        for pool in pools:
+            pool.reshape(program.pool_cells, -1)[EVIDENCE : EVIDENCE + program.layout.variables] = np.nan
+        inputs, outputs = (
+            np.full(sweeps.TILE * len(given.streams) * lanes, np.nan),
+            np.zeros(sweeps.TILE * width * lanes),
+        )
+        results = np.empty((given.entities, given.slices, width))
+        sweep = sweeps.Sweep(given.streams, self._columns.rules, inputs, outputs, np.empty(history * lanes), results)
+        return program, sweep, pools
+
+    def _raise(self, given: Readings, fault: sweeps.Fault) -> None:
+        stream, entity, t = fault
+        if stream == sweeps.IMPOSSIBLE:
+            raise EvidenceError(
+                f"Entity {entity}, slice {t}: the evidence has probability zero, given the earlier slices. "
+                "Correct or blank its discrete readings, or use a model that allows them."
+            )
+        if stream != sweeps.NO_FAULT:
+            array, column, _ = given.arrays[stream]
+            raise EvidenceError(f"Entity {entity}, slice {t}: {self._columns.why_bad(column, array[entity, t])}")

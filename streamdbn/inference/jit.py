@@ -1,0 +1,62 @@
+"""The one way in which this package compiles a function with numba."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Compiled code allocates nothing, so it needs no reference counts, which cost more than the work of a small function.
+_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+
+
+@cache
+def _digest(package: Path) -> str:
+    sources = sorted({*package.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:12]
+
+
+def _keyed_by_sources(function: Function) -> Function:
+    """numba's cache notices a change in a function's own file only. After an upgrade it could run stale callees."""
+    function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
+    return function
+
+
+def entry(function: Function) -> Function:
+    """For functions that Python calls. The machine code is cached on disk."""
+    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(_keyed_by_sources(function)))
+
+
+def inline(function: Function) -> Function:
+    """For functions that only compiled code calls."""
+    return cast(
+        Function, numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    )
+
+
+def routine(function: Callable[..., None], signature: object) -> Any:
+    """Compiles now, to be called by `.address`. A caller then does not compile its own copy."""
+    return numba.cfunc(signature, cache=True, **_OPTIONS)(_keyed_by_sources(function))
+
+
+class _FirstCompilation(event.Listener):  # type: ignore[misc]
+    said = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("streamdbn."):
+            self.said = True
+            logging.getLogger("streamdbn").info(
+                "Compiling to machine code. This happens once, and takes up to a minute."
+            )
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _FirstCompilation())

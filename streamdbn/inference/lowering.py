@@ -1,0 +1,143 @@
+"""Turns the terms of a plan into operations on the tape."""
+
+from collections.abc import Iterable, Sequence
+
+from streamdbn.compiler.junction_tree import Scope, cells
+from streamdbn.compiler.plan import Plan
+from streamdbn.compiler.template import Template
+from streamdbn.compiler.terms import (
+    Contraction,
+    Finding,
+    LinkageTable,
+    Normalised,
+    Plain,
+    Readings,
+    Reciprocal,
+    Register,
+    Term,
+    in_order,
+)
+from streamdbn.inference import tape
+from streamdbn.inference.arithmetic import KNOWN_ONE, ONE, Arithmetic, Known, Value
+from streamdbn.inference.assembler import Assembler, View, at
+from streamdbn.inference.columns import Columns
+from streamdbn.inference.constants import Constants
+from streamdbn.inference.tape import A_E, EVIDENCE, N_EXTRA, N_ROWS, N_TERMS, OUT, OUT_E, TERMS, A, B, Ints, Layout
+
+
+def lay_out(template: Template, columns: Columns, queries: Sequence[Scope]) -> Layout:
+    belief = 2 * template.belief_cells + len(columns.regimes)
+    results = 1 + sum(cells(query, template.sizes) for query in queries)
+    registers = [EVIDENCE + columns.width + k * belief for k in range(5)]
+    sizes = (len(columns.variables), columns.width, template.belief_cells, belief, results)
+    return Layout(*sizes, *registers, registers[-1] + results)  # type: ignore[call-arg]
+
+
+class Lowering:
+    """All the tapes of one template share this, and so share their constants, index tables and pool."""
+
+    def __init__(self, template: Template, queries: Sequence[Scope] = ()) -> None:
+        self.columns = Columns(template.model)
+        self.layout = lay_out(template, self.columns, queries)
+        self.assembler = Assembler(template.sizes, self.layout.end)
+        self.arithmetic = Arithmetic(self.assembler)
+        self.values: dict[Term, Value | Known] = {}
+        self._template, self._constants = template, Constants(template.network)
+        self._floats: dict[Term, View] = {}
+        self._targets: dict[Term, Value] = {}
+        self._first_linkage: Term | None = None
+
+    def plan(self, plan: Plan) -> Ints:
+        """The tape that writes the plan's belief to `next`, and its posteriors and log likelihood to `results`."""
+        self.start(plan.age)
+        offset = 0
+        for linkage in plan.belief:
+            self._targets[linkage] = self._linkage(linkage.scope, self.layout.next + offset)
+            offset += cells(linkage.scope, self._template.sizes)
+        address = self.layout.results
+        for posterior in plan.posteriors:
+            self._targets[posterior] = Value(self.assembler.view(posterior.scope, address))
+            address += cells(posterior.scope, self._template.sizes)
+        self._first_linkage = next(iter(plan.belief), None)
+        self.lower([*plan.belief, *plan.posteriors])
+        self.assembler.emit(tape.LOG, {OUT: at(self.layout.end - 1), A: at(tape.TOTAL), A_E: at(tape.TOTAL_E)})
+        return self.assembler.finish()
+
+    def start(self, age: int) -> None:
+        """Begins a tape by settling the regimes' states."""
+        self.values, self._floats, self._targets = {}, {}, {}
+        for name in self.columns.regimes:
+            regime = self._template.model.variables[name].regime
+            assert regime
+            before = self._held(name, self.layout.prior) if age else at(tape.ZERO_CELL)
+            operands = {OUT: self._held(name, self.layout.next), A: at(EVIDENCE + self.columns.number[name]), B: before}
+            self.assembler.emit(tape.HOLD, operands, {N_EXTRA: 0 if age else regime.default})
+
+    def lower(self, roots: Iterable[Term]) -> None:
+        for term in in_order(roots, self.values):
+            self.values[term] = Known(term.scope, self._constants.value(term)) if term.constant else self._lower(term)
+
+    def in_pool(self, term: Term) -> Value:
+        value = self.values[term]
+        return value if isinstance(value, Value) else self.arithmetic.contract(ONE, value, term.scope)
+
+    def _lower(self, term: Term) -> Value:
+        match term:
+            case Contraction():
+                return self._contraction(term)
+            case LinkageTable():
+                registers = {Register.PRIOR: self.layout.prior, Register.FILTERED: self.layout.filtered}
+                return self._linkage(term.scope, registers.get(term.register, self.layout.later) + term.offset)
+            case Finding():
+                return self._finding(term)
+            case Readings():
+                return self._readings(term)
+            case Normalised():
+                return self._normalised(term)
+            case Reciprocal():
+                operand = self.in_pool(term.operand)
+                return self.arithmetic.elementwise(tape.INVERT, operand, -operand.high, -operand.low)
+        assert isinstance(term, Plain)
+        return Value(self._floats[term.operand], high=0.0)
+
+    def _contraction(self, term: Contraction) -> Value:
+        operands = [self.values[operand] for operand in term.operands]
+        a, b, *_ = *sorted(operands, key=lambda value: isinstance(value, Known)), KNOWN_ONE
+        assert isinstance(a, Value)
+        out = self._targets[term].mantissa if term in self._targets else None
+        return self.arithmetic.contract(a, b, term.scope, term.maximise, out)
+
+    def _normalised(self, term: Normalised) -> Value:
+        out = self._targets.get(term) or self._fresh(term.scope)
+        total = Value(at(tape.TOTAL), at(tape.TOTAL_E)) if term is self._first_linkage else self._fresh(())
+        self._floats[term] = self.arithmetic.normalise(
+            self.in_pool(term.operand), term.given, term.maximise, out, total
+        )
+        return out
+
+    def _finding(self, term: Finding) -> Value:
+        column, out = self.columns.number[term.variable], self._fresh(term.scope)
+        regime = self.columns.variables[column].regime
+        value = self._held(term.variable, self.layout.next) if regime else at(EVIDENCE + column)
+        operands = {OUT: out.mantissa, OUT_E: out.exponent, A: value, B: at(EVIDENCE + self.columns.soft_at[column])}
+        self.assembler.emit(tape.FINDING, operands, {N_ROWS: self.columns.states[column]})
+        return out
+
+    def _readings(self, term: Readings) -> Value:
+        out = self._fresh(term.scope)._replace(low=-0.5, high=0.5)
+        laws = at(self.assembler.constants.add(self._constants.densities(term)))
+        sensors = self.assembler.index.add([EVIDENCE + self.columns.number[name] for name in term.sensors])
+        fields = {N_ROWS: out.mantissa.buffer.size, TERMS: sensors, N_TERMS: len(term.sensors)}
+        self.assembler.emit(tape.DENSITY, {OUT: out.mantissa, OUT_E: out.exponent, B: laws}, fields)
+        return out
+
+    def _fresh(self, scope: Scope) -> Value:
+        return Value(self.assembler.view(scope), self.assembler.view(scope))
+
+    def _linkage(self, scope: Scope, address: int) -> Value:
+        return Value(
+            self.assembler.view(scope, address), self.assembler.view(scope, address + self.layout.belief_cells)
+        )
+
+    def _held(self, regime: str, register: int) -> View:
+        return at(register + 2 * self.layout.belief_cells + self.columns.regimes.index(regime))

@@ -1,0 +1,125 @@
+"""Answers queries on one slice by passing only the messages that each needs (Wu 2005), on the one kernel."""
+
+import copy
+import ctypes
+import math
+
+import numpy as np
+
+from streamdbn.compiler import Template
+from streamdbn.compiler.junction_tree import Scope
+from streamdbn.compiler.plan import Planner
+from streamdbn.compiler.terms import Contraction, Term, in_order
+from streamdbn.inference.kernel import interpreter
+from streamdbn.inference.lowering import Lowering
+from streamdbn.inference.program import new_pool
+from streamdbn.inference.tape import EVIDENCE, Ints
+from streamdbn.model import Node
+from streamdbn.model.network import Floats
+
+_ROUTINE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+
+
+class Calibration:
+    """One subnet's tree, calibrated without evidence, and the tape of every term that a query has needed so far."""
+
+    def __init__(self, template: Template, age: int) -> None:
+        self._planner, self.lowering = Planner(template, age), Lowering(template)
+        everything = [(Node(name),) for name in template.network.variables]
+        self.propagation = self._planner.propagation(self._planner.tables((), everything))
+        for clique in self.propagation.tree.cliques:
+            self.propagation.joint(clique)
+        self.prior = self._planner.prior()
+        self.lowering.start(age)
+        self.opening = self.lowering.assembler.finish(reuse=False)
+        self._tapes: dict[Term, Ints] = {}
+        self._findings: dict[tuple[str, int], Term] = {}
+        self._answers: dict[tuple[Term, Scope], Contraction] = {}
+
+    @property
+    def terms(self) -> int:
+        return len(self._tapes)
+
+    def finding(self, name: str, ordinal: int) -> Term:
+        """A variable can take several pieces of evidence, each with a term of its own."""
+        if (name, ordinal) not in self._findings:
+            self._findings[name, ordinal] = self._planner.evidence_on(name)
+        return self._findings[name, ordinal]
+
+    def answer(self, joint: Term, scope: Scope) -> Contraction:
+        if (joint, scope) not in self._answers:
+            (self._answers[joint, scope],) = self.propagation.contractor.marginals(joint, [scope])
+        return self._answers[joint, scope]
+
+    def tape(self, term: Term) -> Ints:
+        if term not in self._tapes:
+            self.lowering.lower([term])
+            self._tapes[term] = self.lowering.assembler.finish(reuse=False)
+        return self._tapes[term]
+
+
+class _Done(set[Term]):
+    def __contains__(self, term: object) -> bool:
+        return super().__contains__(term) or (isinstance(term, Term) and term.constant)
+
+
+class SliceTree:
+    """An entity's active tree: the calibration, with the belief and the evidence of one slice."""
+
+    def __init__(self, calibration: Calibration, prior: Floats, evidence: Floats) -> None:
+        self._calibration, self._layout = calibration, calibration.lowering.layout
+        self._propagation, self._done = calibration.propagation.fork(), _Done()
+        self._pieces: dict[str, int] = {}
+        self._pool = new_pool(self._layout.end, 1)
+        self._pool[self._layout.prior :][: len(prior)] = prior
+        self._pool[EVIDENCE:][: len(evidence)] = evidence
+        self._run(calibration.opening)
+        for table in calibration.prior:
+            self._propagation.enter(table)
+        self.enter(evidence)
+
+    @property
+    def messages_passed(self) -> int:
+        """Since this tree was opened or forked. Those that no evidence affects belong to the calibration."""
+        return len(self._propagation.passed)
+
+    def fork(self) -> "SliceTree":
+        """A copy for a trial. It shares this tree's memory, so only one of the two may be used afterwards."""
+        twin = copy.copy(self)
+        twin._propagation, twin._done, twin._pieces = self._propagation.fork(), _Done(self._done), dict(self._pieces)
+        return twin
+
+    def enter(self, evidence: Floats) -> None:
+        """Multiplies in each piece of an evidence row."""
+        self._pool[EVIDENCE:][: len(evidence)] = evidence
+        findings = []
+        for column in np.flatnonzero(~np.isnan(evidence[: self._layout.variables])):
+            name = self._calibration.lowering.columns.variables[column].name
+            self._pieces[name] = self._pieces.get(name, 0) + 1
+            findings.append(self._calibration.finding(name, self._pieces[name]))
+            self._propagation.enter(findings[-1])
+        self._compute(findings)
+
+    def joint(self, scope: Scope) -> Floats:
+        """P(scope | evidence), with one axis for each node. All zero if the evidence is impossible."""
+        answer = self._calibration.answer(self._propagation.joint(scope), scope)
+        self._compute([answer])
+        view = self._calibration.lowering.in_pool(answer).mantissa
+        shape = [self._propagation.tree.sizes[node] for node in view.nodes]
+        table = self._pool[view.buffer.address :][: math.prod(shape)].reshape(shape)
+        return table.transpose([view.nodes.index(node) for node in scope]).copy()
+
+    def _compute(self, roots: list[Term]) -> None:
+        terms = list(in_order(roots, self._done))
+        self._done.update(terms)
+        if terms:
+            self._run(np.concatenate([self._calibration.tape(term) for term in terms]))
+
+    def _run(self, ops: Ints) -> None:
+        assembler = self._calibration.lowering.assembler
+        if len(self._pool) < assembler.pool_cells:
+            self._pool = np.concatenate([self._pool, np.zeros(2 * assembler.pool_cells - len(self._pool))])
+        index, constants = assembler.index.array, assembler.constants.array
+        _ROUTINE(interpreter(1).address)(
+            ops.ctypes.data, len(ops), index.ctypes.data, constants.ctypes.data, self._pool.ctypes.data
+        )

@@ -1,0 +1,156 @@
+"""Carries blocks of entities through whole sequences, forwards or backwards.
+
+Readings and results pass through a tile of slices, so that memory is read and written in runs, not across entities.
+"""
+
+import math
+from typing import NamedTuple
+
+from streamdbn.inference.columns import Rules, screen
+from streamdbn.inference.decoding import Trace, clamp_interface, trace_back
+from streamdbn.inference.extended import NEARLY_ZERO
+from streamdbn.inference.jit import entry, inline
+from streamdbn.inference.lanes import Pointer, floats_at, pointer, shift
+from streamdbn.inference.program import Pools, Program, lanes_for, run
+from streamdbn.inference.readings import ADDRESS, COLUMN, ENTITY_STRIDE, SCREENED, SLICE_STRIDE
+from streamdbn.inference.tape import EVIDENCE, Ints
+from streamdbn.model.network import Floats
+
+TILE = 32
+# Families of tapes. LAST is the backward tape for decoding a sequence's last slice.
+FORWARD, BACKWARD, LAST = range(3)
+# A fault is (stream, entity, slice), with one of these in place of the stream unless a reading is bad.
+NO_FAULT, IMPOSSIBLE = -1, -2
+
+Fault = tuple[int, int, int]
+
+
+class Sweep(NamedTuple):
+    streams: Ints
+    rules: Rules
+    inputs: Floats  # [TILE * streams * lanes]
+    outputs: Floats  # [TILE * results * lanes]
+    history: Floats  # [slices * belief * lanes], or empty if there is no backward pass
+    results: Floats  # [entities, slices, results]
+
+
+class _Block(NamedTuple):
+    first: int  # entity
+    count: int
+    lanes: int
+
+
+@inline
+def _copy(source: Pointer, target: Pointer, count: int) -> None:
+    for k in range(count):
+        target[k] = source[k]
+
+
+@inline
+def _block(program: Program, first: int, end: int) -> _Block:
+    lanes = lanes_for(program, end - first)
+    return _Block(first, min(lanes, end - first), lanes)
+
+
+@inline
+def _load_tile(sweep: Sweep, block: _Block, start: int, end: int) -> Fault:
+    step = len(sweep.streams) * block.lanes
+    for s in range(len(sweep.streams)):
+        stream = sweep.streams[s]
+        column, screened, stride = stream[COLUMN], stream[SCREENED], stream[SLICE_STRIDE] // 8
+        for lane in range(block.count):
+            source = floats_at(stream[ADDRESS] + (block.first + lane) * stream[ENTITY_STRIDE])
+            target = shift(pointer(sweep.inputs), s * block.lanes + lane)
+            for t in range(start, end):
+                value = screen(sweep.rules, column, source[t * stride]) if screened else source[t * stride]
+                if value == math.inf:
+                    return s, block.first + lane, t
+                target[(t - start) * step] = value
+    return NO_FAULT, 0, 0
+
+
+@inline
+def _enter_evidence(sweep: Sweep, cells: Pointer, lanes: int, in_tile: int) -> None:
+    source = shift(pointer(sweep.inputs), in_tile * len(sweep.streams) * lanes)
+    for s in range(len(sweep.streams)):
+        _copy(shift(source, s * lanes), shift(cells, (EVIDENCE + sweep.streams[s, COLUMN]) * lanes), lanes)
+
+
+@inline
+def _store_tile(sweep: Sweep, block: _Block, start: int, end: int, columns: int) -> Fault:
+    _, slices, width = sweep.results.shape
+    for lane in range(block.count):
+        source = shift(pointer(sweep.outputs), lane)
+        target = shift(pointer(sweep.results), ((block.first + lane) * slices + start) * width)
+        for t in range(start, end):
+            for k in range(columns):
+                target[k] = source[k * block.lanes]
+            if target[width - 1] < NEARLY_ZERO:
+                return IMPOSSIBLE, block.first + lane, t
+            source, target = shift(source, width * block.lanes), shift(target, width)
+    return NO_FAULT, 0, 0
+
+
+@inline
+def _pass(program: Program, sweep: Sweep, pool: Floats, block: _Block, backward: bool) -> Fault:
+    layout, lanes, cells, history = program.layout, block.lanes, pointer(pool), pointer(sweep.history)
+    belief, results, slices = layout.belief_width * lanes, layout.result_width * lanes, sweep.results.shape[1]
+    prior, handed_on = shift(cells, layout.prior * lanes), shift(cells, layout.next * lanes)
+    for done in range(0, slices, TILE):
+        start, end = (max(slices - done - TILE, 0), slices - done) if backward else (done, min(done + TILE, slices))
+        fault = _load_tile(sweep, block, start, end)
+        if fault[0] != NO_FAULT:
+            return fault
+        for k in range(end - start):
+            t = end - 1 - k if backward else start + k
+            _enter_evidence(sweep, cells, lanes, t - start)
+            if backward:
+                _copy(handed_on, shift(cells, layout.later * lanes), belief)
+                _copy(shift(history, t * belief), shift(cells, layout.filtered * lanes), belief)
+            _copy(shift(history, max(t - 1, 0) * belief) if backward else handed_on, prior, belief)
+            run(program, BACKWARD if backward else FORWARD, t, pool, lanes)
+            if len(sweep.history) and not backward:
+                _copy(handed_on, shift(history, t * belief), belief)
+            _copy(shift(cells, layout.results * lanes), shift(pointer(sweep.outputs), (t - start) * results), results)
+        # The backward pass leaves the log likelihoods as the forward pass wrote them.
+        fault = _store_tile(sweep, block, start, end, layout.result_width - backward)
+        if fault[0] != NO_FAULT:
+            return fault
+    return NO_FAULT, 0, 0
+
+
+@entry
+def propagate(program: Program, sweep: Sweep, pools: Pools, first: int, end: int, passes: int) -> Fault:
+    """Filters the entities from `first` to `end`, and with a second pass smooths them."""
+    while first < end:
+        block = _block(program, first, end)
+        for direction in range(passes):
+            fault = _pass(
+                program, sweep, pools.narrow if block.lanes == 1 else pools.wide, block, direction == BACKWARD
+            )
+            if fault[0] != NO_FAULT:
+                return fault
+        first += block.count
+    return NO_FAULT, 0, 0
+
+
+@entry
+def decode(program: Program, sweep: Sweep, pools: Pools, first: int, end: int, trace: Trace) -> None:
+    """The backward pass of Viterbi, for the one block that `propagate` has just carried forward."""
+    block, layout, slices = _block(program, first, end), program.layout, sweep.results.shape[1]
+    pool, belief = pools.narrow if block.lanes == 1 else pools.wide, layout.belief_width * block.lanes
+    for t in range(slices - 1, -1, -1):
+        family = LAST if t == slices - 1 else BACKWARD
+        if family == LAST or t % TILE == TILE - 1:
+            _load_tile(sweep, block, t - t % TILE, t + 1)
+        _enter_evidence(sweep, pointer(pool), block.lanes, t % TILE)
+        _copy(
+            shift(pointer(sweep.history), max(t - 1, 0) * belief),
+            shift(pointer(pool), layout.prior * block.lanes),
+            belief,
+        )
+        for lane in range(block.count if family == BACKWARD else 0):
+            clamp_interface(layout, trace, shift(pointer(pool), lane), block.lanes, first + lane, t)
+        run(program, family, t, pool, block.lanes)
+        for lane in range(block.count):
+            trace_back(program, trace, shift(pointer(pool), lane), block.lanes, first + lane, t, family == LAST)

@@ -1,0 +1,41 @@
+"""The flat tape: a table of operations over a pool of cells, where each cell has one lane for each entity.
+
+An operation loops over *rows* and, for each, over *terms*. Both are lists of offsets in the index table, with one
+offset for each operand that the operation names; an operand's cell is its base plus a row's offset plus a term's.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+
+# The columns of an operation. `_E` marks the exponents that go with an operand's mantissas.
+CODE, MAXIMISE, OUT, OUT_E, A, A_E, B, B_E, EXTRA, N_EXTRA, ROWS, N_ROWS, TERMS, N_TERMS = range(14)
+COLUMNS = 14
+
+# Codes. In a `_TABLE` operation, B is in the constants and not in the pool.
+DOT, DOT_TABLE, FULL, FULL_TABLE, ADD, ALIGN, RESCALE, NORMALISE, INVERT, LOG, DENSITY, FINDING, HOLD = range(13)
+
+# The first cells of every pool.
+ZERO_CELL, ONE_CELL, TOTAL, TOTAL_E, EVIDENCE = range(5)
+
+# A discrete variable's evidence is NaN, a state's index, or this, which points to its likelihoods.
+SOFT = -1.0
+
+
+class Layout(NamedTuple):
+    """Where things are in the pool. A belief is `belief_cells` mantissas, as many exponents, then the regimes' states."""
+
+    variables: int  # evidence is one cell for each variable, then each discrete variable's likelihoods
+    evidence_width: int
+    belief_cells: int
+    belief_width: int
+    result_width: int  # the posteriors, then the log likelihood
+    prior: int
+    next: int
+    filtered: int
+    later: int
+    results: int
+    end: int
