@@ -1,0 +1,157 @@
+"""What exists once per process: the template, its tapes, and the columns of the active entities.
+
+Every entity's state is a stored row. The active ones are also unpacked here, with a cached belief for each open slice,
+so that a record in order costs one propagation. When the columns are full, all are packed away and activated on demand.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Protocol
+from weakref import WeakSet
+
+import numpy as np
+
+from streamdbn import limits
+from streamdbn.compiler.junction_tree import cells
+from streamdbn.compiler.plan import Planner
+from streamdbn.config import Config
+from streamdbn.errors import ConfigError, StateError, listed, shown
+from streamdbn.inference.lowering import Lowering
+from streamdbn.inference.powers import new_powers
+from streamdbn.inference.program import Program, link, new_pools
+from streamdbn.inference.tape import Ints
+from streamdbn.model import Node
+from streamdbn.operator import rows, state, steps
+from streamdbn.operator.descriptor import Descriptor, compile_for
+from streamdbn.operator.execution import Machine
+from streamdbn.operator.state import Fleet, Shape, Work
+from streamdbn.operator.timing import read_calendar, read_timing
+
+ACTIVE_BYTES = 512 * limits.MIB
+_BATCH_BYTES = 256 * limits.MIB
+_PACKING_BYTES = 256 * 1024
+_MOST_RECORDS = 16_384
+_MOST_JOBS = 32
+
+
+class Tenant(Protocol):
+    def release(self) -> None:
+        """Packs whatever has changed, and forgets which rows were active."""
+
+
+class Core:
+    def __init__(self, config: Config, stored: Descriptor | None = None, active_bytes: int = ACTIVE_BYTES) -> None:
+        self.config = config
+        self.template, self.descriptor = compile_for(config, stored)
+        self.timing = read_timing(config, self.template)
+        queries = [(Node(name),) for name in config.published]
+        lowering = Lowering(self.template, queries)
+        self.columns, self.layout = lowering.columns, lowering.layout
+        self.row_bytes = rows.most_bytes(self.layout, self.descriptor.window)
+        self._allocate(active_bytes)
+        hidden = [column for name, column in self.columns.number.items() if name in config.model.hidden]
+        shape = Shape(self.columns.states, self.columns.soft_at, np.array(hidden, np.int64))
+        program = self._compile(lowering, queries)
+        calendar = read_calendar(config.model, config.time, self.columns)
+        self.machine = Machine(program, new_pools(program), new_powers(self.template), shape, self.timing, calendar)
+        self._codec = self._new_codec(shape)
+        self.tenants: WeakSet[Tenant] = WeakSet()
+        self.names: list[str] = []  # of the active rows
+
+    def _compile(self, lowering: Lowering, queries: Sequence[tuple[Node]]) -> Program:
+        planners = [Planner(self.template, age) for age in range(self.template.steady_age + 1)]
+        patterns = (self.config.model.sensors, tuple(self.config.model.variables))
+        plans = [[planner.forward((), ()) for planner in planners]]
+        for direction in (Planner.forward, Planner.reverse)[: 2 if self.timing.smooth else 1]:
+            plans += [[direction(planner, observed, queries) for planner in planners] for observed in patterns]
+        return link(lowering, [[lowering.plan(plan) for plan in family] for family in plans])
+
+    def _allocate(self, active_bytes: int) -> None:
+        """The arrays are full size from the start. The system backs a page with memory only when it is first used."""
+        layout, window, smooth = self.layout, self.descriptor.window, self.timing.smooth
+        slot_bytes = 8 * (layout.belief_width + layout.evidence_width + layout.variables + 1) + state.SLOT.itemsize
+        self.scratch, most_steps = steps.scratch_slots(smooth), steps.most_steps(window, smooth)
+        job_bytes = self.scratch * slot_bytes + most_steps * state.STEP.itemsize
+        self._refuse_if_too_large((window + 2) * slot_bytes + job_bytes)
+        self.capacity = max(1, active_bytes // ((window + 2) * slot_bytes))
+        jobs = max(1, min(_MOST_JOBS, _BATCH_BYTES // job_bytes))
+        self._first_slot = state.FIRST_SCRATCH + jobs * self.scratch
+        slots = self._first_slot + self.capacity * (window + 2)
+        self.fleet = Fleet(
+            np.zeros(self.capacity, state.ENTITY),
+            np.zeros((self.capacity, window + 2), np.int64),
+            np.zeros(slots, state.SLOT),
+            np.zeros((slots, layout.evidence_width)),
+            np.zeros((slots, layout.variables), np.int64),
+            np.zeros((slots, layout.belief_width)),
+        )
+        self.fleet.evidence[state.NO_EVIDENCE] = np.nan
+        # At worst a record revises every slice of its window, or has every one of them withdrawn.
+        result_width, each = layout.result_width * (2 if smooth else 1), window + 2
+        self.most_records = max(
+            1, min(_MOST_RECORDS, _BATCH_BYTES // (8 * each * (result_width + 2 * layout.evidence_width)))
+        )
+        posts = self.most_records * each
+        self.work = Work(
+            np.zeros(jobs, state.JOB),
+            np.zeros((jobs, window + 2), np.int64),
+            np.zeros(jobs * most_steps, state.STEP),
+            np.zeros((2, jobs), np.int64),
+            np.zeros(self.most_records, np.int64),
+            np.zeros((self.most_records, 2), np.int64),
+            np.zeros(posts, state.POST),
+            np.zeros((posts, result_width)),
+            np.zeros(posts, state.EVENT),
+            np.zeros((posts, 2, layout.evidence_width)),
+            np.zeros(state.COUNTERS, np.int64),
+        )
+        self.published = np.zeros(posts, np.int64)
+        self._packed = np.zeros(_PACKING_BYTES + self.row_bytes, np.uint8)
+
+    def _refuse_if_too_large(self, entity_bytes: int) -> None:
+        if entity_bytes > limits.ENTITY_BYTES:
+            raise ConfigError(
+                f"One active entity would need {entity_bytes // limits.MIB:,} MiB, past the limit of "
+                f"{limits.ENTITY_BYTES // limits.MIB:,}. The largest clique holds {listed(self.template.steady.tree.largest)}. "
+                "Lower `time.reorder` or `publish.smooth`, or use fewer states."
+            )
+
+    def _new_codec(self, shape: Shape) -> rows.Codec:
+        stored = self.descriptor.variables
+        ids = {variable.name: number for number, variable in enumerate(stored)}
+        used = [sum(cells(each.nodes, self.template.sizes) for each in age) for age in self.descriptor.linkages]
+        return rows.Codec(
+            self.layout,
+            shape,
+            np.array(used, np.int64),
+            np.array([ids[name] for name in self.columns.number], np.int64),
+            np.array([self.columns.number.get(variable.name, -1) for variable in stored], np.int64),
+            np.array([len(variable.states) for variable in stored], np.int64),
+        )
+
+    def evict(self) -> None:
+        for tenant in self.tenants:
+            tenant.release()
+        self.names = []
+
+    def activate(self, entities: list[str], stored: list[bytes]) -> range:
+        """Unpacks the entities' stored rows, which are empty for new ones, and returns their places."""
+        first, ends = len(self.names), np.cumsum([0, *map(len, stored)])
+        damaged = rows.activate(
+            self._codec, self.fleet, first, self._first_slot, np.frombuffer(b"".join(stored), np.uint8), ends
+        )
+        if damaged >= 0:
+            raise StateError(
+                f"The stored state of the entity {shown(entities[damaged])} is damaged, or comes from a later release. "
+                "Use that release, or replay the input to rebuild the state."
+            )
+        self.names += entities
+        return range(first, len(self.names))
+
+    def pack(self, active: Ints) -> Iterator[bytes]:
+        ends = np.zeros(len(active) + 1, np.int64)
+        while len(active):
+            count = rows.pack(self._codec, self.fleet, active, self._packed, self.row_bytes, ends)
+            data = self._packed[: ends[count]].tobytes()
+            yield from [data[start:end] for start, end in pairwise(ends[: count + 1].tolist())]
+            active = active[count:]

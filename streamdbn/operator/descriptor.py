@@ -1,0 +1,129 @@
+"""What an app's stored rows mean, and whether they still mean it under a changed model or config."""
+
+from typing import Any
+
+import msgspec
+
+from streamdbn.compiler import Sectioning, Template, compile_template
+from streamdbn.compiler.choice import SEARCH_EFFORT
+from streamdbn.compiler.linkages import Linkage, independent_clusters
+from streamdbn.config import Config
+from streamdbn.durations import format_duration
+from streamdbn.errors import ModelError, StateError, listed
+from streamdbn.model import Model
+from streamdbn.operator.rows import FORMAT
+
+
+class StoredVariable(msgspec.Struct, frozen=True):
+    name: str
+    states: tuple[str, ...]
+    static: bool
+    regime: bool
+
+
+class Descriptor(msgspec.Struct, frozen=True):
+    format: int
+    model: str
+    slice: int | None
+    offset: int
+    window: int  # the most slices with evidence that any row may hold
+    variables: tuple[StoredVariable, ...]  # rows name a variable by its place here, so the list only ever grows
+    sectioning: Sectioning
+    linkages: tuple[tuple[Linkage, ...], ...]  # by age; the last stands for all later ones
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(self)
+
+
+class IncompatibleStateError(StateError):
+    def __init__(self, difference: str) -> None:
+        super().__init__(
+            f"The stored beliefs cannot be kept: {difference}. Undo that change; or replay the input under a new "
+            "`kafka.app`; or start every entity afresh, with `streamdbn run --afresh`."
+        )
+
+
+def decode_descriptor(data: bytes) -> Descriptor:
+    try:
+        fields: dict[str, Any] = msgspec.json.decode(data, type=dict)
+        if fields.get("format") != FORMAT:
+            raise StateError(
+                f"The state has format {fields.get('format')}, and this release reads format {FORMAT}. "
+                "Use the release that wrote it, or a later one."
+            )
+        return msgspec.convert(fields, Descriptor)
+    except msgspec.DecodeError as cause:
+        raise StateError(
+            f"The stored descriptor is damaged ({cause}). Replay the input to rebuild the state."
+        ) from None
+
+
+def compile_for(config: Config, stored: Descriptor | None) -> tuple[Template, Descriptor]:
+    """The template to run, which keeps the stored sectioning if there is one, and the descriptor to store from now on."""
+    template = _against(config, stored) if stored else compile_template(config.model, config.inference)
+    known = {variable.name: variable for variable in stored.variables} if stored else {}
+    return template, Descriptor(
+        FORMAT,
+        config.model.label,
+        config.time.slice,
+        config.time.offset,
+        max(config.time.open_slices + config.smooth, stored.window if stored else 0),
+        tuple((known | _variables(config.model)).values()),
+        template.sectioning,
+        tuple(template.linkages(age) for age in range(template.steady_age)),
+    )
+
+
+def _variables(model: Model) -> dict[str, StoredVariable]:
+    return {name: StoredVariable(name, v.states, v.static, v.regime is not None) for name, v in model.variables.items()}
+
+
+def _against(config: Config, stored: Descriptor) -> Template:
+    _check_time(config, stored)
+    _check_variables(config.model, stored)
+    if stored.sectioning.exact == bool(config.inference.approximate):
+        raise IncompatibleStateError(
+            f"they are {'exact' if stored.sectioning.exact else 'approximate'}, unlike `inference` now"
+        )
+    try:
+        template = Template(config.model, stored.sectioning, SEARCH_EFFORT)
+    except ModelError as cause:
+        raise IncompatibleStateError(str(cause)) from None
+    for age in range(max(template.steady_age, len(stored.linkages))):
+        before, now = stored.linkages[min(age, len(stored.linkages) - 1)], template.linkages(age)
+        if before != now:
+            held, needed = (listed(sorted({node for each in links for node in each.nodes})) for links in (before, now))
+            raise IncompatibleStateError(
+                f"they are over {held or 'nothing'}, and the model now needs one over {needed or 'nothing'}"
+            )
+    if stored.sectioning.exact and stored.sectioning.clusters:
+        for cluster in independent_clusters(config.model):
+            if not any(set(cluster) <= set(linkage.nodes) for linkage in stored.linkages[-1]):
+                raise IncompatibleStateError(f"they keep subsystems apart, and the model now couples {listed(cluster)}")
+    template.check_limits()
+    return template
+
+
+def _check_time(config: Config, stored: Descriptor) -> None:
+    for key, before, now in [("slice", stored.slice, config.time.slice), ("offset", stored.offset, config.time.offset)]:
+        if before != now:
+            was, is_now = ("step" if value is None else format_duration(value) for value in (before, now))
+            raise IncompatibleStateError(f"`time.{key}` was {was} and is now {is_now}")
+
+
+def _check_variables(model: Model, stored: Descriptor) -> None:
+    now = _variables(model)
+    believed = {node.name for age in stored.linkages for linkage in age for node in linkage.nodes}
+    believed.update(parent for dummy in stored.sectioning.dummies for parent in dummy.parents)
+    for before in stored.variables:
+        if before.name not in now:
+            if before.name in believed or before.regime:
+                raise IncompatibleStateError(f"the model no longer has {before.name}")
+        elif now[before.name].states != before.states:
+            raise IncompatibleStateError(
+                f"the states of {before.name} were [{listed(before.states)}] and are now [{listed(now[before.name].states)}]"
+            )
+        elif now[before.name] != before:
+            raise IncompatibleStateError(f"`static` or `regime` has changed for {before.name}")
+    if added := [v.name for v in now.values() if v.regime and v not in stored.variables]:
+        raise IncompatibleStateError(f"they do not hold the state of the new regime {added[0]}")

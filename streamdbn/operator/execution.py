@@ -1,0 +1,141 @@
+"""Runs the steps of many jobs together. In each round, the jobs whose next step needs the same tape share its lanes."""
+
+import math
+from typing import NamedTuple
+
+from streamdbn.inference.extended import NEARLY_ZERO
+from streamdbn.inference.jit import inline
+from streamdbn.inference.lanes import Pointer, pointer, shift
+from streamdbn.inference.powers import Powers, leap
+from streamdbn.inference.program import Pools, Program, lanes_for, run
+from streamdbn.inference.tape import EVIDENCE, SOFT, Ints
+from streamdbn.operator.state import EMPTY, PROPAGATIONS, REVERSE_SENSORS, Fleet, Record, Shape, Work
+from streamdbn.operator.timing import SHORTEST_LEAP, Calendar, Timing, period_of
+
+
+class Machine(NamedTuple):
+    """All that is the same for every entity."""
+
+    program: Program
+    pools: Pools
+    powers: Powers
+    shape: Shape
+    timing: Timing
+    calendar: Calendar
+
+
+@inline
+def _to_lane(source: Pointer, lane: Pointer, cell: int, lanes: int, count: int) -> None:
+    target = shift(lane, cell * lanes)
+    for k in range(count):
+        target[k * lanes] = source[k]
+
+
+@inline
+def _from_lane(lane: Pointer, cell: int, lanes: int, count: int, target: Pointer) -> None:
+    source = shift(lane, cell * lanes)
+    for k in range(count):
+        target[k] = source[k * lanes]
+
+
+@inline
+def load(machine: Machine, fleet: Fleet, step: Record, lane: Pointer, lanes: int) -> None:
+    """Puts a step's inputs in one lane of a pool."""
+    layout, shape, calendar = machine.program.layout, machine.shape, machine.calendar
+    evidence = pointer(fleet.evidence[step.evidence])
+    for column in range(layout.variables):
+        lane[(EVIDENCE + column) * lanes] = evidence[column]
+        if evidence[column] == SOFT:
+            at = shape.soft_at[column]
+            _to_lane(shift(evidence, at), lane, EVIDENCE + at, lanes, shape.states[column])
+    for regime in range(len(calendar.columns)):
+        state = calendar.week_states[period_of(machine.timing, calendar, step.number)[0], regime]
+        if not math.isnan(state):
+            lane[(EVIDENCE + calendar.columns[regime]) * lanes] = state
+    _to_lane(pointer(fleet.beliefs[step.prior]), lane, layout.prior, lanes, layout.belief_width)
+    if step.family >= REVERSE_SENSORS:
+        _to_lane(pointer(fleet.beliefs[step.filtered]), lane, layout.filtered, lanes, layout.belief_width)
+        _to_lane(pointer(fleet.beliefs[step.later]), lane, layout.later, lanes, layout.belief_width)
+
+
+@inline
+def _advance(job: Record, step: Record, slices: int) -> None:
+    step.prior, step.age, step.number, step.times = (
+        step.next,
+        step.age + slices,
+        step.number + slices,
+        step.times - slices,
+    )
+    job.cursor += step.times == 0
+
+
+@inline
+def _store(machine: Machine, fleet: Fleet, work: Work, job: Record, lane: Pointer, lanes: int) -> None:
+    layout, step = machine.program.layout, work.steps[job.cursor]
+    _from_lane(lane, layout.next, lanes, layout.belief_width, pointer(fleet.beliefs[step.next]))
+    if step.result >= 0:
+        results = shift(pointer(work.results[step.result]), layout.result_width * (step.family >= REVERSE_SENSORS))
+        _from_lane(lane, layout.results, lanes, layout.result_width, results)
+    _advance(job, step, 1)
+    if step.position >= 0 and lane[(layout.end - 1) * lanes] < NEARLY_ZERO:
+        job.failed, job.cursor = step.position, job.end
+
+
+@inline
+def _leap_if_far(machine: Machine, fleet: Fleet, job: Record, step: Record) -> None:
+    """The last slice of a run is left to the tape, which normalises the belief."""
+    program, calendar, pool = machine.program, machine.calendar, machine.pools.narrow
+    if step.times <= SHORTEST_LEAP or step.age < program.tapes.shape[1] or not len(machine.powers.linkages):
+        return
+    slices = min(step.times, period_of(machine.timing, calendar, step.number)[1]) - 1
+    if slices < SHORTEST_LEAP:
+        return
+    load(machine, fleet, step, pointer(pool), 1)
+    layout, configuration = program.layout, 0
+    for regime, column in enumerate(calendar.columns):
+        given, held = pool[EVIDENCE + column], pool[layout.prior + 2 * layout.belief_cells + regime]
+        configuration = configuration * machine.shape.states[column] + int(held if math.isnan(given) else given)
+    _from_lane(pointer(pool), layout.prior, 1, layout.belief_width, pointer(fleet.beliefs[step.next]))
+    leap(program, EMPTY, pool, machine.powers, configuration, fleet.beliefs[step.next], slices)
+    _advance(job, step, slices)
+
+
+@inline
+def _run_group(machine: Machine, fleet: Fleet, work: Work, group: Ints) -> None:
+    first = work.steps[work.jobs[group[0]].cursor]
+    family, age, done = first.family, first.age, 0
+    while done < len(group):
+        lanes = lanes_for(machine.program, len(group) - done)
+        pool, block = machine.pools.narrow if lanes == 1 else machine.pools.wide, group[done : done + lanes]
+        for lane in range(len(block)):
+            load(machine, fleet, work.steps[work.jobs[block[lane]].cursor], shift(pointer(pool), lane), lanes)
+        run(machine.program, family, age, pool, lanes)
+        for lane in range(len(block)):
+            _store(machine, fleet, work, work.jobs[block[lane]], shift(pointer(pool), lane), lanes)
+        done += lanes
+    work.counters[PROPAGATIONS] += len(group)
+
+
+@inline
+def execute(machine: Machine, fleet: Fleet, work: Work, jobs: int) -> None:
+    """Runs the first `jobs` jobs to their ends, or to an impossible slice."""
+    waiting, group, steady = work.pending[0], work.pending[1], machine.program.tapes.shape[1] - 1
+    for k in range(jobs):
+        waiting[k] = k
+    while jobs:
+        # The lowest tape goes first, so that jobs with gaps or first slices catch up with the rest.
+        left, chosen, size = 0, (REVERSE_SENSORS + 2) * (steady + 1), 0
+        for number in waiting[:jobs]:
+            job = work.jobs[number]
+            if job.cursor < job.end:
+                step = work.steps[job.cursor]
+                waiting[left], left = number, left + 1
+                _leap_if_far(machine, fleet, job, step)
+                tape = step.family * (steady + 1) + min(step.age, steady)
+                if tape < chosen:
+                    chosen, size = tape, 0
+                if tape == chosen:
+                    group[size], size = number, size + 1
+        if size:
+            _run_group(machine, fleet, work, group[:size])
+        jobs = left

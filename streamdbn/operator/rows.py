@@ -1,0 +1,204 @@
+"""One entity's state as bytes, in format 1. docs/state.md gives the layout. Caches are never stored."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdbn.inference.jit import entry, inline
+from streamdbn.inference.lanes import bits_of, float_of, get_word, pointer, put_word
+from streamdbn.inference.tape import SOFT, Ints, Layout
+from streamdbn.operator.state import NEVER, Fleet, Shape
+
+FORMAT = 1
+Bytes = NDArray[np.uint8]
+
+_BASED, _RESET = 1, 2
+_FRACTION = 2**52 - 1
+_ONE = 1023 << 52
+# A cell's top 12 bits give its exponent's difference from the cell before. This value says that it follows in full.
+_ESCAPE = -2048
+_VARINT_BYTES = 10
+
+
+class Codec(NamedTuple):
+    layout: Layout
+    shape: Shape
+    cells: Ints  # [ages]: the cells of a belief that are in use
+    ids: Ints  # [variables]: each column's number in stored rows
+    columns: Ints  # the reverse; -1 for a variable that the model no longer has
+    stored_states: Ints  # by stored number
+
+
+def most_bytes(layout: Layout, window: int) -> int:
+    """The largest that a row can be."""
+    slice_bytes = 4 * _VARINT_BYTES + layout.variables * (3 + _VARINT_BYTES) + 8 * layout.evidence_width
+    return 9 * _VARINT_BYTES + 8 * layout.belief_width + window * slice_bytes
+
+
+@inline
+def _put_word(data: Bytes, at: int, word: int) -> int:
+    put_word(pointer(data), at, word)
+    return at + 8
+
+
+@inline
+def _put(data: Bytes, at: int, number: int) -> int:
+    """A zigzag varint."""
+    rest = np.uint64((number << 1) ^ (number >> 63))
+    while rest >= np.uint64(128):
+        data[at], at, rest = rest & np.uint64(127) | np.uint64(128), at + 1, rest >> np.uint64(7)
+    data[at] = rest
+    return at + 1
+
+
+@inline
+def _get_word(data: Bytes, at: int) -> tuple[int, int]:
+    """Past the end it reads zeros. The caller checks where it has got to."""
+    return get_word(pointer(data), at) if at + 8 <= len(data) else 0, at + 8
+
+
+@inline
+def _get(data: Bytes, at: int) -> tuple[int, int]:
+    zigzag = np.uint64(0)
+    for k in range(_VARINT_BYTES):
+        byte = np.uint64(data[at + k] if at + k < len(data) else 0)
+        zigzag |= (byte & np.uint64(127)) << np.uint64(7 * k)
+        if byte < np.uint64(128):
+            break
+    return int(np.int64(zigzag >> np.uint64(1)) ^ -np.int64(zigzag & np.uint64(1))), at + k + 1
+
+
+@inline
+def _pack_base(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) -> int:
+    belief, width, age, before = fleet.beliefs[slot], codec.layout.belief_cells, fleet.slots[slot].age, 0.0
+    at = _put(data, _put(data, at, fleet.slots[slot].number), age)
+    for cell in range(codec.cells[min(age, len(codec.cells) - 1)]):
+        exponent = belief[width + cell]
+        near = abs(exponent - before) < -_ESCAPE and before + (exponent - before) == exponent
+        at = _put_word(
+            data, at, (int(exponent - before) if near else _ESCAPE) << 52 | bits_of(belief[cell]) & _FRACTION
+        )
+        at, before = at if near else _put_word(data, at, bits_of(exponent)), exponent
+    for held in belief[2 * width :]:
+        at = _put(data, at, int(held))
+    return at
+
+
+@inline
+def _unpack_base(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) -> int:
+    belief, width, base, exponent = fleet.beliefs[slot], codec.layout.belief_cells, fleet.slots[slot], 0.0
+    base.number, at = _get(data, at)
+    base.age, at = _get(data, at)
+    if base.age < 0:
+        return -1
+    for cell in range(codec.cells[min(base.age, len(codec.cells) - 1)]):
+        word, at = _get_word(data, at)
+        exponent += word >> 52
+        if word >> 52 == _ESCAPE:
+            full, at = _get_word(data, at)
+            exponent = float_of(full)
+        belief[cell], belief[width + cell] = float_of(word & _FRACTION | _ONE), exponent
+    for regime in range(len(belief) - 2 * width):
+        belief[2 * width + regime], at = _get(data, at)
+    return at
+
+
+@inline
+def _pack_slice(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) -> int:
+    evidence, shape, time = fleet.evidence[slot], codec.shape, 0
+    at = _put(
+        data, _put(data, _put(data, at, fleet.slots[slot].number), fleet.slots[slot].source), fleet.slots[slot].passed
+    )
+    for column in range(len(shape.states)):
+        if math.isnan(evidence[column]):
+            continue
+        at, time = (
+            _put(data, _put(data, at, codec.ids[column]), fleet.times[slot, column] - time),
+            fleet.times[slot, column],
+        )
+        if not shape.states[column]:
+            at = _put_word(data, at, bits_of(evidence[column]))
+            continue
+        at = _put(data, at, int(evidence[column]))
+        for state in range(shape.states[column] if evidence[column] == SOFT else 0):
+            at = _put_word(data, at, bits_of(evidence[shape.soft_at[column] + state]))
+    return _put(data, at, -1)
+
+
+@inline
+def _unpack_slice(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) -> int:
+    evidence, own, time = fleet.evidence[slot], fleet.slots[slot], 0
+    own.number, at = _get(data, at)
+    own.source, at = _get(data, at)
+    own.passed, at = _get(data, at)
+    for column in range(len(codec.ids)):
+        evidence[column] = math.nan
+    stored, at = _get(data, at)
+    while 0 <= stored < len(codec.columns) and at <= len(data):
+        column, states = codec.columns[stored], codec.stored_states[stored]
+        elapsed, at = _get(data, at)
+        word, at = _get(data, at) if states else _get_word(data, at)
+        if states and not SOFT <= word < states:
+            return -1
+        time += elapsed
+        if column >= 0:
+            evidence[column], fleet.times[slot, column] = float(word) if states else float_of(word), time
+        for state in range(states if word == SOFT else 0):
+            likelihood, at = _get_word(data, at)
+            if column >= 0:
+                evidence[codec.shape.soft_at[column] + state] = float_of(likelihood)
+        stored, at = _get(data, at)
+    return at if stored == -1 else -1
+
+
+@entry
+def pack(codec: Codec, fleet: Fleet, rows: Ints, data: Bytes, most: int, ends: Ints) -> int:
+    """Packs as many of `rows` as are sure to fit, and returns how many. Row k ends at `ends[k + 1]`."""
+    at = ends[0] = 0
+    for k, row in enumerate(rows):
+        if at + most > len(data):
+            return k
+        entity = fleet.entities[row]
+        data[at] = FORMAT
+        at = _put(data, at + 1, _BASED * entity.based + _RESET * (entity.reset_at != NEVER))
+        at = at if entity.reset_at == NEVER else _put(data, at, entity.reset_at)
+        at = _put(data, _put(data, _put(data, at, entity.length), entity.closed), entity.retired)
+        at = _pack_base(codec, fleet, fleet.order[row, 0], data, at) if entity.based else at
+        for slot in fleet.order[row, entity.based : entity.length]:
+            at = _pack_slice(codec, fleet, slot, data, at)
+        ends[k + 1], entity.dirty = at, 0
+    return len(rows)
+
+
+@inline
+def _unpack(codec: Codec, fleet: Fleet, row: int, data: Bytes) -> bool:
+    entity = fleet.entities[row]
+    flags, at = _get(data, 1)
+    if flags & _RESET:
+        entity.reset_at, at = _get(data, at)
+    entity.length, at = _get(data, at)
+    entity.closed, at = _get(data, at)
+    entity.retired, at = _get(data, at)
+    entity.based = entity.valid = flags & _BASED
+    if data[0] != FORMAT or flags >> 2 or not entity.based <= entity.closed <= entity.length < fleet.order.shape[1]:
+        return False
+    at = _unpack_base(codec, fleet, fleet.order[row, 0], data, at) if entity.based else at
+    for slot in fleet.order[row, entity.based : entity.length]:
+        at = _unpack_slice(codec, fleet, slot, data, at) if at >= 0 else at
+    return at == len(data)
+
+
+@entry
+def activate(codec: Codec, fleet: Fleet, first_row: int, first_slot: int, data: Bytes, ends: Ints) -> int:
+    """Fills rows from stored ones, where an empty one is a new entity. Returns the first that is damaged, or -1."""
+    for k in range(len(ends) - 1):
+        row, entity = first_row + k, fleet.entities[first_row + k]
+        entity.length = entity.based = entity.closed = entity.valid = entity.retired = entity.dirty = 0
+        entity.reset_at = NEVER
+        for position in range(fleet.order.shape[1]):
+            fleet.order[row, position] = first_slot + row * fleet.order.shape[1] + position
+        if ends[k + 1] > ends[k] and not _unpack(codec, fleet, row, data[ends[k] : ends[k + 1]]):
+            return k
+    return -1

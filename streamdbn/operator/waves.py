@@ -1,0 +1,67 @@
+"""Takes a batch through the windows in waves, each with at most one record of any entity."""
+
+from streamdbn.inference.jit import entry, inline
+from streamdbn.inference.tape import Ints
+from streamdbn.operator.execution import Machine, execute
+from streamdbn.operator.state import FIRST_SCRATCH, Batch, Fleet, Record, Work
+from streamdbn.operator.steps import list_steps
+from streamdbn.operator.windows import commit, draft, roll_back
+
+
+@inline
+def _chain(fleet: Fleet, work: Work, rows: Ints) -> None:
+    """Links each record to its entity's next, and leaves the entity's first in `waiting`."""
+    for row in rows:
+        fleet.entities[row].waiting = -1
+    for record in range(len(rows) - 1, -1, -1):
+        entity = fleet.entities[rows[record]]
+        work.successor[record], entity.waiting = entity.waiting, record
+        work.spans[record, 0], work.spans[record, 1] = -1, 0
+
+
+@inline
+def _settle(machine: Machine, fleet: Fleet, batch: Batch, work: Work, job: Record, order: Ints) -> None:
+    if job.failed < 0:
+        commit(machine.timing, machine.shape, fleet, batch, work, job, order)
+        work.spans[job.record, 0], work.spans[job.record, 1] = job.first_post, job.length - job.position
+    elif roll_back(machine.shape, fleet, batch, work, job, order):
+        work.spans[job.record, 0] = job.first_post
+        return
+    job.record = work.successor[job.record]
+
+
+@entry
+def track(machine: Machine, fleet: Fleet, batch: Batch, rows: Ints, work: Work, scratch: int, published: Ints) -> int:
+    """Applies every record. Lists its posts in `published`, in the order of the records, and returns their number.
+
+    A job stays with one entity until that has no record left, so the entity's state is read from memory once.
+    """
+    _chain(fleet, work, rows)
+    unclaimed, jobs, room = 0, 0, len(work.steps) // len(work.jobs)
+    while jobs or unclaimed < len(rows):
+        busy = 0
+        for number in range(len(work.jobs)):
+            job, order = work.jobs[busy], work.drafts[busy]
+            job.record = work.jobs[number].record if number < jobs else -1
+            while job.record >= 0 or unclaimed < len(rows):
+                if job.record < 0:
+                    job.record = unclaimed if fleet.entities[rows[unclaimed]].waiting == unclaimed else -1
+                    unclaimed += 1
+                    continue
+                job.row, job.end = rows[job.record], busy * room
+                if draft(machine.timing, machine.shape, fleet, batch, work, job, order):
+                    list_steps(machine.timing, machine.shape, fleet, work, job, order, FIRST_SCRATCH + busy * scratch)
+                    busy += 1
+                    break
+                job.record = work.successor[job.record]
+            if number >= jobs and unclaimed == len(rows):
+                break
+        jobs = busy
+        execute(machine, fleet, work, jobs)
+        for number in range(jobs):
+            _settle(machine, fleet, batch, work, work.jobs[number], work.drafts[number])
+    count = 0
+    for record in range(len(rows)):
+        for k in range(work.spans[record, 1]):
+            published[count], count = work.spans[record, 0] + k, count + 1
+    return count

@@ -1,0 +1,1 @@
+"""Bytes and files to evidence columns, and results to bytes."""

@@ -1,0 +1,154 @@
+"""JSON messages to flat structs with one attribute for each variable.
+
+msgspec decodes a record of the usual types straight into its struct. Any other record is parsed loosely, and then either
+fitted into the same struct or found at fault.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import pydantic_core
+
+from streamdbn import limits
+from streamdbn.documents import as_name
+from streamdbn.errors import shown, suggest
+from streamdbn.inference.columns import Columns
+from streamdbn.model import Variable
+from streamdbn.records.rejections import Faults
+from streamdbn.records.values import BadValueError, read_number
+
+log = logging.getLogger("streamdbn")
+
+# Types of bounded depth, so that which records are too deep does not depend on which parser meets them.
+_Scalar = str | float | bool | None
+_Shallow = _Scalar | list[_Scalar] | dict[str, _Scalar | list[_Scalar] | dict[str, _Scalar]]
+_SoftEvidence = dict[str, dict[str, int | float]]
+_LONGEST_LEARNED_NAME = 200
+
+
+def attribute(column: int) -> str:
+    return f"v{column}"
+
+
+def _field_type(variable: Variable) -> Any:
+    if not variable.discrete:
+        return float | None
+    # True equals 1 in a dict of states, so a variable that has both kinds of name takes its booleans the slow way.
+    numbered = {"0", "1"} & set(variable.states)
+    return (
+        str | int | _SoftEvidence | None
+        if numbered or "true" not in variable.states
+        else str | bool | _SoftEvidence | None
+    )
+
+
+class Parser:
+    def __init__(self, columns: Columns, counts: Counter[str]) -> None:
+        self._counts = counts
+        self._columns = {v.name: (attribute(k), v) for k, v in enumerate(columns.variables) if not v.scheduled}
+        self._unknown: dict[str, str] = {}  # the attribute for each unknown field that has been seen
+        self._build()
+
+    def _build(self) -> None:
+        fields: list[tuple[str, Any, Any]] = [
+            ("entity", str | int | None, None),
+            ("time", str | int | float | None, None),
+            ("reset", bool | None, None),
+            *((name, _field_type(variable), None) for name, variable in self._columns.values()),
+            *((name, _Shallow | msgspec.UnsetType, msgspec.UNSET) for name in self._unknown.values()),
+        ]
+        names = {name: field for field, (name, _) in self._columns.items()} | {a: f for f, a in self._unknown.items()}
+        self._struct = msgspec.defstruct("Record", fields, rename=names, gc=False, forbid_unknown_fields=True)
+        self._decode, self._learned = msgspec.json.Decoder(self._struct).decode, list(self._unknown.values())
+
+    def parse(self, messages: Sequence[bytes], faults: Faults) -> list[Any]:
+        if len(self._learned) < len(self._unknown):
+            self._build()
+        if max(map(len, messages), default=0) > limits.RECORD_BYTES:
+            messages = [self._unless_too_large(record, message, faults) for record, message in enumerate(messages)]
+        structs: list[Any] = []
+        remaining = iter(messages)
+        while len(structs) < len(messages):
+            try:
+                structs.extend(map(self._decode, remaining))
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                structs.append(self._loosely(len(structs), messages[len(structs)], faults))
+        for name in self._learned:
+            self._counts["unknown_fields"] += len(structs) - list(map(attrgetter(name), structs)).count(msgspec.UNSET)
+        return structs
+
+    def _unless_too_large(self, record: int, message: bytes, faults: Faults) -> bytes:
+        if len(message) <= limits.RECORD_BYTES:
+            return message
+        faults.add(
+            record,
+            "too_large",
+            f"The record is over the limit of {limits.RECORD_BYTES:,} bytes. Send one slice's readings in each.",
+        )
+        return b"{}"
+
+    def _loosely(self, record: int, message: bytes, faults: Faults) -> Any:
+        try:
+            fields = pydantic_core.from_json(message, cache_strings=False)
+            problem = f"it is {shown(fields)}"
+        except ValueError as error:
+            fields, problem = None, str(error) if message else "it is empty"
+        if not isinstance(fields, dict):
+            faults.add(
+                record, "malformed", f"The record is not a JSON object: {problem}. Send one flat object, in UTF-8."
+            )
+            return self._struct()
+        return self._fit(record, fields, faults)
+
+    def _fit(self, record: int, fields: dict[str, Any], faults: Faults) -> Any:
+        struct = self._struct()
+        entity, time, reset = (fields.pop(name, None) for name in ("entity", "time", "reset"))
+        if entity is None or type(entity) in (str, int):
+            struct.entity = entity
+        else:
+            faults.add(
+                record, "no_entity", f"`entity` is {shown(entity)}. Name the entity with a string or a whole number."
+            )
+        if time is None or type(time) in (str, int, float):
+            struct.time = time
+        else:
+            faults.add(record, "bad_time", f"`time` is {shown(time)}. Send a string or a number.")
+        struct.reset = as_name(reset) in ("true", "1")
+        if not struct.reset and as_name(reset) not in (None, "", "false", "0"):
+            faults.add(record, "bad_value", f"`reset` is {shown(reset)}. Send true for a repair, or leave it out.")
+        for field, value in fields.items():
+            if field not in self._columns:
+                self._note_unknown(field)
+                continue
+            name, variable = self._columns[field]
+            try:
+                setattr(struct, name, Loose(value) if variable.discrete else read_number(field, value))
+            except BadValueError as error:
+                faults.add(record, "bad_value", str(error))
+        return struct
+
+    def _note_unknown(self, field: str) -> None:
+        self._counts["unknown_fields"] += 1
+        if field in self._unknown or len(self._unknown) >= limits.UNKNOWN_FIELDS:
+            return
+        if len(field) <= _LONGEST_LEARNED_NAME and field.isprintable() and not set(field) & set('"\\'):
+            self._unknown[field] = f"u{len(self._unknown)}"
+            hint = suggest(field, self._columns)
+            log.warning(
+                "Ignoring the field %s, which is not a variable that records can set.%s",
+                shown(field),
+                f" {hint}" * hint.endswith("?"),
+            )
+
+
+class Loose:
+    """A discrete variable's value from a loosely parsed record. It is in no dict of states, so it is read on its own."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.value = value

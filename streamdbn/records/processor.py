@@ -1,0 +1,104 @@
+"""Messages in, posteriors and rejections out: the one path that `replay`, the worker and the library share."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamdbn.inference.tape import Ints
+from streamdbn.operator.core import Core
+from streamdbn.operator.refusals import Refusal
+from streamdbn.operator.state import Batch
+from streamdbn.operator.tracker import Tracker
+from streamdbn.records.decoding import Decoder, Messages
+from streamdbn.records.encoding import Encoder
+from streamdbn.records.rejections import Rejection
+
+log = logging.getLogger("streamdbn")
+
+
+@dataclass
+class Output:
+    blocks: list[bytes] = field(default_factory=list)  # the posterior records, as blocks of whole JSON lines
+    causes: list[Ints] = field(default_factory=list)  # in parts: for each line, the index of the message behind it
+    rejected: list[Rejection] = field(default_factory=list)
+
+    @property
+    def lines(self) -> bytes:
+        """The posterior records as JSON Lines."""
+        return b"".join(self.blocks)
+
+    @cached_property
+    def posteriors(self) -> list[dict[str, Any]]:
+        return [record for block in self.blocks for record in msgspec.json.Decoder().decode_lines(block)]
+
+    @cached_property
+    def rejections(self) -> list[dict[str, Any]]:
+        return [rejection.fields({"line": rejection.position}) for rejection in self.rejected]
+
+
+class Processor:
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.counts: Counter[str] = Counter()
+        self.reasons: Counter[str] = Counter()
+        self._decoder, self.encoder = Decoder(core.columns, core.config.time, self.counts), Encoder(core)
+        self._warned_of_overwriting = False
+
+    def process(self, tracker: Tracker, messages: Messages, now: int) -> Output:
+        """`now` is in microseconds since the epoch."""
+        output, step = Output(), self.core.most_records
+        for start in range(0, len(messages.values), step):
+            self._process_part(tracker, messages, start, min(start + step, len(messages.values)), now, output)
+        self.reasons.update(rejection.reason for rejection in output.rejected)
+        refused = sum(not rejection.withdrawn for rejection in output.rejected)
+        self.counts.update(
+            records=len(messages.values),
+            accepted=len(messages.values) - refused,
+            posteriors=sum(map(len, output.causes)),
+        )
+        return output
+
+    def warn_of_overwriting(self, fewest_readings: int = 0) -> None:
+        """Once, when more than a tenth of all readings have been overwritten."""
+        readings, overwritten = self.counts["readings"], self.counts["overwritten"]
+        if not self._warned_of_overwriting and readings >= fewest_readings and overwritten > readings / 10:
+            self._warned_of_overwriting = True
+            log.warning(
+                "%.0f%% of readings were overwritten by another of the same variable in the same slice, and so are not "
+                "used. Use a shorter `time.slice`, or a `time.offset` that keeps readings away from slice boundaries.",
+                100 * overwritten / readings,
+            )
+
+    def _process_part(
+        self, tracker: Tracker, messages: Messages, start: int, end: int, now: int, output: Output
+    ) -> None:
+        entities, batch, faults = self._decoder.decode(messages.part(start, end), now)
+        rejected = [(start + record, messages.rejection(start + record, *fault)) for record, fault in faults.items()]
+        indices = np.arange(start, end)
+        if faults:
+            usable = np.ones(len(indices), bool)
+            usable[list(faults)] = False
+            entities, indices = list(compress(entities, usable.tolist())), indices[usable]
+            batch = Batch(*(column[usable] for column in batch))
+        for first, count, outcome in tracker.apply(entities, batch, self.counts):
+            own, names = indices[first : first + count], entities[first : first + count]
+            output.blocks += self.encoder.encode(names, outcome)
+            output.causes.append(own[outcome.posts["record"]])
+            rejected += [
+                (own[each.record], _rejection(messages, own[each.record], names[each.record], each))
+                for each in outcome.refusals
+            ]
+        output.rejected += [rejection for _, rejection in sorted(rejected, key=lambda pair: pair[0])]
+
+
+def _rejection(messages: Messages, index: int, entity: str, refusal: Refusal) -> Rejection:
+    if withdrawal := refusal.withdrawal:
+        original = msgspec.json.encode(withdrawal.fields)
+        return Rejection(refusal.reason, refusal.message, withdrawal.source, entity.encode(), original, withdrawn=True)
+    return messages.rejection(index, refusal.reason, refusal.message)
