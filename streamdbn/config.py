@@ -28,7 +28,7 @@ def _topic_name(name: str) -> str:
     return name
 
 
-def _addresses(brokers: list[str]) -> list[str]:
+def broker_addresses(brokers: list[str]) -> list[str]:
     addresses = [address.strip() for entry in brokers for address in entry.split(",")]
     for address in addresses:
         port = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::(\d{1,5}))?", address)
@@ -37,6 +37,11 @@ def _addresses(brokers: list[str]) -> list[str]:
                 f"{shown(address.rpartition('@')[2])} is not a broker's address. Write host:port, such as localhost:9092."
             )
     return addresses
+
+
+def _switch(value: object) -> object:
+    """`true` turns a section on with its defaults."""
+    return {"true": {}, "false": None}.get(str(value).lower(), value) if isinstance(value, str | bool) else value
 
 
 TopicName = Annotated[Name, AfterValidator(_topic_name)]
@@ -116,14 +121,38 @@ class Publish(Document):
     smooth: int = Field(0, ge=0, le=limits.SMOOTH)
 
 
+class Tls(Document):
+    """Paths are relative to the config file. A key's passphrase is in the variable that `key_password_env` names."""
+
+    ca: Path | None = None
+    certificate: Path | None = None
+    key: Path | None = None
+    key_password_env: str = "STREAMDBN_KEY_PASSWORD"
+
+
+class Sasl(Document):
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
+    username: Name
+    password_env: str = "STREAMDBN_PASSWORD"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_password(cls, data: object) -> object:
+        if isinstance(data, Mapping) and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(data.get("password_env", "A"))):
+            raise ValueError("`password_env` takes the name of an environment variable, in capitals, not the password.")
+        return data
+
+
 class Kafka(Document):
-    brokers: Annotated[list[str], OneOrMore, Field(min_length=1), AfterValidator(_addresses)]
+    brokers: Annotated[list[str], OneOrMore, Field(min_length=1), AfterValidator(broker_addresses)]
     app: TopicName
     input: TopicName
     output: TopicName
     rejected: TopicName | None = None
     partitions: int = Field(4, ge=1, le=10_000)
     session_timeout: Duration = Field(10 * SECOND, ge=SECOND, le=300 * SECOND)
+    tls: Annotated[Tls | None, BeforeValidator(_switch)] = None
+    sasl: Sasl | None = None
 
     @property
     def rejected_topic(self) -> str:
@@ -133,14 +162,24 @@ class Kafka(Document):
     def changelog(self) -> str:
         return f"{self.app}-trees-changelog"
 
+    @property
+    def descriptor_topic(self) -> str:
+        return f"{self.app}-descriptor"
+
     @model_validator(mode="after")
     def _distinct_topics(self) -> Self:
-        topics = [self.input, self.output, self.rejected_topic, self.changelog]
+        topics = [self.input, self.output, self.rejected_topic, self.changelog, self.descriptor_topic]
         if shared := [topic for topic in topics if topics.count(topic) > 1]:
             raise ValueError(
                 f"the topic {shared[0]} is given two jobs. Name a different one for input, output and rejected."
             )
         return self
+
+
+class Http(Document):
+    host: str = "127.0.0.1"
+    port: int | None = Field(None, ge=0, le=65535)
+    advertise: str | None = None
 
 
 class ConfigFile(Document):
@@ -149,6 +188,7 @@ class ConfigFile(Document):
     publish: Publish = Publish()
     inference: Inference = Inference()
     kafka: Kafka | None = None
+    http: Http = Http()
 
 
 @dataclass(frozen=True)
@@ -159,6 +199,9 @@ class Config:
     smooth: int
     inference: Inference
     kafka: Kafka | None
+    http: Http
+    directory: Path
+    files: tuple[Path, ...]  # those that it was read from
 
     def require_kafka(self) -> Kafka:
         if self.kafka is None:
@@ -170,19 +213,21 @@ def load_config(path: str | PathLike[str]) -> Config:
     """Reads a config file and the model that it names."""
     data = read_document(Path(path), ConfigError)
     try:
-        return build_config(data, Path(path).parent)
+        return build_config(data, Path(path))
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
 
 
-def build_config(data: object, directory: Path = Path()) -> Config:
+def build_config(data: object, path: Path | None = None) -> Config:
     """Builds a config from the mapping that a config file holds. Its `model` may be a Model."""
     if isinstance(data, Mapping) and "variables" in data and "model" not in data:
         raise ConfigError("this is a model, not a config. Pass a config that names it, with `model:` and `time:`.")
     file = validate(ConfigFile, data, ConfigError)
     if not isinstance(file.model, Model | str | PathLike):
         raise ConfigError(f"model: found {shown(file.model)}. Give the path of a model file.")
-    model = file.model if isinstance(file.model, Model) else load_model(directory / file.model)
+    directory = path.parent if path else Path()
+    model_path = None if isinstance(file.model, Model) else directory / file.model
+    model = load_model(model_path) if model_path else file.model
     try:
         published = model.published(file.publish.variables, ConfigError)
     except ConfigError as error:
@@ -191,4 +236,14 @@ def build_config(data: object, directory: Path = Path()) -> Config:
         raise ConfigError(
             f"time.slice: the regime {scheduled[0]} follows the clock, which `step` lacks. Use a duration."
         )
-    return Config(model, file.time, published, file.publish.smooth, file.inference, file.kafka)
+    return Config(
+        model,
+        file.time,
+        published,
+        file.publish.smooth,
+        file.inference,
+        file.kafka,
+        file.http,
+        directory,
+        tuple(filter(None, [path, model_path])),
+    )

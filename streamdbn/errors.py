@@ -24,6 +24,10 @@ class StateError(StreamDBNError):
     """Stored state is damaged, or means nothing under this model and config."""
 
 
+class BrokerError(StreamDBNError):
+    """Something has gone wrong on the Kafka cluster that waiting will not mend."""
+
+
 def shown(value: object, width: int = 60) -> str:
     """The repr of a user's value, cut so that a huge one cannot flood a message."""
     if isinstance(value, list | dict):

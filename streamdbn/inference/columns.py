@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdbn import limits
-from streamdbn.inference.jit import inline
+from streamdbn.inference.jit import shared
 from streamdbn.inference.tape import Ints
 from streamdbn.model import Density, Model, Variable
 from streamdbn.model.network import Floats
@@ -70,7 +70,7 @@ def _sentinels(variables: list[Variable]) -> Floats:
     return np.array([values + [np.nan] * (longest - len(values)) for values in lists], float)
 
 
-@inline
+@shared
 def screen(rules: Rules, column: int, value: float) -> float:
     """The value if it is usable, NaN if it is missing, and infinity if it is bad."""
     if math.isinf(value):

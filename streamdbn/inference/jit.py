@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -38,6 +39,11 @@ def inline(function: Function) -> Function:
     return cast(
         Function, numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
     )
+
+
+def shared(function: Function) -> Function:
+    """For small functions that stay plain Python when Python calls them, and that compiled code can call too."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def routine(function: Callable[..., None], signature: object) -> Any:

@@ -34,9 +34,24 @@ class Descriptor(msgspec.Struct, frozen=True):
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
 
+    def reads(self, other: "Descriptor") -> bool:
+        """Whether rows that were written under `other` mean the same under this one."""
+        ages = range(max(len(self.linkages), len(other.linkages)))
+        return (
+            (self.format, self.slice, self.offset, self.sectioning)
+            == (other.format, other.slice, other.offset, other.sectioning)
+            and self.window >= other.window
+            and self.variables[: len(other.variables)] == other.variables
+            and all(self.linkages_after(age) == other.linkages_after(age) for age in ages)
+        )
+
+    def linkages_after(self, age: int) -> tuple[Linkage, ...]:
+        return self.linkages[min(age, len(self.linkages) - 1)]
+
 
 class IncompatibleStateError(StateError):
     def __init__(self, difference: str) -> None:
+        self.difference = difference
         super().__init__(
             f"The stored beliefs cannot be kept: {difference}. Undo that change; or replay the input under a new "
             "`kafka.app`; or start every entity afresh, with `streamdbn run --afresh`."
@@ -90,7 +105,7 @@ def _against(config: Config, stored: Descriptor) -> Template:
     except ModelError as cause:
         raise IncompatibleStateError(str(cause)) from None
     for age in range(max(template.steady_age, len(stored.linkages))):
-        before, now = stored.linkages[min(age, len(stored.linkages) - 1)], template.linkages(age)
+        before, now = stored.linkages_after(age), template.linkages(age)
         if before != now:
             held, needed = (listed(sorted({node for each in links for node in each.nodes})) for links in (before, now))
             raise IncompatibleStateError(

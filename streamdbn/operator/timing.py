@@ -1,6 +1,7 @@
 """The rules of time, in the form that compiled code takes."""
 
 import math
+from collections.abc import Callable
 from datetime import timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -13,7 +14,7 @@ from streamdbn.config import Config, Time
 from streamdbn.durations import DAY, EPOCH, MICROSECOND, SECOND, format_duration, format_time
 from streamdbn.errors import ConfigError
 from streamdbn.inference.columns import Columns
-from streamdbn.inference.jit import inline
+from streamdbn.inference.jit import shared
 from streamdbn.inference.powers import leap_cost
 from streamdbn.inference.tape import Ints
 from streamdbn.model import Model
@@ -105,6 +106,18 @@ def read_calendar(model: Model, time: Time, columns: Columns) -> Calendar:
     )  # type: ignore[call-arg]
 
 
+def scheduled_states(config: Config, columns: Columns) -> Callable[[int], dict[str, float]]:
+    """A function from a slice's number to the state of each regime that follows the clock."""
+    scheduled = [(k, name) for k, name in enumerate(columns.regimes) if config.model.variables[name].scheduled]
+    calendar, timing = (
+        read_calendar(config.model, config.time, columns),
+        Timing(True, config.time.slice or 1, config.time.offset, False, 0, 0, 0),
+    )
+    return lambda number: {
+        name: calendar.week_states[period_of(timing, calendar, number)[0], k] for k, name in scheduled
+    }
+
+
 def _zone_changes(zone: ZoneInfo) -> list[tuple[int, int]]:
     """zoneinfo does not list its transitions, so they are found by day and then by bisection."""
 
@@ -132,7 +145,7 @@ def describe_slice(timing: Timing, number: int) -> str:
     )
 
 
-@inline
+@shared
 def _last_at_or_before(bounds: Ints, value: int) -> int:
     low, high = 0, len(bounds) - 1
     while high - low > 1:
@@ -141,7 +154,7 @@ def _last_at_or_before(bounds: Ints, value: int) -> int:
     return low
 
 
-@inline
+@shared
 def period_of(timing: Timing, calendar: Calendar, number: int) -> tuple[int, int]:
     """The period of the week in which this slice starts, and how many slices from this one on start in it too."""
     if len(calendar.week_states) == 1:

@@ -38,13 +38,18 @@ class Newest(NamedTuple):
 
 
 class Tracker:
-    def __init__(self, core: Core, stored: dict[str, bytes] | None = None) -> None:
+    def __init__(self, core: Core) -> None:
         self.core = core
-        self.stored = {} if stored is None else stored  # up to date after `take_changes`
+        self.stored: dict[str, bytes] = {}  # up to date after `take_changes`
+        self.stored_bytes = 0
         self._active: dict[str, int] = {}
         self._touched: list[Ints] = []
         self._changes: dict[str, bytes] = {}
         core.tenants.add(self)
+
+    def restore(self, stored: dict[str, bytes]) -> None:
+        """Before any record is applied."""
+        self.stored, self.stored_bytes = stored, sum(map(len, stored.values()))
 
     def apply(self, entities: Sequence[str], batch: Batch, counts: Counter[str]) -> Iterator[tuple[int, int, Outcome]]:
         """Takes the records in order, a part at a time. Yields each part's first record, its length and its outcome."""
@@ -122,6 +127,9 @@ class Tracker:
         if self._touched:
             rows, self._touched = self._dirty_rows(), []
             packed = dict(zip(map(self.core.names.__getitem__, rows.tolist()), self.core.pack(rows), strict=True))
+            self.stored_bytes += sum(map(len, packed.values())) - sum(
+                map(len, map(self.stored.get, packed, repeat(b"")))
+            )
             self.stored.update(packed)
             self._changes.update(packed)
 

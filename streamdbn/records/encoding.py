@@ -135,11 +135,12 @@ class Encoder:
         quoted = np.frombuffer(_encode.encode_lines(entities) + _PADDING, np.uint8)
         names = Pieces(quoted, np.concatenate([[0], np.flatnonzero(quoted == _NEWLINE) + 1]))
         times, time_of = self._times(posts["number"])
-        while len(posts):
+        while True:
             lines, size = _write(self._template, names, times, time_of, posts, results, self._out, self.longest)
+            if not lines:
+                return blocks
             blocks.append(self._out[:size].tobytes())
             posts, results, time_of = posts[lines:], results[lines:], time_of[lines:]
-        return blocks
 
     def _times(self, numbers: Ints) -> tuple[Pieces, Ints]:
         """The start of each distinct slice, and each post's place among them. With `step` there are none."""

@@ -64,6 +64,13 @@ class Processor:
         )
         return output
 
+    def warm_up(self) -> None:
+        """Loads or compiles the machine code now, so that the first real record does not wait for it."""
+        tracker, reset = Tracker(self.core), b'{"entity": "trial", "time": 1000000000, "reset": true}'
+        Processor(self.core).process(tracker, Messages([reset], np.ones(1, np.int64)), now=10**15)
+        tracker.take_changes()
+        self.core.evict()
+
     def warn_of_overwriting(self, fewest_readings: int = 0) -> None:
         """Once, when more than a tenth of all readings have been overwritten."""
         readings, overwritten = self.counts["readings"], self.counts["overwritten"]

@@ -119,7 +119,7 @@ class ActiveTree:
             number = read_number(variable.name, value)
         except BadValueError as error:
             raise EvidenceError(str(error)) from None
-        screened: float = screen.py_func(columns.rules, column, number)  # type: ignore[attr-defined]
+        screened = screen(columns.rules, column, number)
         if math.isinf(screened):
             raise EvidenceError(columns.why_bad(column, number))
         return screened

@@ -40,10 +40,8 @@ class Operator:
             config = build_config(config) if isinstance(config, Mapping) else load_config(config)
         snapshot = None if state is None else _read_snapshot(state)
         core = Core(config, decode_descriptor(snapshot.descriptor) if snapshot else None)
-        self._tracker, self._records = (
-            Tracker(core, snapshot.rows if snapshot else None),
-            snapshot.records if snapshot else 0,
-        )
+        self._tracker, self._records = Tracker(core), snapshot.records if snapshot else 0
+        self._tracker.restore(snapshot.rows if snapshot else {})
         self._processor = Processor(core)
         self._inquirer = Inquirer(self._processor)
 

@@ -1,0 +1,82 @@
+"""Starts streamdbn's worker or a peer on a broker, and checks what it published."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import psutil
+
+from benchmarks import workloads
+from benchmarks.peers.flat import Flat
+from tests.support.broker import fetch_jars, free_port
+
+STREAMDBN, STREAMS, LOOP = "streamdbn", "Kafka Streams", "hand-written loop"
+PARTITIONS = 4
+_STREAMS = Path(__file__).parent / "peers/streams"
+
+
+def write_config(broker, directory, source, app, **sections):
+    kafka = {"brokers": broker.address, "app": app, "input": source, "output": f"{app}.out"}
+    settings = {"model": str(workloads.model_path("fleet")), "time": {"slice": "1m"}, "kafka": kafka, **sections}
+    path = directory / f"{app}.json"
+    path.write_text(json.dumps(settings))
+    return path
+
+
+def _command(program, broker, directory, source, app, port, sections):
+    if program == STREAMDBN:
+        config = write_config(broker, directory, source, app, **sections)
+        return [sys.executable, "-m", "streamdbn", "run", config, "--http-port", str(port)]
+    arguments = [broker.address, source, f"{app}.out", app]
+    if program == LOOP:
+        return [sys.executable, "-m", "benchmarks.peers.loop_worker", *arguments]
+    classes = f"{fetch_jars(_STREAMS / 'pom.xml')}/*:{directory}"
+    if not (directory / "Fleet.class").exists():
+        subprocess.run(["javac", "-cp", classes, "-d", directory, _STREAMS / "Fleet.java"], check=True)
+    return ["java", "-XX:+UseParallelGC", "-Xms1g", "-Xmx2g", "-cp", classes, "Fleet", *arguments]
+
+
+class Running(psutil.Popen):
+    def cpu_seconds(self):
+        assert self.poll() is None, self.log.read_text()
+        times = self.cpu_times()
+        return times.user + times.system
+
+
+@contextlib.contextmanager
+def running(program, broker, directory, source, app, **sections):
+    if not broker.partitions(f"{app}.out"):
+        broker.create(f"{app}.out", PARTITIONS)
+    flat, port, log = workloads.write_flat("fleet", directory), free_port(), directory / f"{app}.log"
+    environment = os.environ | {"FLAT_MODEL": str(flat), "STORE": "uncached", "PYTHONPATH": str(workloads.ROOT)}
+    with log.open("wb") as file:
+        command = _command(program, broker, directory, source, app, port, sections)
+        process = Running(command, cwd=directory, env=environment, stdout=file, stderr=file)
+    process.log, process.port = log, port
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def check_output(broker, app, inputs, count):
+    """There is one committed posterior for each record, and those of the entities in `inputs` are exact."""
+    flat, published, seen = Flat(workloads.flat_lists("fleet")), defaultdict(list), 0
+    for message in broker.stream(f"{app}.out"):
+        seen += 1
+        if message.key() in inputs:
+            posterior = msgspec.json.decode(message.value())["posterior"]
+            published[message.key()].append([p for name in flat.hidden for p in posterior[name].values()])
+    assert seen == count, f"{app} published {seen} posteriors for {count} records"
+    for key, values in inputs.items():
+        sequence = np.array([[msgspec.json.decode(value)[name] for name in flat.sensors] for value in values])
+        assert np.abs(published[key] - workloads.exact_marginals(flat, sequence)).max() < 1e-9, (
+            f"{app} is wrong on {key}"
+        )

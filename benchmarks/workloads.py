@@ -1,0 +1,53 @@
+"""The benchmark models and their data."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+import streamdbn
+from benchmarks.peers.flat import Flat, flatten
+
+ROOT = Path(__file__).resolve().parents[1]
+MODELS = Path(os.environ.get("STREAMDBN_BENCH_MODELS", ROOT.parent / "shared/models"))
+
+
+def model_path(name):
+    path = MODELS / f"{name}.yaml"
+    if not path.exists():
+        raise SystemExit(f"{path} is missing. Set STREAMDBN_BENCH_MODELS to the folder of benchmark models.")
+    return path
+
+
+def flat_lists(name):
+    return flatten(yaml.safe_load(model_path(name).read_text()))
+
+
+def write_flat(name, directory):
+    path = directory / f"{name}.flat.json"
+    path.write_text(json.dumps(flat_lists(name)))
+    return path
+
+
+def readings(model, entities, slices, seed):
+    """One long sequence is made of many short ones, since sampling is vectorised over entities."""
+    pieces = 100 if entities == 1 and slices % 100 == 0 else 1
+    drawn = streamdbn.sample(model, entities * pieces, slices // pieces, seed)
+    return {name: drawn[name].reshape(entities, slices) for name in model.sensors}
+
+
+def exact_marginals(flat: Flat, sequence):
+    """The reference for checking outputs: a dense filter in log space, over readings [slices, sensors]."""
+    with np.errstate(divide="ignore"):
+        weights, _ = flat.likelihood(sequence)
+        log_weights = np.log(weights) if len(flat.tables) else flat.log_density(sequence)
+        prior, transition = np.log(flat.initial), np.log(flat.transition)
+    marginals = []
+    for log_weight in log_weights:
+        belief = prior + log_weight
+        belief -= np.logaddexp.reduce(belief)
+        marginals.append(np.exp(belief) @ flat.marginals)
+        prior = np.logaddexp.reduce(belief[:, None] + transition, axis=0)
+    return np.array(marginals)

@@ -1,0 +1,3 @@
+from streamdbn.cli import main
+
+main()

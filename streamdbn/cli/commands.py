@@ -1,0 +1,121 @@
+"""The commands and their options."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from streamdbn.cli.logs import start_logging
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+ConfigPath = Annotated[Path, Argument(metavar="CONFIG", help="The config file.", show_default=False)]
+Brokers = Annotated[str | None, Option(envvar="STREAMDBN_BROKERS", help="In place of kafka.brokers.")]
+Seed = Annotated[int, Option(min=0, help="The same seed gives the same fleet.")]
+Entities = Annotated[int, Option(min=1, max=10_000_000, help="How many machines.")]
+Slices = Annotated[int, Option(min=1, max=1_000_000_000, help="How many slices.")]
+
+
+class LogFormat(StrEnum):
+    text = "text"
+    json = "json"
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"streamdbn {version('streamdbn')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Tracks the hidden state of every machine in a fleet, with exact inference in a dynamic Bayesian network."""
+    start_logging()
+
+
+@app.command()
+def run(
+    config: ConfigPath,
+    brokers: Brokers = None,
+    http_port: Annotated[int | None, Option(min=0, max=65535, help="In place of http.port.")] = None,
+    afresh: Annotated[bool, Option("--afresh", help="If stored beliefs cannot be kept, drop them and go on.")] = False,
+    log_format: Annotated[LogFormat, Option(envvar="STREAMDBN_LOG_FORMAT")] = LogFormat.text,
+    verbose: Annotated[bool, Option("--verbose", help="Show the Kafka clients' logs too.")] = False,
+) -> None:
+    """Run the worker. Start it again, anywhere, to scale out."""
+    start_logging(log_format, verbose)
+    from streamdbn.cli.running import overridden, run_worker
+    from streamdbn.config import load_config
+
+    run_worker(overridden(load_config(config), brokers, http_port), afresh)
+
+
+@app.command()
+def replay(
+    config: ConfigPath,
+    file: Annotated[str, Argument(help="Evidence as JSON Lines, or - for standard input.", show_default=False)],
+    rejected: Annotated[Path | None, Option(help="Write the rejected records here.")] = None,
+) -> None:
+    """Run the operator over a file, with no broker. Posteriors go to standard output."""
+    from streamdbn.cli.replay import replay_file
+
+    replay_file(config, file, rejected)
+
+
+@app.command()
+def inspect(
+    model: Annotated[Path, Argument(help="A model file, or a config that names one.", show_default=False)],
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    svg: Annotated[Path | None, Option(help="Draw the two-slice graph and the junction tree to this file.")] = None,
+) -> None:
+    """Show the compiled template and its cost, beside the other ways of sectioning."""
+    from streamdbn.cli.inspection import inspect_file
+
+    inspect_file(model, as_json, svg)
+
+
+@app.command()
+def simulate(
+    config: ConfigPath,
+    entities: Entities = 20,
+    slices: Slices = 100,
+    seed: Seed = 0,
+    missing: Annotated[float, Option(min=0, max=1, help="The share of readings to leave out.")] = 0.0,
+    output: Annotated[Path | None, Option("--output", "-o", help="A file, in place of standard output.")] = None,
+    kafka: Annotated[bool, Option("--kafka", help="Send the records to the input topic.")] = False,
+    brokers: Brokers = None,
+    truth: Annotated[Path | None, Option(help="Write the true states of the published variables here.")] = None,
+) -> None:
+    """Sample a fleet's evidence from the model, ending at the present."""
+    from streamdbn.cli.simulate import Fleet, simulate_fleet
+
+    simulate_fleet(config, Fleet(entities, slices, seed, missing), output, kafka, brokers, truth)
+
+
+@app.command()
+def check(config: ConfigPath, brokers: Brokers = None) -> None:
+    """Test the connection, the topics and a sample of input. Writes nothing."""
+    from streamdbn.cli.check import check_deployment
+    from streamdbn.cli.running import overridden
+    from streamdbn.config import load_config
+
+    raise typer.Exit(check_deployment(overridden(load_config(config), brokers)))
+
+
+@app.command()
+def demo(
+    brokers: Annotated[str | None, Option(help="Use this Kafka, in place of the embedded broker.")] = None,
+    entities: Annotated[int, Option(min=1, max=1000, help="How many pumps.")] = 16,
+    slices: Annotated[int, Option(min=1, max=10_000, help="How many simulated minutes.")] = 150,
+    seed: Seed = 3,
+) -> None:
+    """Watch a simulated pump fleet: broker, worker and fleet in one command."""
+    from streamdbn.cli.demo import run_demo
+
+    run_demo(brokers, entities, slices, seed)

@@ -1,0 +1,48 @@
+"""`streamdbn run`"""
+
+import asyncio
+import dataclasses
+import logging
+import signal
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+import uvloop
+
+from streamdbn.config import Config, broker_addresses
+from streamdbn.errors import ConfigError
+
+log = logging.getLogger("streamdbn")
+
+Result = TypeVar("Result")
+
+
+def overridden(config: Config, brokers: str | None, http_port: int | None = None) -> Config:
+    kafka = config.require_kafka()
+    if brokers:
+        try:
+            kafka = kafka.model_copy(update={"brokers": broker_addresses([brokers])})
+        except ValueError as error:
+            raise ConfigError(f"--brokers: {error}") from None
+    http = config.http if http_port is None else config.http.model_copy(update={"port": http_port})
+    return dataclasses.replace(config, kafka=kafka, http=http)
+
+
+def run_to_end(main: Coroutine[Any, Any, Result]) -> Result:
+    """Unlike asyncio.run, this does not wait for Faust's leftover tasks, some of which ignore being cancelled."""
+    loop = uvloop.new_event_loop()
+    asyncio.set_event_loop(loop)
+    return loop.run_until_complete(main)
+
+
+def run_worker(config: Config, afresh: bool) -> None:
+    async def main() -> None:
+        stopping = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        from streamdbn.worker.service import Worker
+
+        await Worker(config, afresh).run(stopping)
+        log.info("Stopped.")
+
+    run_to_end(main())

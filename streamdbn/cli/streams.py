@@ -1,0 +1,55 @@
+"""Opening users' files, and showing progress."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from streamdbn.errors import StreamDBNError
+
+
+@contextlib.contextmanager
+def reading(name: str) -> Iterator[io.BufferedReader]:
+    try:
+        file = sys.stdin.buffer if name == "-" else open(name, "rb")  # noqa: SIM115
+    except OSError as error:
+        raise StreamDBNError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
+    with file:
+        yield cast(io.BufferedReader, file)
+
+
+@contextlib.contextmanager
+def writing(path: Path | None, inputs: Iterable[Path] = ()) -> Iterator[BinaryIO]:
+    """Standard output if there is no path. Refuses to overwrite one of the command's own `inputs`."""
+    if path and path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
+        raise StreamDBNError(f"{path} is one of this command's inputs, and would be overwritten. Choose another path.")
+    try:
+        with path.open("wb") if path else contextlib.nullcontext(sys.stdout.buffer) as file:
+            yield file
+            file.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        if not path:
+            # Python would try the same write again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise StreamDBNError(
+            f"Cannot write {path or 'the output'}: {error.strerror}. Check the path and the free space."
+        ) from None
+
+
+@contextlib.contextmanager
+def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes the amount done. A bar is shown only where it cannot mix with the output."""
+    if not sys.stderr.isatty() or sys.stdout.isatty():
+        yield lambda done: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda done: bar.update(task, completed=done)

@@ -1,0 +1,1 @@
+"""The Faust app, its agent and table, and the Kafka transactions that make it exactly once."""

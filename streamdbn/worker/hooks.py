@@ -1,0 +1,332 @@
+"""Every use of a private part of Faust or aiokafka, each with its reason. Both are pinned for this module's sake.
+
+Faust does membership, assignment, the agent and the table. Its own commits, producer and recovery are off.
+"""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import aiokafka
+import faust
+from aiokafka import TopicPartition
+from aiokafka.consumer.fetcher import FetchResult
+from aiokafka.errors import CorruptRecordException, KafkaError
+from aiokafka.producer import sender
+from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.producer.transaction_manager import TransactionManager
+from aiokafka.protocol.metadata import MetadataRequest
+from faust.tables import TableManager
+from faust.transport.drivers import aiokafka as driver
+from faust.transport.utils import DefaultSchedulingStrategy
+from mode.threads import WorkerThread
+
+from streamdbn.errors import BrokerError
+
+RETRY_BACKOFF_MS = 2
+# What a record can add to a batch beside its key and value, and the batch's own header.
+RECORD_OVERHEAD, BATCH_OVERHEAD = 21, 61
+
+
+class Span(NamedTuple):
+    """One partition's share of a fetch. It covers the offsets [start, end), markers and aborted records included."""
+
+    start: int
+    end: int
+    batches: list[Any]  # of committed records, not yet unpacked; the first may begin before `start`
+    caught_up: bool  # whether it reached the end of the committed input
+
+
+def _committed_batches(source: Any) -> Iterator[Any]:
+    while source._records.has_next():
+        batch = source._records.next_batch()
+        if batch.producer_id is not None:
+            source._consume_aborted_up_to(batch.base_offset)
+        if batch.is_control_batch:
+            # Compaction can leave a marker with no record, on which aiokafka's own loop raises.
+            marker = next(iter(batch), None)
+            if marker is not None and marker.key[2:4] == b"\0\0":
+                source._aborted_producers.discard(batch.producer_id)
+        elif not batch.validate_crc():
+            raise CorruptRecordException(
+                f"{source._tp.topic}[{source._tp.partition}] fails its checksum at offset {batch.base_offset}"
+            )
+        elif not (batch.is_transactional and batch.producer_id in source._aborted_producers):
+            yield batch
+        source.next_fetch_offset = batch.next_offset
+
+
+def _take_span(result: Any, max_records: int | None = None, stock: Any = FetchResult.getall) -> list[Any]:
+    """Wrapping each record in Python costs more than all the inference, and loses the offsets that a fetch covered."""
+    source = result._partition_records
+    if source is None or source._value_deserializer is not as_spans:
+        return stock(result, max_records)  # type: ignore[no-any-return]
+    if not result.check_assignment(result._topic_partition):
+        return []
+    start, batches = source.next_fetch_offset, list(_committed_batches(source))
+    result._update_position()
+    result._partition_records = None
+    stable = result._assignment.state_value(result._topic_partition).lso
+    return [Span(start, source.next_fetch_offset, batches, source.next_fetch_offset >= (stable or 0))]
+
+
+def as_spans(value: bytes) -> bytes:
+    """As a consumer's `value_deserializer`, this makes `getmany` return one Span for each partition."""
+    raise NotImplementedError("A consumer of spans must be read with getmany")
+
+
+def _next_sequence(manager: Any, partition: TopicPartition, increment: int) -> None:
+    """Kafka's sequence numbers wrap to 0. aiokafka's wrap to -2**31, which the broker refuses."""
+    manager._sequence_numbers[partition] = (manager._sequence_numbers[partition] + increment) % 2**31
+
+
+FetchResult.getall = _take_span
+TransactionManager.increment_sequence_number = _next_sequence
+# A transaction that follows another at once is often told to try again. aiokafka waits 20 ms, which shows in latency.
+sender.BACKOFF_OVERRIDE = RETRY_BACKOFF_MS / 1000
+
+
+def new_batch(transactional: bool) -> BatchBuilder:
+    """A batch with no limit of its own: the caller counts its bytes."""
+    return BatchBuilder(2**31 - 1, 0, is_transactional=transactional)
+
+
+def append_all(
+    batch: BatchBuilder, keys: Sequence[bytes | None], values: Sequence[bytes | None], milliseconds: int
+) -> None:
+    """Straight to the compiled builder. The Python wrapper around it would double the cost."""
+    offsets = range(batch._relative_offset, batch._relative_offset + len(keys))
+    deque(map(batch._builder.append, offsets, repeat(milliseconds), keys, values, repeat([])), maxlen=0)
+    batch._relative_offset = offsets.stop
+
+
+async def close_client(client: Any) -> None:
+    """In a task of its own and with a deadline: `stop` can leak a CancelledError, or flush for ever."""
+    stopping = asyncio.create_task(client.stop())
+    try:
+        await asyncio.wait([stopping], timeout=2)
+    finally:
+        if stopping.done():
+            _ = stopping.cancelled() or stopping.exception()
+        else:
+            stopping.cancel()
+            if isinstance(client, aiokafka.AIOKafkaProducer):
+                await _cut_off(client)
+
+
+async def abandon_transaction(producer: Any) -> None:
+    """Aborts if that can be done at once. An open transaction holds up every reader until the partition's next claim."""
+    if producer._txn_manager.is_in_transaction():
+        aborting = asyncio.create_task(producer.abort_transaction())
+        aborting.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.wait([aborting], timeout=1)
+        aborting.cancel()
+
+
+async def _cut_off(producer: Any) -> None:
+    if task := producer._sender.sender_task:
+        task.cancel()
+    await producer.client.close()
+
+
+async def describe_topics(admin: Any, topics: Sequence[str], create: bool) -> list[dict[str, Any]]:
+    """The public call always lets the broker create a missing topic, which would leave a changelog uncompacted."""
+    response = await admin._send_request(MetadataRequest(list(topics), allow_auto_topic_creation=create))
+    return list(response.to_object()["topics"])
+
+
+async def has_controller(admin: Any) -> bool:
+    """librdkafka's mock cluster has none, and aiokafka then fails on an attribute of None."""
+    await admin._client.force_metadata_update()
+    return admin._client.cluster.controller is not None
+
+
+class _WholeSpans(DefaultSchedulingStrategy):  # type: ignore[misc]
+    """Faust spends over 100 µs on each message, so it gets one for each span."""
+
+    def iterate(self, fetched: Mapping[TopicPartition, list[Span]]) -> Iterator[tuple[TopicPartition, Any]]:
+        for partition, (span,) in fetched.items():
+            # The offset is constant because Faust drops any message below the last offset that it saw.
+            yield partition, aiokafka.ConsumerRecord(*partition, 2**62, 0, 0, None, span, None, 0, 1, ())
+
+
+class Fetching(NamedTuple):
+    position: int  # of the next fetch
+    end: int | None  # of the committed input, as of the last answer
+    answered: float | None  # when that was, as a Unix time
+
+
+class _DaemonThread(WorkerThread):  # type: ignore[misc]
+    """The consumer's thread must never keep a process alive that has stopped working."""
+
+    def __init__(self, service: Any) -> None:
+        super().__init__(service)
+        self.daemon = True
+
+
+class _Thread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
+    Worker = _DaemonThread
+
+    def _create_worker_consumer(self, transport: Any) -> aiokafka.AIOKafkaConsumer:
+        """Faust's own would read aborted input."""
+        self._assignor = self.app.assignor
+        return aiokafka.AIOKafkaConsumer(partition_assignment_strategy=[self._assignor], **self.app.consumer_options)
+
+    async def on_partitions_assigned(self, assigned: set[Any], generation_id: int = 0) -> None:
+        """Nothing is fetched until its partition has been claimed. The changelog never is."""
+        self._consumer.pause(*self._consumer.assignment())
+        await super().on_partitions_assigned(assigned, generation_id)
+
+    async def fetch_from(self, partition: TopicPartition, offset: int) -> None:
+        if partition in self._consumer.assignment() and not self._consumer._subscription.reassignment_in_progress:
+            self._consumer.seek(partition, offset)
+            self._consumer.resume(partition)
+
+    async def fetching(self) -> dict[TopicPartition, Fetching]:
+        """Also raises what has stopped the consumer's own tasks, which Faust never looks at."""
+        self._consumer._coordinator.check_errors()
+        if (task := self._consumer._fetcher._fetch_task).done():
+            raise BrokerError(
+                f"Fetching has stopped: {task.cancelled() or task.exception()!r}. Start the worker again."
+            )
+        assignment = self._consumer._subscription.subscription and self._consumer._subscription.subscription.assignment
+        states = {partition: assignment.state_value(partition) for partition in assignment.tps} if assignment else {}
+        return {
+            partition: Fetching(state.position, state.lso, state.timestamp and state.timestamp / 1000)
+            for partition, state in states.items()
+            if state.has_valid_position and not state.paused
+        }
+
+
+class _Consumer(driver.Consumer):  # type: ignore[misc]
+    def _new_consumer_thread(self) -> _Thread:
+        return _Thread(self, loop=self.loop, beacon=self.beacon)
+
+    async def perform_seek(self) -> None:
+        """The group's offsets are for lag monitors only. A partition's position is in its changelog."""
+
+    def highwater(self, partition: Any) -> int:
+        """Faust asks on every message, from the wrong thread, and fails if a rebalance has just begun."""
+        return 0
+
+    def verify_event_path(self, now: float, partition: Any) -> None:
+        """Faust would warn that it has never committed."""
+
+
+class _Transport(driver.Transport):  # type: ignore[misc]
+    Consumer = _Consumer
+
+
+class _Tables(TableManager):  # type: ignore[misc]
+    """Faust's recovery is slow, hangs on a transaction marker and does not fence. The worker claims partitions itself."""
+
+    async def on_start(self) -> None:
+        await self._update_channels()
+
+    async def wait_until_recovery_completed(self) -> bool:
+        return False
+
+    def on_partitions_revoked(self, revoked: set[Any]) -> None:
+        pass
+
+    async def on_rebalance(
+        self, assigned: set[Any], revoked: set[Any], added: set[Any], generation_id: int = 0
+    ) -> None:
+        """This runs within the rebalance, so no other can begin while the flow is resumed."""
+        self.app.consumer.resume_partitions(assigned)
+        self.app.flow_control.resume()
+        self.app.consumer.resume_flow()
+        await self.app._fetcher.maybe_start()
+        self.app.on_rebalance_end()
+        self.app.on_assigned({TopicPartition(*each) for each in assigned})
+
+
+class _Boot(faust.App.BootStrategy):  # type: ignore[misc]
+    enable_kafka_producer = False
+    enable_web = False
+
+
+class BatchApp(faust.App):  # type: ignore[misc]
+    """Its agents receive a Span as each event's value."""
+
+    BootStrategy = _Boot
+
+    def __init__(
+        self,
+        name: str,
+        url: str,
+        consumer_options: Mapping[str, Any],
+        on_assigned: Callable[[set[TopicPartition]], None],
+    ) -> None:
+        self.consumer_options, self.on_assigned = consumer_options, on_assigned
+        super().__init__(
+            name,
+            loop=asyncio.get_running_loop(),
+            canonical_url=url,
+            web_enabled=False,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            table_standby_replicas=0,
+            value_serializer="raw",
+            stream_wait_empty=False,
+            stream_buffer_maxsize=4,
+            ConsumerScheduler=_WholeSpans,
+            TableManager=_Tables,
+        )
+
+    def _new_transport(self) -> _Transport:
+        return _Transport(self.conf.broker_consumer, self)
+
+    def _create_directories(self) -> None:
+        """Nothing is kept on disk."""
+
+    def add_table(self, name: str, partitions: Mapping[int, Mapping[str, bytes]]) -> Any:
+        """A table whose rows are those of the claimed partitions. Faust's own store cannot drop a partition whole."""
+        table = self.Table(name)
+        table.data.data = _Rows(partitions)
+        return table
+
+    @property
+    def members(self) -> list[str]:
+        """The URL of every worker in the group."""
+        return list(self.assignor.changelog_distribution)
+
+    async def fetch_from(self, partition: TopicPartition, offset: int) -> None:
+        await self.consumer._thread.call_thread(self.consumer._thread.fetch_from, partition, offset)
+
+    async def fetching(self) -> dict[TopicPartition, Fetching]:
+        """Raises if any part of Faust has crashed. Left alone, it would log that and hang."""
+        for service in (self, self.consumer, self._fetcher):
+            if service.crashed:
+                raise BrokerError(f"Faust has stopped: {service.crash_reason!r}. Start the worker again.")
+        if self._fetcher.started and self._fetcher._shutdown.is_set():
+            raise BrokerError("Faust has stopped fetching. Start the worker again.")
+        return dict(await self.consumer._thread.call_thread(self.consumer._thread.fetching))
+
+    async def leave(self) -> None:
+        """Leaves the group at once. Faust's own shutdown does so last, after waiting out its polls."""
+        thread = self.consumer._thread
+        if thread._consumer is not None:
+            self.consumer.stop_flow()
+            with contextlib.suppress(KafkaError, TimeoutError):
+                await asyncio.wait_for(thread.call_thread(thread._consumer._coordinator.close), 3)
+
+
+class _Rows(Mapping[str, bytes]):
+    def __init__(self, partitions: Mapping[int, Mapping[str, bytes]]) -> None:
+        self._partitions = partitions
+
+    def __getitem__(self, entity: str) -> bytes:
+        for rows in self._partitions.values():
+            if entity in rows:
+                return rows[entity]
+        raise KeyError(entity)
+
+    def __iter__(self) -> Iterator[str]:
+        return (entity for rows in self._partitions.values() for entity in rows)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._partitions.values()))

@@ -1,0 +1,197 @@
+"""The worker's HTTP port: health, metrics, and each entity's current posterior. Nothing here changes any state."""
+
+import asyncio
+import contextlib
+import errno
+import ipaddress
+import secrets
+import socket
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any
+
+import aiohttp
+import msgspec
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from yarl import URL
+
+from streamdbn import limits
+from streamdbn.config import Http
+from streamdbn.errors import ConfigError, EvidenceError, shown
+from streamdbn.operator.tracker import Tracker
+from streamdbn.records.queries import Inquirer
+from streamdbn.worker.hooks import BatchApp
+from streamdbn.worker.partitions import Partitions
+from streamdbn.worker.shard import Context
+
+DEFAULT_PORT = 8066
+_STUCK_SECONDS = 60
+_PEER_SECONDS = 5
+_PEER_HEADER = "X-Streamdbn-Worker"  # marks a request that one worker passes to another, and names the other
+_MOST_VARIABLES = 1000
+
+
+class _Query(msgspec.Struct, forbid_unknown_fields=True):
+    variables: list[str] = []
+    joint: list[str] = []
+    given: dict[str, Any] = {}
+
+
+def _json(body: object, status: int = 200) -> web.Response:
+    data = body if isinstance(body, bytes) else msgspec.json.encode(body)
+    return web.Response(
+        body=data, status=status, content_type="application/json", headers={"X-Content-Type-Options": "nosniff"}
+    )
+
+
+def _is_loopback(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+class Server:
+    def __init__(self, settings: Http) -> None:
+        self._settings, self._id = settings, secrets.token_hex(8)
+        self._beat: float | None = None
+        self._partitions: Partitions | None = None
+
+    def attach(self, context: Context, partitions: Partitions, app: BatchApp, table: Mapping[str, bytes]) -> None:
+        self._context, self._partitions, self._app, self._table = context, partitions, app, table
+        self._inquirer = Inquirer(context.processor)
+        self.beat()
+
+    def beat(self) -> None:
+        self._beat = time.monotonic()
+
+    @contextlib.asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        app = web.Application(middlewares=[self._guard], client_max_size=limits.RECORD_BYTES)
+        app.router.add_get("/live", self._live)
+        app.router.add_get("/ready", self._ready)
+        app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/entities/{entity:[^/]+}", self._entity)
+        app.router.add_post("/entities/{entity:[^/]+}/query", self._entity)
+        runner, listener = web.AppRunner(app, access_log=None, shutdown_timeout=1), self._bind()
+        host, port = self._settings.host, listener.getsockname()[1]
+        self.address = URL.build(
+            scheme="http",
+            host=self._settings.advertise or (socket.gethostname() if host in ("0.0.0.0", "::") else host),
+            port=port,
+        )  # noqa: S104
+        self.member_url = str(self.address / self._id)
+        await runner.setup()
+        try:
+            await web.SockSite(runner, listener).start()
+            async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_PEER_SECONDS)) as self._session:
+                yield
+        finally:
+            await runner.cleanup()
+
+    def _bind(self) -> socket.socket:
+        """With no port configured, a second worker on the same host takes any free one."""
+        host, port = self._settings.host, self._settings.port
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            return socket.create_server((host, DEFAULT_PORT if port is None else port), family=family)
+        except OSError as error:
+            if port is None and error.errno == errno.EADDRINUSE:
+                return socket.create_server((host, 0), family=family)
+            raise ConfigError(
+                f"http: cannot listen on {host}:{port or DEFAULT_PORT}: {error.strerror}. Choose another `http.port` or `http.host`."
+            ) from None
+
+    @web.middleware
+    async def _guard(
+        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+    ) -> web.StreamResponse:
+        # A web page can point its own host name at 127.0.0.1, and would then be allowed to read the answers.
+        host = request.url.host or ""
+        if _is_loopback(self._settings.host) and not _is_loopback(host) and host != self.address.host:
+            return _json(
+                {"error": f"The host name {shown(host)} is not this worker's. Use localhost, or set `http.advertise`."},
+                403,
+            )
+        if request.headers.get(_PEER_HEADER, self._id) != self._id:
+            return _json({"error": "This is another worker."}, 421)
+        return await handler(request)
+
+    async def _live(self, request: web.Request) -> web.Response:
+        live = self._beat is None or time.monotonic() < self._beat + _STUCK_SECONDS
+        return _json({"live": live}, 200 if live else 503)
+
+    async def _ready(self, request: web.Request) -> web.Response:
+        ready = bool(self._partitions and self._partitions.ready)
+        served = sorted(each.partition for each in self._partitions.shards) if self._partitions else []
+        return _json({"ready": ready, "partitions": served}, 200 if ready else 503)
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        text = generate_latest(self._context.metrics.registry) if self._partitions else b"streamdbn_ready 0\n"
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _entity(self, request: web.Request) -> web.Response:
+        entity, body = request.match_info["entity"], await request.read()
+        try:
+            query = msgspec.json.decode(body, type=_Query) if request.method == "POST" else None
+            if (answer := self._answer(entity, query)) is not None:
+                return _json(answer)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return _json(
+                {"error": f"The query cannot be read: {error}. Send an object with `variables`, `joint` or `given`."},
+                400,
+            )
+        except EvidenceError as error:
+            return _json({"error": str(error)}, 400)
+        answers = [] if _PEER_HEADER in request.headers else await self._ask_others(request, body)
+        if found := next((each for each in answers if each.status in (200, 400)), None):
+            return found
+        if self._partitions and self._partitions.ready and all(each.status == 404 for each in answers):
+            return _json({"error": f"The entity {shown(entity)} has no posterior. Check its name."}, 404)
+        return _json(
+            {"error": "A worker that may hold this entity is recovering or cannot be reached. Try again."}, 503
+        )
+
+    def _answer(self, entity: str, query: _Query | None) -> object | None:
+        if self._partitions is None or entity not in self._table:
+            return None
+        trackers = (shard.tracker for shard in self._partitions.shards.values())
+        tracker = next(tracker for tracker in trackers if entity in tracker.stored)
+        return self._inquirer.current(tracker, entity) if query is None else self._run(tracker, entity, query)
+
+    def _run(self, tracker: Tracker, entity: str, query: _Query) -> dict[str, Any] | None:
+        if len(query.variables) > _MOST_VARIABLES:
+            raise EvidenceError(
+                f"The query names {len(query.variables):,} variables. Ask for at most {_MOST_VARIABLES:,} at a time."
+            )
+        if (tree := self._inquirer.open(tracker, entity)) is None:
+            return None
+        if query.given:
+            tree.observe(query.given)
+        names = query.variables or (() if query.joint else tracker.core.config.published)
+        answer = {
+            key: tree.record[key] for key in ("entity", "slice", "time", "approximate", "model") if key in tree.record
+        }
+        answer["posterior"] = {name: tree.posterior(name) for name in names}
+        if joint := list(dict.fromkeys(query.joint)):
+            answer["joint"] = [
+                {"states": dict(zip(joint, states, strict=True)), "probability": p}
+                for states, p in tree.joint(joint).items()
+            ]
+        return answer | {"messages_passed": tree.messages_passed}
+
+    async def _ask_others(self, request: web.Request, body: bytes) -> list[web.Response]:
+        """A key does not tell its partition, since producers hash in different ways. So every worker is asked."""
+
+        async def ask(member: URL) -> web.Response:
+            target = URL(str(member.origin()) + request.rel_url.raw_path, encoded=True)
+            try:
+                async with self._session.request(
+                    request.method, target, data=body, headers={_PEER_HEADER: member.name}, allow_redirects=False
+                ) as response:
+                    return _json(await response.read(), response.status)
+            except (aiohttp.ClientError, TimeoutError):
+                return _json({}, 503)
+
+        members = self._app.members if self._partitions else []
+        return await asyncio.gather(*(ask(URL(member)) for member in members if member != self.member_url))

@@ -1,0 +1,185 @@
+"""Keeps a claimed shard for each assigned partition, and keeps the consumer fetching what each needs next."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from aiokafka import TopicPartition, errors
+
+from streamdbn.errors import BrokerError
+from streamdbn.worker import hooks, topics
+from streamdbn.worker.cluster import KAFKA_ERRORS, in_words
+from streamdbn.worker.hooks import BatchApp, Fetching, Span
+from streamdbn.worker.shard import COMMIT_SECONDS, Context, Shard
+
+log = logging.getLogger("streamdbn")
+
+HEARTBEAT_SECONDS = 0.5
+_SILENT_BROKER_SECONDS = 10
+_MOST_FAILURES_IN_A_ROW = 10
+_PERMANENT = (
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.TransactionalIdAuthorizationFailed,
+    errors.ClusterAuthorizationFailedError,
+    errors.MessageSizeTooLargeError,
+    errors.RecordListTooLargeError,
+    errors.InvalidTransactionTimeout,
+    errors.UnsupportedCodecError,
+    errors.IncompatibleBrokerVersion,
+)
+
+Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
+
+
+class Partitions:
+    """`spawn` starts a task whose failure ends the worker."""
+
+    def __init__(self, context: Context, app: BatchApp, spawn: Spawn) -> None:
+        self._context, self._app, self._spawn = context, app, spawn
+        self.shards: dict[TopicPartition, Shard] = {}
+        self.rows: dict[int, dict[str, bytes]] = {}  # the table's contents
+        self.fetching: dict[TopicPartition, Fetching] = {}
+        self._owners: dict[TopicPartition, asyncio.Task[None]] = {}
+        self._holes: set[TopicPartition] = set()
+        self._assigned = self._closing = self._applying = False
+        self._stalled: dict[TopicPartition, tuple[int, int]] = {}
+
+    @property
+    def ready(self) -> bool:
+        answers = [each.answered for each in self.fetching.values() if each.answered]
+        heard = not answers or min(answers) > time.time() - _SILENT_BROKER_SECONDS
+        return (
+            self._assigned
+            and not (self._closing or self._app.rebalancing)
+            and heard
+            and len(self.shards) == len(self._owners)
+        )
+
+    def assign(self, assigned: set[TopicPartition]) -> None:
+        """A partition that stays keeps its shard. If another worker had it meanwhile, its next commit is fenced."""
+        own = {
+            partition for partition in assigned if partition.topic == self._context.manifest.input and not self._closing
+        }
+        for partition in set(self._owners) - own:
+            self._forget(partition)
+            self._owners.pop(partition).cancel()
+        for partition in own:
+            if partition in self.shards:
+                self._spawn(self._app.fetch_from(partition, self.shards[partition].position))
+            elif partition not in self._owners:
+                self._owners[partition] = self._spawn(self._own(partition))
+        self._assigned = True
+        log.info("Assigned partitions: %s", ", ".join(map(str, sorted(each.partition for each in own))) or "none")
+
+    async def apply(self, partition: TopicPartition, span: Span) -> None:
+        shard = self.shards.get(partition)
+        if shard is None or self._closing or span.end <= shard.position:
+            return
+        if span.start > shard.position:
+            # A rebalance can drop a fetched span. Nothing past the hole may be applied.
+            if partition not in self._holes:
+                self._holes.add(partition)
+                self._spawn(self._refetch(shard))
+            return
+        self._applying = True
+        await shard.apply(span)
+        self._applying = False
+
+    async def watch(self) -> None:
+        """Call every second. Catches a span that was dropped with none after it to show the hole."""
+        self.fetching, before, self._stalled = await self._app.fetching(), self._stalled, {}
+        for partition, shard in list(self.shards.items()):
+            fetching = self.fetching.get(partition)
+            out_of_step = not fetching or fetching.position != shard.position
+            if out_of_step and not (self._applying or self._app.rebalancing or partition in self._holes):
+                self._stalled[partition] = shard.position, shard.commits
+                if before.get(partition) == self._stalled[partition]:
+                    self._holes.add(partition)
+                    self._spawn(self._refetch(shard))
+
+    def abandon(self) -> None:
+        """No commit begins after this."""
+        self._closing = True
+        for owner in self._owners.values():
+            if not owner.cancelling():
+                owner.cancel()
+
+    async def close(self, commit: bool) -> None:
+        self._closing = True
+        if commit:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.gather(*(shard.flush() for shard in self.shards.values())), 10)
+        self.abandon()
+        if self._owners:
+            await asyncio.wait(self._owners.values(), timeout=5)
+
+    async def _refetch(self, shard: Shard) -> None:
+        with contextlib.suppress(*KAFKA_ERRORS):
+            position, (available,) = shard.position, await self._context.cluster.bounds(shard.source)
+            if shard.position == position and self.shards.get(shard.source) is shard:
+                shard.check_input(available)
+                await self._app.fetch_from(shard.source, shard.position)
+        self._holes.discard(shard.source)
+
+    def _forget(self, partition: TopicPartition) -> None:
+        self.shards.pop(partition, None)
+        self.rows.pop(partition.partition, None)
+
+    async def _own(self, partition: TopicPartition) -> None:
+        """Being fenced is routine: a former owner that wakes can fence the rightful one, and an idle id expires."""
+        context, failures = self._context, 0
+        while True:
+            error, commits = await self._serve(partition)
+            context.metrics.failures.inc()
+            cause = error.__cause__ or error
+            failures = 0 if commits or await context.cluster.probe() else failures + 1
+            if isinstance(cause, _PERMANENT) or failures >= _MOST_FAILURES_IN_A_ROW:
+                raise BrokerError(
+                    f"Partition {partition.partition} cannot be committed: {in_words(error)}. Nothing is half committed. "
+                    "Check the broker's log, the topics' settings and this user's access, then start the worker again."
+                )
+            log.warning("Partition %d will be claimed again: %s", partition.partition, in_words(error))
+            # A worker that has been evicted learns so within two heartbeats, and must not fence its successor.
+            await asyncio.sleep(2 * HEARTBEAT_SECONDS * (1 + failures))
+            await context.cluster.wait_until_up()
+            with contextlib.suppress(*KAFKA_ERRORS):
+                async with context.cluster.admin() as admin:
+                    await topics.check_unchanged(admin, context.topics, context.cluster.settings)
+            while self._app.rebalancing:  # noqa: ASYNC110
+                await asyncio.sleep(0.1)
+
+    async def _serve(self, partition: TopicPartition) -> tuple[BaseException, int]:
+        """Claims the partition and commits until that fails. Returns why, and how many commits held input."""
+        context, shard, began = self._context, None, time.monotonic()
+        name = f"{context.cluster.settings.app}-{partition.partition}"
+        options = {
+            "transactional_id": name,
+            "transaction_timeout_ms": COMMIT_SECONDS * 1000,
+            "retry_backoff_ms": hooks.RETRY_BACKOFF_MS,
+        }
+        try:
+            async with context.cluster.producer(**options) as producer:
+                shard = Shard(context, partition, producer)
+                await shard.recover()
+                self.shards[partition], self.rows[partition.partition] = shard, shard.tracker.stored
+                context.metrics.recovery.observe(time.monotonic() - began)
+                log.info(
+                    "Partition %d: %d entities, from offset %d",
+                    partition.partition,
+                    len(shard.tracker.stored),
+                    shard.position,
+                )
+                try:
+                    await self._app.fetch_from(partition, shard.position)
+                    await shard.commit_forever()
+                finally:
+                    if self.shards.get(partition) is shard:
+                        self._forget(partition)
+                    await hooks.abandon_transaction(producer)
+        except KAFKA_ERRORS as error:
+            return error, max(shard.commits - 1, 0) if shard else 0
+        raise AssertionError("A shard commits until it fails")

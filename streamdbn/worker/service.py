@@ -1,0 +1,185 @@
+"""The worker process: start-up, the Faust agent, the watchdog and shutdown."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import time
+from collections.abc import Coroutine
+from typing import Any
+
+from aiokafka import TopicPartition
+
+from streamdbn.config import Config
+from streamdbn.errors import BrokerError, ConfigError
+from streamdbn.records.processor import Processor
+from streamdbn.worker import topics
+from streamdbn.worker.cluster import KAFKA_ERRORS, Cluster, in_words
+from streamdbn.worker.hooks import BatchApp
+from streamdbn.worker.http import Server
+from streamdbn.worker.manifest import Manifest, continue_from, read_manifest, write_manifest
+from streamdbn.worker.metrics import Metrics
+from streamdbn.worker.partitions import HEARTBEAT_SECONDS, Partitions
+from streamdbn.worker.shard import Context
+
+log = logging.getLogger("streamdbn")
+
+_TOPIC_CHECK_SECONDS = 10
+_REPORT_SECONDS = 60
+_READINGS_BEFORE_WARNING = 1000
+
+
+class Worker:
+    def __init__(self, config: Config, afresh: bool = False) -> None:
+        self._config, self._afresh, self._cluster = config, afresh, Cluster(config)
+        self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._app: BatchApp | None = None
+        self.partitions: Partitions | None = None
+        self.server = Server(config.http)
+
+    @property
+    def ready(self) -> bool:
+        return self.partitions is not None and self.partitions.ready
+
+    async def run(self, stopping: asyncio.Event) -> None:
+        """Until `stopping` is set; then it commits and leaves the group. Raises whatever it cannot mend."""
+        async with self.server.listening():
+            self._spawn(self._start())
+            await asyncio.wait(
+                [self._failure, asyncio.create_task(stopping.wait())], return_when=asyncio.FIRST_COMPLETED
+            )
+            if self.partitions:
+                await self.partitions.close(commit=not self._failure.done())
+            for task in self._tasks:
+                task.cancel()
+            if self._app:
+                await self._app.leave()
+        if self._failure.done():
+            raise self._failure.result()
+
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, KAFKA_ERRORS):
+            error = BrokerError(
+                f"Kafka reports: {in_words(error)}. Check the broker and this user's access, then start the worker again."
+            )
+        if not self._failure.done():
+            self._failure.set_result(error)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        def finished(task: "asyncio.Task[None]") -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                self._fail(error)
+            elif task.cancelled() and not task.cancelling():
+                self._fail(BrokerError("A Kafka client cancelled one of the worker's tasks. Start the worker again."))
+
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(finished)
+        return task
+
+    async def _start(self) -> None:
+        while True:
+            await self._cluster.wait_until_up()
+            try:
+                context = await self._prepare()
+                break
+            except KAFKA_ERRORS as error:
+                log.warning("Kafka is not ready yet: %s", in_words(error))
+                await asyncio.sleep(1)
+        # Everything made so far lives for ever, and what a batch makes has no cycles.
+        gc.freeze()
+        gc.set_threshold(100_000)
+        app = self._app = self._build_app(context)
+        self._spawn(self._watch_topics(context))
+        await app.start()
+        await self._watch(context)
+
+    async def _prepare(self) -> Context:
+        kafka = self._cluster.settings
+        async with self._cluster.admin() as admin:
+            found = await topics.prepare(admin, kafka)
+            topics.check_policies(found, kafka)
+            stored, count = await read_manifest(self._cluster), found[kafka.input].partitions
+            processor, manifest = await asyncio.to_thread(self._compile, stored, count)
+            topics.check_sizes(found, kafka, processor.core, processor.encoder.longest)
+            if stored and manifest.generation > stored.generation and found[kafka.changelog].partitions < count:
+                await topics.widen(admin, kafka.changelog, count)
+                found = await topics.prepare(admin, kafka)
+        if found[kafka.changelog].partitions != count:
+            raise ConfigError(
+                f"{kafka.changelog} has {found[kafka.changelog].partitions} partitions and {kafka.input} has {count}. "
+                "They must match. Use a new `kafka.app`, which gets a changelog of its own."
+            )
+        if manifest != stored:
+            await write_manifest(self._cluster, manifest)
+        log.info("Running %s on %s. HTTP is at %s", self._config.model.label, kafka.input, self.server.address)
+        return Context(self._cluster, found, manifest, processor, Metrics(processor, self._gauges, lambda: self.ready))
+
+    def _compile(self, stored: Manifest | None, partitions: int) -> tuple[Processor, Manifest]:
+        core, manifest = continue_from(stored, self._config, partitions, self._afresh)
+        processor = Processor(core)
+        processor.warm_up()
+        return processor, manifest
+
+    def _build_app(self, context: Context) -> BatchApp:
+        kafka = self._cluster.settings
+        session = kafka.session_timeout // 1000
+        options = self._cluster.span_options(
+            group_id=kafka.app,
+            auto_offset_reset="earliest",
+            session_timeout_ms=session,
+            rebalance_timeout_ms=session,
+            request_timeout_ms=session + 30_000,
+            heartbeat_interval_ms=int(HEARTBEAT_SECONDS * 1000),
+            fetch_max_wait_ms=500,
+        )
+        app = BatchApp(kafka.app, self.server.member_url, options, lambda assigned: partitions.assign(assigned))
+        partitions = self.partitions = Partitions(context, app, self._spawn)
+        self.server.attach(context, partitions, app, app.add_table("trees", partitions.rows))
+
+        async def filter_evidence(stream: Any) -> None:
+            async for event in stream.events():
+                try:
+                    await partitions.apply(TopicPartition(*event.message.tp), event.value)
+                except Exception as error:
+                    # Faust would restart the agent and skip the span. The state may be half changed, so none is kept.
+                    partitions.abandon()
+                    self._fail(error)
+
+        app.agent(app.topic(kafka.input, acks=False), name="filter_evidence")(filter_evidence)
+        return app
+
+    async def _watch(self, context: Context) -> None:
+        assert self.partitions
+        processor, reported, due = context.processor, context.processor.reasons.copy(), 0.0
+        while True:
+            await self.partitions.watch()
+            self.server.beat()
+            processor.warn_of_overwriting(_READINGS_BEFORE_WARNING)
+            if time.monotonic() >= due and (new := processor.reasons - reported):
+                summary = ", ".join(f"{count:,} {reason}" for reason, count in new.most_common())
+                log.warning("Rejected %s. Each is explained in %s.", summary, self._cluster.settings.rejected_topic)
+                reported, due = processor.reasons.copy(), time.monotonic() + _REPORT_SECONDS
+            await asyncio.sleep(1)
+
+    async def _watch_topics(self, context: Context) -> None:
+        while True:
+            with contextlib.suppress(*KAFKA_ERRORS):
+                async with self._cluster.admin() as admin:
+                    while True:
+                        await asyncio.sleep(_TOPIC_CHECK_SECONDS)
+                        await topics.check_unchanged(admin, context.topics, self._cluster.settings)
+            await asyncio.sleep(1)
+            await self._cluster.wait_until_up()
+
+    def _gauges(self) -> dict[str, dict[int, int]]:
+        assert self.partitions
+        shards, fetching = self.partitions.shards, self.partitions.fetching
+        ends = {partition: each.end for partition, each in fetching.items() if each.end is not None}
+        return {
+            "lag_records": {p.partition: max(ends[p] - shard.committed, 0) for p, shard in shards.items() if p in ends},
+            "entities": {p.partition: len(shard.tracker.stored) for p, shard in shards.items()},
+            "state_bytes": {p.partition: shard.tracker.stored_bytes for p, shard in shards.items()},
+        }

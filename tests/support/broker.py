@@ -1,0 +1,176 @@
+"""Apache Kafka from its own jars, on free loopback ports, and the few client calls that tests and benchmarks need."""
+
+import hashlib
+import shutil
+import socket
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def missing_tools():
+    return [tool for tool in ("java", "mvn") if not shutil.which(tool)]
+
+
+def fetch_jars(pom):
+    """The dependencies of a pom.xml, fetched once."""
+    target = ROOT / ".cache" / f"jars-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
+    if not target.exists():
+        partial = target.with_suffix(".partial")
+        command = ["mvn", "-q", "-B", "-f", pom, "dependency:copy-dependencies", f"-DoutputDirectory={partial}"]
+        subprocess.run(command, check=True, timeout=550)
+        partial.rename(target)
+    return target
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, seconds, what):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"Waited {seconds} s for {what() if callable(what) else what}"
+        time.sleep(0.05)
+    return result
+
+
+class Broker:
+    """`listeners` maps more listeners' names to their protocols; `settings` adds to server.properties."""
+
+    def __init__(self, directory, listeners=None, settings=None, format_arguments=()):
+        self.directory, self._process = Path(directory), None
+        protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
+        self.addresses = {name: f"127.0.0.1:{free_port()}" for name in protocols}
+        self.address = self.addresses["PLAINTEXT"]
+        properties = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@{self.addresses['CONTROLLER']}",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": ",".join(f"{name}://{address}" for name, address in self.addresses.items()),
+            "listener.security.protocol.map": ",".join(f"{name}:{protocol}" for name, protocol in protocols.items()),
+            "log.dirs": self.directory / "data",
+            "auto.create.topics.enable": "false",
+            "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 1000,
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
+            "log.cleaner.backoff.ms": 500,
+            "log.cleaner.dedupe.buffer.size": 64 << 20,
+            **(settings or {}),
+        }
+        self.directory.mkdir(parents=True, exist_ok=True)
+        self._properties = self.directory / "server.properties"
+        self._properties.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
+        self._java = ["java", "-Xmx1g", "-cp", f"{fetch_jars(Path(__file__).parent / 'kafka/pom.xml')}/*"]
+        formatting = ["kafka.tools.StorageTool", "format", "-t", "c3RyZWFtZGJuLXRlc3RzIQ", "-c", self._properties]
+        subprocess.run([*self._java, *formatting, *format_arguments], check=True, capture_output=True, timeout=120)
+        self.client_settings = {"bootstrap.servers": self.address, "log_level": 0, "enable.metrics.push": False}
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.kill()
+        shutil.rmtree(self.directory / "data")
+
+    def start(self):
+        with (self.directory / "broker.log").open("ab") as log:
+            self._process = subprocess.Popen([*self._java, "kafka.Kafka", self._properties], stdout=log, stderr=log)
+        wait_for(self._answers, 120, f"Kafka to start; see {self.directory}/broker.log")
+
+    def _answers(self):
+        assert self._process.poll() is None, (self.directory / "broker.log").read_text()
+        self.admin = AdminClient(self.client_settings)
+        try:
+            return self.admin.list_topics(timeout=0.5).brokers
+        except KafkaException:
+            return False
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def create(self, topic, partitions=1, **settings):
+        config = {key.replace("_", "."): str(value) for key, value in settings.items()}
+        self.admin.create_topics([NewTopic(topic, partitions, config=config)])[topic].result(30)
+        wait_for(lambda: self.partitions(topic) == partitions, 30, f"the topic {topic}")
+
+    def topics(self):
+        return self.admin.list_topics(timeout=30).topics
+
+    def partitions(self, topic):
+        return len(found.partitions) if (found := self.topics().get(topic)) else 0
+
+    def producer(self, **settings):
+        return Producer(
+            self.client_settings
+            | {"enable.idempotence": True}
+            | {key.replace("_", "."): v for key, v in settings.items()}
+        )
+
+    def consumer(self, **settings):
+        basics = {"group.id": uuid.uuid4().hex, "enable.auto.commit": False, "isolation.level": "read_committed"}
+        return Consumer(
+            self.client_settings
+            | basics
+            | {"fetch.wait.max.ms": 20, "fetch.queue.backoff.ms": 10}
+            | {key.replace("_", "."): v for key, v in settings.items()}
+        )
+
+    def send(self, topic, messages, **settings):
+        """Each message is (key, value), or the keywords of `produce`."""
+        producer = self.producer(**settings)
+        for message in messages:
+            producer.produce(
+                topic, **(message if isinstance(message, dict) else {"key": message[0], "value": message[1]})
+            )
+        assert producer.flush(120) == 0
+
+    def offsets(self, topic, spec=None):
+        asked = {TopicPartition(topic, number): spec or OffsetSpec.latest() for number in range(self.partitions(topic))}
+        return [
+            future.result(30).offset
+            for _, future in sorted(self.admin.list_offsets(asked).items(), key=lambda item: item[0].partition)
+        ]
+
+    def stream(self, topic, **settings):
+        """Every committed message that is there now."""
+        consumer, left = self.consumer(enable_partition_eof=True, **settings), set(range(self.partitions(topic)))
+        consumer.assign([TopicPartition(topic, number, -2) for number in left])
+        deadline = time.monotonic() + 300
+        try:
+            while left:
+                assert time.monotonic() < deadline, f"Cannot read {topic} to its end"
+                for message in consumer.consume(10_000, 0.05):
+                    if not message.error():
+                        yield message
+                    elif message.error().code() == KafkaError._PARTITION_EOF:
+                        left.discard(message.partition())
+        finally:
+            consumer.close()
+
+    def read(self, topic, **settings):
+        return list(self.stream(topic, **settings))
+
+    def committed(self, group, topic):
+        consumer = self.consumer(group_id=group)
+        try:
+            asked = [TopicPartition(topic, number) for number in range(self.partitions(topic))]
+            return [max(each.offset, 0) for each in consumer.committed(asked, timeout=5)]
+        except KafkaException:
+            return None
+        finally:
+            consumer.close()
