@@ -54,7 +54,12 @@ def running(program, broker, directory, source, app, **sections):
     if not broker.partitions(f"{app}.out"):
         broker.create(f"{app}.out", PARTITIONS)
     flat, port, log = workloads.write_flat("fleet", directory), free_port(), directory / f"{app}.log"
-    environment = os.environ | {"FLAT_MODEL": str(flat), "STORE": "uncached", "PYTHONPATH": str(workloads.ROOT)}
+    environment = os.environ | {
+        "FLAT_MODEL": str(flat),
+        "STORE": "uncached",
+        "OPENBLAS_NUM_THREADS": "1",
+        "PYTHONPATH": str(workloads.ROOT),
+    }
     with log.open("wb") as file:
         command = _command(program, broker, directory, source, app, port, sections)
         process = Running(command, cwd=directory, env=environment, stdout=file, stderr=file)

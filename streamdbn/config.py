@@ -34,7 +34,8 @@ def broker_addresses(brokers: list[str]) -> list[str]:
         port = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::(\d{1,5}))?", address)
         if not port or int(port[1] or 0) > 65535:
             raise ValueError(
-                f"{shown(address.rpartition('@')[2])} is not a broker's address. Write host:port, such as localhost:9092."
+                f"{shown(address.rpartition('@')[2])} is not a broker's address. Write host:port, such as "
+                "localhost:9092."
             )
     return addresses
 
@@ -227,7 +228,7 @@ def build_config(data: object, path: Path | None = None) -> Config:
         raise ConfigError(f"model: found {shown(file.model)}. Give the path of a model file.")
     directory = path.parent if path else Path()
     model_path = None if isinstance(file.model, Model) else directory / file.model
-    model = load_model(model_path) if model_path else file.model
+    model: Any = load_model(model_path) if model_path else file.model
     try:
         published = model.published(file.publish.variables, ConfigError)
     except ConfigError as error:

@@ -28,6 +28,7 @@ STEP = 10**18
 RECORD_BYTES = 1_000_000
 ENTITY_NAME_BYTES = 1_024
 UNKNOWN_FIELDS = 256
-# Beyond 1e8 deviations the binary exponent of a Gaussian density is no longer a whole number that a float64 holds exactly.
+# Beyond 1e8 deviations the binary exponent of a Gaussian density is no longer a whole number that a float64 holds
+# exactly.
 GAUSSIAN_DEVIATIONS = 1e8
 STUDENT_T_SCALES = 1e60

@@ -36,7 +36,8 @@ def run_demo(brokers: str | None, entities: int, slices: int, seed: int) -> None
         settings = {"brokers": address, "app": name, "input": f"{name}.evidence", "output": f"{name}.posteriors"}
         config = dataclasses.replace(load_config(_example()), kafka=validate(Kafka, settings, ConfigError), http=Http())
         console.print(
-            f"Starting a worker on {'an embedded broker' if brokers is None else f'{brokers}, with the topics {name}*'}.",
+            "Starting a worker on "
+            f"{'an embedded broker' if brokers is None else f'{brokers}, with the topics {name}*'}.",
             markup=False,
         )
         simulation = Simulation(config, entities, slices, seed)
@@ -78,7 +79,7 @@ async def _run(config: Config, simulation: Simulation, board: Board, console: Co
 
 
 async def _show(config: Config, worker: Worker, simulation: Simulation, board: Board, console: Console) -> None:
-    while not worker.ready:  # noqa: ASYNC110
+    while not worker.ready:
         await asyncio.sleep(0.05)
     logging.getLogger("streamdbn").setLevel(logging.ERROR)
     with Live(get_renderable=board.table, console=console, auto_refresh=False) as live:

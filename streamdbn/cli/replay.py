@@ -32,7 +32,7 @@ def replay_file(config_path: Path, name: str, rejected_path: Path | None) -> Non
         gc.freeze()
         for messages in read_lines(file, name):
             result = processor.process(tracker, messages, time.time_ns() // 1000)
-            output.writelines(result.blocks)
+            output.writelines(block.text for block in result.blocks)
             output.flush()
             for rejection in result.rejected:
                 examples.setdefault(rejection.reason, rejection)

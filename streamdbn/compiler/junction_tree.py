@@ -85,7 +85,7 @@ def build_tree(complete: Iterable[Scope], sizes: Sizes, root: Scope = (), effort
     children = _children(cliques, tree, top)
     visited, parents = [top], [-1]
     for position, index in enumerate(visited):
-        visited.extend(children[index])  # noqa: B909 (breadth first)
+        visited.extend(children[index])
         parents += [position] * len(children[index])
     return JunctionTree(tuple(scope_of(nodes[v] for v in cliques[index]) for index in visited), tuple(parents), sizes)
 

@@ -73,6 +73,7 @@ def clusters_by_name(model: Model, clusters: Sequence[Iterable[str]]) -> tuple[S
     names = [model.published(cluster, ConfigError) for cluster in clusters]
     if uncovered := sorted(set(lags).difference(*names)):
         raise ConfigError(
-            f"inference.clusters: the next slice depends on {listed(uncovered)}, which no cluster holds. Add them to one."
+            f"inference.clusters: the next slice depends on {listed(uncovered)}, which no cluster holds. Add them "
+            "to one."
         )
     return tuple(scope_of(node for name in cluster for node in lags.get(name, [Node(name)])) for cluster in names)

@@ -134,7 +134,7 @@ class Planner:
         summed = set(self._template.network.sensors) - chosen - handed_on
         own: dict[str, list[Term]] = defaultdict(list)
         others = []
-        for term in factors:
+        for term in (term for term in factors if not isinstance(term, Scalar)):
             if (
                 isinstance(term, ConditionalTable | Finding)
                 and term.variable in summed

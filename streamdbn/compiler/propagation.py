@@ -8,6 +8,7 @@ an edge any number of times.
 import copy
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 from streamdbn.compiler.contraction import Contractor
@@ -56,7 +57,7 @@ class Propagation:
         for node in scope:
             if node not in self.tree.cliques[root]:
                 path = self.tree.path(self.tree.host([node]), root)
-                for edge in zip(path, path[1:], strict=False):
+                for edge in pairwise(path):
                     riders[edge].append(node)
         widened: dict[Edge, Term | None] = {}
         for edge in self._missing(root, riders):

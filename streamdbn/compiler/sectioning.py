@@ -1,8 +1,9 @@
 """Cuts the unrolled network into a chain of subnets, one for each slice (Xiang, sections 6 and 7).
 
-A subnet holds its own slice's tables, except those *advanced* into the subnet before. Advancing none is forward-interface
-sectioning; advancing the heads of the temporal arcs is backward-interface sectioning. The interface is whatever both
-sides touch. Any variable may be observed in its own slice, so an advanced variable is always in the interface.
+A subnet holds its own slice's tables, except those *advanced* into the subnet before. Advancing none is
+forward-interface sectioning; advancing the heads of the temporal arcs is backward-interface sectioning. The interface
+is whatever both sides touch. Any variable may be observed in its own slice, so an advanced variable is always in the
+interface.
 """
 
 import math
@@ -69,11 +70,11 @@ def interface_after(model: Model, advanced: tuple[str, ...], age: int) -> Scope:
 
 
 def temporal_heads(model: Model) -> tuple[str, ...]:
-    """The discrete variables with a parent in an earlier slice."""
+    """The variables with a parent in an earlier slice. A sensor stays in its own, where a missing one costs nothing."""
     return tuple(
         name
         for name, variable in sorted(model.variables.items())
-        if variable.discrete and variable.laws and any(parent.lag for parent in variable.laws[-1].parents)
+        if name in model.parents and variable.laws and any(parent.lag for parent in variable.laws[-1].parents)
     )
 
 

@@ -40,13 +40,17 @@ class Columns:
         """The message for a value that `screen` found bad."""
         variable = self.variables[column]
         if variable.discrete:
-            return f"{variable.name} = {value:g} is not the index of a state. Use 0 to {len(variable.states) - 1}, or NaN if missing."
+            return (
+                f"{variable.name} = {value:g} is not the index of a state. Use 0 to {len(variable.states) - 1}, or "
+                "NaN if missing."
+            )
         if math.isinf(value):
             return f"{variable.name} is infinite. Send a finite number, or null if there is no reading."
         low, high = self.rules.usable[column]
         return (
-            f"{variable.name} = {value:g} is too far from every state's mean to weigh exactly (the limits are {low:.3g} "
-            f"and {high:.3g}). If it marks a faulty reading, give the variable `valid` or `missing` in the model."
+            f"{variable.name} = {value:g} is too far from every state's mean to weigh exactly (the limits are "
+            f"{low:.3g} and {high:.3g}). If it marks a faulty reading, give the variable `valid` or `missing` in "
+            "the model."
         )
 
 

@@ -52,6 +52,7 @@ class TraceWriter:
             span.append(len(self._steps))
             self._lowering.start(age)
             self._lowering.lower([score])
+            self._lowering.report(self._lowering.in_pool(score))
             tapes.append(self._lowering.assembler.finish(reuse=False))
             for term in reversed(list(in_order([score]))):
                 if isinstance(term, Contraction) and term.maximise and term.eliminated:

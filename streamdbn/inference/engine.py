@@ -122,8 +122,9 @@ class Engine:
         history = given.slices * program.layout.belief_width * keep_history
         if history * 8 > _MOST_HISTORY_BYTES:
             raise EvidenceError(
-                f"Going back over {given.slices:,} slices of this model needs {history * 8 // limits.MIB:,} MiB, past the "
-                f"limit of {_MOST_HISTORY_BYTES // limits.MIB:,}. Pass shorter sequences, or use `publish.smooth`."
+                f"Going back over {given.slices:,} slices of this model needs {history * 8 // limits.MIB:,} MiB, "
+                f"past the limit of {_MOST_HISTORY_BYTES // limits.MIB:,}. Pass shorter sequences, or use "
+                "`publish.smooth`."
             )
         if history * WIDE * 8 > _MOST_WIDE_HISTORY_BYTES:
             program = program._replace(wide=0)

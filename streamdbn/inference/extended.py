@@ -20,8 +20,9 @@ from streamdbn.inference.lanes import (
 
 ZERO = -1e300
 NEARLY_ZERO = ZERO / 10  # an exponent or a logarithm below this is that of an exact zero
-# Mantissas that enter a product stay within 2**±MANTISSA_BITS. A term whose exponent is 600 below that of another in its
-# sum is then far below the sum's last bit, so it may be scaled by 2**-600 instead, which keeps clear of slow denormals.
+# Mantissas that enter a product stay within 2**±MANTISSA_BITS. A term whose exponent is 600 below that of another in
+# its sum is then far below the sum's last bit, so it may be scaled by 2**-600 instead, which keeps clear of slow
+# denormals.
 MANTISSA_BITS = 100
 _NEGLIGIBLE = -600.0
 _FIELD_OF_ONE = 2.0**52 + 1023

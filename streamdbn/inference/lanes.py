@@ -223,3 +223,14 @@ def get_word(typing: Any, text: Any, at: Any) -> Any:
         return builder.load(builder.bitcast(builder.gep(values[0], [values[1]]), _INT64.as_pointer()), align=1)
 
     return types.int64(text, types.int64), generate
+
+
+@intrinsic
+def prefetch(typing: Any, place: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(values[0], cgutils.voidptr_t), _INT32(0), _INT32(2), _INT32(1)])
+        return context.get_dummy_value()
+
+    return types.none(place), generate

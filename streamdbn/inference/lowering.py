@@ -60,8 +60,12 @@ class Lowering:
             address += cells(posterior.scope, self._template.sizes)
         self._first_linkage = next(iter(plan.belief), None)
         self.lower([*plan.belief, *plan.posteriors])
-        self.assembler.emit(tape.LOG, {OUT: at(self.layout.end - 1), A: at(tape.TOTAL), A_E: at(tape.TOTAL_E)})
+        self.report(Value(at(tape.TOTAL), at(tape.TOTAL_E)))
         return self.assembler.finish()
+
+    def report(self, total: Value) -> None:
+        """Writes its logarithm as the last of the results."""
+        self.assembler.emit(tape.LOG, {OUT: at(self.layout.end - 1), A: total.mantissa, A_E: total.exponent})
 
     def start(self, age: int) -> None:
         """Begins a tape by settling the regimes' states."""

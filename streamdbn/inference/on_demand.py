@@ -1,7 +1,6 @@
 """Answers queries on one slice by passing only the messages that each needs (Wu 2005), on the one kernel."""
 
 import copy
-import ctypes
 import math
 
 import numpy as np
@@ -10,14 +9,11 @@ from streamdbn.compiler import Template
 from streamdbn.compiler.junction_tree import Scope
 from streamdbn.compiler.plan import Planner
 from streamdbn.compiler.terms import Contraction, Term, in_order
-from streamdbn.inference.kernel import interpreter
 from streamdbn.inference.lowering import Lowering
-from streamdbn.inference.program import new_pool
+from streamdbn.inference.program import new_pool, run_once
 from streamdbn.inference.tape import EVIDENCE, Ints
 from streamdbn.model import Node
 from streamdbn.model.network import Floats
-
-_ROUTINE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class Calibration:
@@ -119,7 +115,4 @@ class SliceTree:
         assembler = self._calibration.lowering.assembler
         if len(self._pool) < assembler.pool_cells:
             self._pool = np.concatenate([self._pool, np.zeros(2 * assembler.pool_cells - len(self._pool))])
-        index, constants = assembler.index.array, assembler.constants.array
-        _ROUTINE(interpreter(1).address)(
-            ops.ctypes.data, len(ops), index.ctypes.data, constants.ctypes.data, self._pool.ctypes.data
-        )
+        run_once(ops, assembler.index.array, assembler.constants.array, self._pool)

@@ -1,5 +1,6 @@
 """A family of tapes, ready to run."""
 
+import ctypes
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,11 +18,12 @@ from streamdbn.model.network import Floats
 # With fewer entities than this, running them one at a time is quicker than leaving most lanes idle.
 _FEWEST_FOR_WIDE = 4
 _MOST_POOL_BYTES = 1024 * limits.MIB
+_ROUTINE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, *[ctypes.c_void_p] * 3)
 
 
 class Program(NamedTuple):
     ops: Ints
-    index: NDArray[np.int32]
+    offsets: NDArray[np.int32]  # the index table
     constants: Floats
     tapes: Ints  # [families, ages, (first op, count)]; the last age stands for all later ones
     layout: Layout
@@ -64,6 +66,13 @@ def new_pools(program: Program) -> Pools:
     return Pools(new_pool(program.pool_cells, 1), new_pool(program.pool_cells, WIDE if program.wide else 0))
 
 
+def run_once(ops: Ints, index: NDArray[np.int32], constants: Floats, pool: Floats) -> None:
+    """Runs a tape on one lane, from Python."""
+    _ROUTINE(interpreter(1).address)(
+        ops.ctypes.data, len(ops), *(each.ctypes.data for each in (index, constants, pool))
+    )
+
+
 @inline
 def lanes_for(program: Program, entities: int) -> int:
     return WIDE if program.wide and entities >= _FEWEST_FOR_WIDE else 1
@@ -73,5 +82,5 @@ def lanes_for(program: Program, entities: int) -> int:
 def run(program: Program, family: int, age: int, pool: Floats, lanes: int) -> None:
     phase = min(age, program.tapes.shape[1] - 1)
     ops, count = shift(pointer(program.ops), program.tapes[family, phase, 0] * COLUMNS), program.tapes[family, phase, 1]
-    arguments = (ops, count, pointer(program.index), pointer(program.constants), pointer(pool))
+    arguments = (ops, count, pointer(program.offsets), pointer(program.constants), pointer(pool))
     call_routine(program.narrow if lanes == 1 else program.wide, arguments)

@@ -52,8 +52,8 @@ def _as_array(variable: Variable, values: ArrayLike) -> Floats:
     if array.ndim != 2 and not (soft and array.shape[2:] == (len(variable.states),)):
         likelihoods = f", or likelihoods as [entities, slices, {len(variable.states)}]" if soft else ""
         raise EvidenceError(
-            f"The readings of {variable.name} have the shape {array.shape}. Give them as [entities, slices]{likelihoods}; "
-            "for one entity, that is readings[None]."
+            f"The readings of {variable.name} have the shape {array.shape}. Give them as [entities, "
+            f"slices]{likelihoods}; for one entity, that is readings[None]."
         )
     return array
 

@@ -36,7 +36,7 @@ class Sweep(NamedTuple):
 
 class _Block(NamedTuple):
     first: int  # entity
-    count: int
+    size: int
     lanes: int
 
 
@@ -58,7 +58,7 @@ def _load_tile(sweep: Sweep, block: _Block, start: int, end: int) -> Fault:
     for s in range(len(sweep.streams)):
         stream = sweep.streams[s]
         column, screened, stride = stream[COLUMN], stream[SCREENED], stream[SLICE_STRIDE] // 8
-        for lane in range(block.count):
+        for lane in range(block.size):
             source = floats_at(stream[ADDRESS] + (block.first + lane) * stream[ENTITY_STRIDE])
             target = shift(pointer(sweep.inputs), s * block.lanes + lane)
             for t in range(start, end):
@@ -79,7 +79,7 @@ def _enter_evidence(sweep: Sweep, cells: Pointer, lanes: int, in_tile: int) -> N
 @inline
 def _store_tile(sweep: Sweep, block: _Block, start: int, end: int, columns: int) -> Fault:
     _, slices, width = sweep.results.shape
-    for lane in range(block.count):
+    for lane in range(block.size):
         source = shift(pointer(sweep.outputs), lane)
         target = shift(pointer(sweep.results), ((block.first + lane) * slices + start) * width)
         for t in range(start, end):
@@ -130,7 +130,7 @@ def propagate(program: Program, sweep: Sweep, pools: Pools, first: int, end: int
             )
             if fault[0] != NO_FAULT:
                 return fault
-        first += block.count
+        first += block.size
     return NO_FAULT, 0, 0
 
 
@@ -149,8 +149,11 @@ def decode(program: Program, sweep: Sweep, pools: Pools, first: int, end: int, t
             shift(pointer(pool), layout.prior * block.lanes),
             belief,
         )
-        for lane in range(block.count if family == BACKWARD else 0):
+        for lane in range(block.size if family == BACKWARD else 0):
             clamp_interface(layout, trace, shift(pointer(pool), lane), block.lanes, first + lane, t)
         run(program, family, t, pool, block.lanes)
-        for lane in range(block.count):
+        for lane in range(block.size):
             trace_back(program, trace, shift(pointer(pool), lane), block.lanes, first + lane, t, family == LAST)
+            if family == LAST:
+                # The forward tape also maximised over any tables advanced from the slice that never comes.
+                sweep.results[first + lane, t, -1] = pool[(layout.end - 1) * block.lanes + lane]

@@ -112,8 +112,9 @@ class Core:
         if entity_bytes > limits.ENTITY_BYTES:
             raise ConfigError(
                 f"One active entity would need {entity_bytes // limits.MIB:,} MiB, past the limit of "
-                f"{limits.ENTITY_BYTES // limits.MIB:,}. The largest clique holds {listed(self.template.steady.tree.largest)}. "
-                "Lower `time.reorder` or `publish.smooth`, or use fewer states."
+                f"{limits.ENTITY_BYTES // limits.MIB:,}. The largest clique holds "
+                f"{listed(self.template.steady.tree.largest)}. Lower `time.reorder` or `publish.smooth`, or use "
+                "fewer states."
             )
 
     def _new_codec(self, shape: Shape) -> rows.Codec:

@@ -136,7 +136,8 @@ def _check_variables(model: Model, stored: Descriptor) -> None:
                 raise IncompatibleStateError(f"the model no longer has {before.name}")
         elif now[before.name].states != before.states:
             raise IncompatibleStateError(
-                f"the states of {before.name} were [{listed(before.states)}] and are now [{listed(now[before.name].states)}]"
+                f"the states of {before.name} were [{listed(before.states)}] and are now "
+                f"[{listed(now[before.name].states)}]"
             )
         elif now[before.name] != before:
             raise IncompatibleStateError(f"`static` or `regime` has changed for {before.name}")

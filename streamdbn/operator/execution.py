@@ -85,7 +85,7 @@ def _store(machine: Machine, fleet: Fleet, work: Work, job: Record, lane: Pointe
 def _leap_if_far(machine: Machine, fleet: Fleet, job: Record, step: Record) -> None:
     """The last slice of a run is left to the tape, which normalises the belief."""
     program, calendar, pool = machine.program, machine.calendar, machine.pools.narrow
-    if step.times <= SHORTEST_LEAP or step.age < program.tapes.shape[1] or not len(machine.powers.linkages):
+    if step.times <= SHORTEST_LEAP or step.age < program.tapes.shape[1] - 1 or not len(machine.powers.linkages):
         return
     slices = min(step.times, period_of(machine.timing, calendar, step.number)[1]) - 1
     if slices < SHORTEST_LEAP:

@@ -39,14 +39,15 @@ def explain(timing: Timing, columns: Columns, entity: str, event: tuple[int, ...
         return Refusal(
             record,
             "late",
-            f"The record is for {where}, and this entity has retired its slices up to {describe_slice(timing, other)}. {remedy}.",
+            f"The record is for {where}, and this entity has retired its slices up to "
+            f"{describe_slice(timing, other)}. {remedy}.",
         )
     if kind == state.BEFORE_RESET:
         return Refusal(
             record,
             "late",
-            f"The record is for {where}, before this entity's reset at {describe_time(timing, other)}, so it belongs to "
-            "a history that has ended. If the reset's time was wrong, send another reset.",
+            f"The record is for {where}, before this entity's reset at {describe_time(timing, other)}, so it "
+            "belongs to a history that has ended. If the reset's time was wrong, send another reset.",
         )
     if kind == state.IMPOSSIBLE:
         own, rival = (_discrete_findings(columns, evidence) for evidence in notes)

@@ -2,7 +2,8 @@
 
 An entity owns a fixed run of slots, and its `order` lists them: first the *base*, if a slice has been folded into one;
 then the closed slices that smoothing still needs; then the open slices, oldest first; then the free slots. A slot holds
-one slice's evidence and the belief after it. Only the base's belief is state: the others are caches, good up to `valid`.
+one slice's evidence and the belief after it. Only the base's belief is state: the others are caches, good up to
+`valid`.
 """
 
 from typing import Any, NamedTuple
@@ -71,6 +72,9 @@ class Batch(NamedTuple):
     evidence: Floats  # [records, variables], and the likelihood columns too if any record is soft
     kinds: NDArray[np.int8]
     sources: Ints
+
+    def select(self, records: slice | NDArray[np.bool_]) -> "Batch":
+        return Batch(self.times[records], self.evidence[records], self.kinds[records], self.sources[records])
 
 
 class Work(NamedTuple):

@@ -3,6 +3,7 @@
 import math
 
 from streamdbn.inference.jit import inline
+from streamdbn.inference.lanes import pointer, prefetch, shift
 from streamdbn.inference.tape import Ints
 from streamdbn.operator.state import (
     EMPTY,
@@ -19,6 +20,8 @@ from streamdbn.operator.state import (
 )
 from streamdbn.operator.timing import Timing
 
+_MOST_PREFETCHED = 512
+
 
 def most_steps(window: int, smooth: int) -> int:
     """For one job."""
@@ -26,7 +29,9 @@ def most_steps(window: int, smooth: int) -> int:
 
 
 def scratch_slots(smooth: int) -> int:
-    """For one job: the belief at the end of a gap; those of the empty slices that smoothing passes; one that travels back."""
+    """For one job: the belief at the end of a gap; those of the empty slices that smoothing passes; one that travels
+    back.
+    """
     return 1 + (smooth + 3 if smooth else 0)
 
 
@@ -118,6 +123,10 @@ def list_steps(timing: Timing, shape: Shape, fleet: Fleet, work: Work, job: Reco
                 prior = _cross(fleet, work, job, order[position - 1], scratch, slot.age - 1)
         step = _add(work, job, _family(shape, fleet, own), slot.age, slot.number, prior, own, own)
         step.position = position
+        # A whole wave is listed before any of it runs, which is time enough to fetch these from memory.
+        for cell in range(0, fleet.beliefs.shape[1] if fleet.beliefs.shape[1] <= _MOST_PREFETCHED else 0, 8):
+            prefetch(shift(pointer(fleet.beliefs[prior]), cell))
+            prefetch(shift(pointer(fleet.beliefs[own]), cell))
         if position >= job.position:
             step.result = job.first_post + position - job.position
             post = work.posts[step.result]

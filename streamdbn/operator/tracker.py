@@ -57,7 +57,7 @@ class Tracker:
         start = 0
         while start < len(entities):
             rows = self.locate(entities[start : start + core.most_records])
-            part = Batch(*(column[start : start + len(rows)] for column in batch))
+            part = batch.select(slice(start, start + len(rows)))
             work.counters[:] = 0
             published = core.published[
                 : track(core.machine, core.fleet, part, rows, work, core.scratch, core.published)

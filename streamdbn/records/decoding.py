@@ -4,8 +4,6 @@ import contextlib
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import chain
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +16,7 @@ from streamdbn.inference.jit import entry
 from streamdbn.inference.tape import Ints
 from streamdbn.model.network import Floats
 from streamdbn.operator.state import RESET, Batch
-from streamdbn.records.parsing import Loose, Parser, attribute
+from streamdbn.records.parsing import Loose, Parser
 from streamdbn.records.rejections import Faults, Rejection
 from streamdbn.records.times import UNREADABLE, TimeReader
 from streamdbn.records.values import BadValueError, read_state
@@ -76,20 +74,17 @@ class Decoder:
         self._columns, self._counts = columns, counts
         self._parser, self._times = Parser(columns, counts), TimeReader(time)
         readable = [(k, variable) for k, variable in enumerate(columns.variables) if not variable.scheduled]
-        self._continuous = [k for k, variable in readable if not variable.discrete]
         self._codes = {k: _codes(variable.states) for k, variable in readable if variable.discrete}
         self._expected = listed(variable.name for _, variable in readable)
 
     def decode(self, messages: Messages, now: int) -> Decoded:
         """Every record has a row. Those in `faults` hold nothing of use."""
         faults = Faults()
-        structs = self._parser.parse(messages.values, faults)
-        entities = _entities(list(map(attrgetter("entity"), structs)), messages.keys, faults)
-        times = self._read_times(list(map(attrgetter("time"), structs)), messages.timestamp, now, faults)
-        resets = list(map(attrgetter("reset"), structs))
-        kinds = np.array(resets, bool) * np.int8(RESET) if any(resets) else np.zeros(len(structs), np.int8)
-        evidence = self._read_evidence(structs, faults)
-        verdicts = np.empty(len(structs), np.int64)
+        fields, count = self._parser.parse(messages.values, faults), len(messages.values)
+        entities = _entities(list(fields.entities), messages.keys, faults)
+        times = self._read_times(list(fields.times), messages.timestamp, now, faults)
+        kinds = np.array(fields.resets, bool) * np.int8(RESET) if any(fields.resets) else np.zeros(count, np.int8)
+        evidence, verdicts = self._read_evidence(fields.variables, count, faults), np.empty(count, np.int64)
         usable, blanked = _screen_all(self._columns.rules, evidence, verdicts)
         self._counts.update(readings=usable, invalid_readings=blanked)
         for record in np.flatnonzero(verdicts != _USABLE).tolist():
@@ -119,26 +114,22 @@ class Decoder:
                 faults.add(record, "bad_time", self._times.fault(values[record]))
         return times
 
-    def _read_evidence(self, structs: list[Any], faults: Faults) -> Floats:
-        count, variables = len(structs), len(self._columns.variables)
+    def _read_evidence(self, fields: dict[int, Sequence[Any]], count: int, faults: Faults) -> Floats:
+        variables = len(self._columns.variables)
         evidence = np.full((count, variables), np.nan)
-        if self._continuous:
-            readings = map(attrgetter(*map(attribute, self._continuous)), structs)
-            flat = chain.from_iterable(readings) if len(self._continuous) > 1 else readings
-            evidence[:, self._continuous] = np.fromiter(flat, float, count * len(self._continuous)).reshape(count, -1)
-        for column, codes in self._codes.items():
-            values = list(map(attrgetter(attribute(column)), structs))
+        for column, values in fields.items():
             if values[0] is None and values.count(None) == count:
                 continue
+            codes = self._codes.get(column)
             with contextlib.suppress(KeyError, TypeError):
-                evidence[:, column] = np.fromiter(map(codes.__getitem__, values), float, count)
+                evidence[:, column] = np.fromiter(map(codes.__getitem__, values) if codes else values, float, count)
                 continue
             if evidence.shape[1] == variables:
                 evidence = np.pad(evidence, [(0, 0), (0, self._columns.width - variables)])
             self._read_states(column, values, evidence, faults)
         return evidence
 
-    def _read_states(self, column: int, values: list[Any], evidence: Floats, faults: Faults) -> None:
+    def _read_states(self, column: int, values: Sequence[Any], evidence: Floats, faults: Faults) -> None:
         variable, codes, at = self._columns.variables[column], self._codes[column], self._columns.soft_at[column]
         states, likelihoods = [], evidence[:, at : at + len(variable.states)]
         for record, value in enumerate(values):
@@ -167,8 +158,8 @@ def _codes(states: tuple[str, ...]) -> dict[object, float]:
 def _entities(fields: list[Any], keys: Sequence[bytes | None] | None, faults: Faults) -> list[str]:
     with contextlib.suppress(TypeError, UnicodeDecodeError):
         names = fields if keys is None else list(map(bytes.decode, keys))  # type: ignore[arg-type]
-        lengths = set(map(str.__len__, names))
-        short = 0 not in lengths and max(lengths) <= limits.ENTITY_NAME_BYTES // 4
+        # A number or a null among the names makes `len` raise.
+        short = all(names) and max(map(len, names)) <= limits.ENTITY_NAME_BYTES // 4
         if short and (keys is None or fields == names or fields.count(None) == len(fields)):
             return names
     names = []

@@ -57,7 +57,7 @@ def write_float(text: Pointer, at: int, value: float) -> int:
     put_word(text, at, _ZERO_POINT)
     if size < 2.0**-1022:
         return at + 3
-    decade = math.floor(((bits_of(size) >> 52) - 1023) * 0.30102999566398120)
+    decade: int = math.floor(((bits_of(size) >> 52) - 1023) * 0.30102999566398120)
     decade += _scaled(size, decade) >= 10**12
     digits = _scaled(size, decade)
     if -5 < decade < 0:

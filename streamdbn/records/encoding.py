@@ -1,5 +1,6 @@
 """Posteriors to JSON Lines. All of a model's records have one shape, so they are written into a template."""
 
+import io
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -24,6 +25,17 @@ _PADDING = bytes(8)  # pieces are copied 8 bytes at a time
 _NEWLINE = ord("\n")
 _CHUNK_BYTES = 256 * 1024
 _encode = msgspec.json.Encoder()
+
+
+class Block(NamedTuple):
+    """Whole JSON lines."""
+
+    text: bytes
+    lengths: Ints  # of the first record, its newline, the second record, and so on
+
+    def records(self) -> list[bytes]:
+        """Twice as quick as searching for the newlines."""
+        return list(map(io.BytesIO(self.text).read, self.lengths.tolist()))[::2]
 
 
 class Pieces(NamedTuple):
@@ -66,13 +78,14 @@ def _write(
     results: Floats,
     out: Bytes,
     room: int,
+    lengths: Ints,
 ) -> tuple[int, int]:
     """Writes lines while `room` bytes are left for one more. Returns how many lines and bytes."""
     text, at, count = pointer(out), 0, len(template.ends) - 1 - _PROBABILITIES
     for k in range(len(posts)):
         if at + room > len(out):
             return k, at
-        post, result = posts[k], results[k]
+        post, result, start = posts[k], results[k], at
         at = _copy(
             names.text,
             names.ends[post.record],
@@ -91,6 +104,7 @@ def _write(
                 template, _SMOOTHED_END, text, _probabilities(template, result[count + 1 : 2 * count + 1], text, at)
             )
         at = _piece(template, _END, text, _piece(template, _RESTARTED, text, at) if post.restarted else at)
+        lengths[2 * k], lengths[2 * k + 1] = at - start - 1, 1
     return len(posts), at
 
 
@@ -129,17 +143,21 @@ class Encoder:
         ) + 6 * limits.ENTITY_NAME_BYTES
         self._out = np.zeros(_CHUNK_BYTES + self.longest, np.uint8)
 
-    def encode(self, entities: Sequence[str], outcome: Outcome) -> list[bytes]:
-        """Blocks of whole lines. `entities` are those of the batch's records."""
-        posts, results, blocks = outcome.posts, outcome.results, []
+    def encode(self, entities: Sequence[str], outcome: Outcome) -> list[Block]:
+        """`entities` are those of the batch's records."""
+        posts, results = outcome.posts, outcome.results
+        blocks: list[Block] = []
         quoted = np.frombuffer(_encode.encode_lines(entities) + _PADDING, np.uint8)
         names = Pieces(quoted, np.concatenate([[0], np.flatnonzero(quoted == _NEWLINE) + 1]))
         times, time_of = self._times(posts["number"])
         while True:
-            lines, size = _write(self._template, names, times, time_of, posts, results, self._out, self.longest)
+            lengths = np.empty(2 * len(posts), np.int64)
+            lines, size = _write(
+                self._template, names, times, time_of, posts, results, self._out, self.longest, lengths
+            )
             if not lines:
                 return blocks
-            blocks.append(self._out[:size].tobytes())
+            blocks.append(Block(self._out[:size].tobytes(), lengths[: 2 * lines]))
             posts, results, time_of = posts[lines:], results[lines:], time_of[lines:]
 
     def _times(self, numbers: Ints) -> tuple[Pieces, Ints]:

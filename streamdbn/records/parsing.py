@@ -1,17 +1,17 @@
 """JSON messages to flat structs with one attribute for each variable.
 
-msgspec decodes a record of the usual types straight into its struct. Any other record is parsed loosely, and then either
-fitted into the same struct or found at fault.
+msgspec decodes a record of the usual types straight into its struct. Any other record is parsed loosely, and then
+either fitted into the same struct or found at fault.
 """
 
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import pydantic_core
+from msgspec.structs import astuple
 
 from streamdbn import limits
 from streamdbn.documents import as_name
@@ -30,8 +30,13 @@ _SoftEvidence = dict[str, dict[str, int | float]]
 _LONGEST_LEARNED_NAME = 200
 
 
-def attribute(column: int) -> str:
-    return f"v{column}"
+class Fields(NamedTuple):
+    """One value for each record, in each."""
+
+    entities: Sequence[Any]
+    times: Sequence[Any]
+    resets: Sequence[Any]
+    variables: dict[int, Sequence[Any]]  # by evidence column
 
 
 def _field_type(variable: Variable) -> Any:
@@ -49,7 +54,8 @@ def _field_type(variable: Variable) -> Any:
 class Parser:
     def __init__(self, columns: Columns, counts: Counter[str]) -> None:
         self._counts = counts
-        self._columns = {v.name: (attribute(k), v) for k, v in enumerate(columns.variables) if not v.scheduled}
+        self._columns = {v.name: (f"v{k}", v) for k, v in enumerate(columns.variables) if not v.scheduled}
+        self._numbers = [columns.number[name] for name in self._columns]
         self._unknown: dict[str, str] = {}  # the attribute for each unknown field that has been seen
         self._build()
 
@@ -63,23 +69,25 @@ class Parser:
         ]
         names = {name: field for field, (name, _) in self._columns.items()} | {a: f for f, a in self._unknown.items()}
         self._struct = msgspec.defstruct("Record", fields, rename=names, gc=False, forbid_unknown_fields=True)
-        self._decode, self._learned = msgspec.json.Decoder(self._struct).decode, list(self._unknown.values())
+        self._decode, self._learned = msgspec.json.Decoder(self._struct).decode, len(self._unknown)
 
-    def parse(self, messages: Sequence[bytes], faults: Faults) -> list[Any]:
-        if len(self._learned) < len(self._unknown):
+    def parse(self, messages: Sequence[bytes], faults: Faults) -> Fields:
+        if self._learned < len(self._unknown):
             self._build()
         if max(map(len, messages), default=0) > limits.RECORD_BYTES:
             messages = [self._unless_too_large(record, message, faults) for record, message in enumerate(messages)]
-        structs: list[Any] = []
+        # Each struct is dropped at once, so that the next one reuses memory that is still in the CPU's cache.
+        rows: list[tuple[Any, ...]] = []
         remaining = iter(messages)
-        while len(structs) < len(messages):
+        while len(rows) < len(messages):
             try:
-                structs.extend(map(self._decode, remaining))
+                rows.extend(map(astuple, map(self._decode, remaining)))
             except (msgspec.DecodeError, UnicodeDecodeError):
-                structs.append(self._loosely(len(structs), messages[len(structs)], faults))
-        for name in self._learned:
-            self._counts["unknown_fields"] += len(structs) - list(map(attrgetter(name), structs)).count(msgspec.UNSET)
-        return structs
+                rows.append(astuple(self._loosely(len(rows), messages[len(rows)], faults)))
+        entities, times, resets, *rest = zip(*rows, strict=True)
+        for unknown in rest[len(self._numbers) :]:
+            self._counts["unknown_fields"] += len(unknown) - unknown.count(msgspec.UNSET)
+        return Fields(entities, times, resets, dict(zip(self._numbers, rest, strict=False)))
 
     def _unless_too_large(self, record: int, message: bytes, faults: Faults) -> bytes:
         if len(message) <= limits.RECORD_BYTES:
@@ -105,7 +113,7 @@ class Parser:
         return self._fit(record, fields, faults)
 
     def _fit(self, record: int, fields: dict[str, Any], faults: Faults) -> Any:
-        struct = self._struct()
+        struct: Any = self._struct()
         entity, time, reset = (fields.pop(name, None) for name in ("entity", "time", "reset"))
         if entity is None or type(entity) in (str, int):
             struct.entity = entity

@@ -13,10 +13,9 @@ import numpy as np
 from streamdbn.inference.tape import Ints
 from streamdbn.operator.core import Core
 from streamdbn.operator.refusals import Refusal
-from streamdbn.operator.state import Batch
 from streamdbn.operator.tracker import Tracker
 from streamdbn.records.decoding import Decoder, Messages
-from streamdbn.records.encoding import Encoder
+from streamdbn.records.encoding import Block, Encoder
 from streamdbn.records.rejections import Rejection
 
 log = logging.getLogger("streamdbn")
@@ -24,18 +23,18 @@ log = logging.getLogger("streamdbn")
 
 @dataclass
 class Output:
-    blocks: list[bytes] = field(default_factory=list)  # the posterior records, as blocks of whole JSON lines
+    blocks: list[Block] = field(default_factory=list)  # the posterior records
     causes: list[Ints] = field(default_factory=list)  # in parts: for each line, the index of the message behind it
     rejected: list[Rejection] = field(default_factory=list)
 
     @property
     def lines(self) -> bytes:
         """The posterior records as JSON Lines."""
-        return b"".join(self.blocks)
+        return b"".join(block.text for block in self.blocks)
 
     @cached_property
     def posteriors(self) -> list[dict[str, Any]]:
-        return [record for block in self.blocks for record in msgspec.json.Decoder().decode_lines(block)]
+        return [record for block in self.blocks for record in msgspec.json.Decoder().decode_lines(block.text)]
 
     @cached_property
     def rejections(self) -> list[dict[str, Any]]:
@@ -92,7 +91,7 @@ class Processor:
             usable = np.ones(len(indices), bool)
             usable[list(faults)] = False
             entities, indices = list(compress(entities, usable.tolist())), indices[usable]
-            batch = Batch(*(column[usable] for column in batch))
+            batch = batch.select(usable)
         for first, count, outcome in tracker.apply(entities, batch, self.counts):
             own, names = indices[first : first + count], entities[first : first + count]
             output.blocks += self.encoder.encode(names, outcome)

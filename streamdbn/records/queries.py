@@ -133,7 +133,7 @@ class Inquirer:
     def current(self, tracker: Tracker, entity: str) -> bytes | None:
         """The posterior record of the entity's newest slice."""
         newest = tracker.look(entity)
-        return newest and self._encoder.encode([entity], newest.outcome)[0]
+        return newest and self._encoder.encode([entity], newest.outcome)[0].text
 
     def open(self, tracker: Tracker, entity: str) -> ActiveTree | None:
         if (newest := tracker.look(entity)) is None:
@@ -143,5 +143,5 @@ class Inquirer:
         if not kept or kept.terms > _MOST_TERMS or kept.lowering.assembler.pool_cells > _MOST_POOL_CELLS:
             kept = self._calibrations[phase] = Calibration(self._core.template, phase)
         return ActiveTree(
-            self._core, kept, newest, msgspec.json.decode(self._encoder.encode([entity], newest.outcome)[0])
+            self._core, kept, newest, msgspec.json.decode(self._encoder.encode([entity], newest.outcome)[0].text)
         )

@@ -47,8 +47,8 @@ class TimeReader:
         if time < _EARLIEST:
             return f"The time {shown(value)} is before {format_time(_EARLIEST)}. Check the device's clock."
         return (
-            f"The time {shown(value)} is more than {format_duration(self._settings.max_future)} ahead of this machine's "
-            "clock. Check the device's clock and `time.zone`, or raise `time.max_future`."
+            f"The time {shown(value)} is more than {format_duration(self._settings.max_future)} ahead of this "
+            "machine's clock. Check the device's clock and `time.zone`, or raise `time.max_future`."
         )
 
     def _read_all(self, values: list[Any]) -> list[int]:

@@ -51,7 +51,8 @@ def _read_likelihood(variable: Variable, value: Mapping[str, object]) -> list[fl
     name, given = variable.name, value.get("likelihood")
     if len(value) != 1 or not isinstance(given, Mapping):
         raise BadValueError(
-            f'{name} is {shown(value)}, but not soft evidence. Send a state, or {{"likelihood": {{...}}}} with a number '
+            f'{name} is {shown(value)}, but not soft evidence. Send a state, or {{"likelihood": {{...}}}} with a '
+            "number "
             f"for each of {listed(variable.states)}."
         )
     if given.keys() != set(variable.states):

@@ -43,7 +43,8 @@ class Cluster:
         if kafka.sasl:
             if not (password := os.environ.get(kafka.sasl.password_env)):
                 raise ConfigError(
-                    f"kafka.sasl: the environment variable {kafka.sasl.password_env} is not set. Put the password in it."
+                    f"kafka.sasl: the environment variable {kafka.sasl.password_env} is not set. Put the password "
+                    "in it."
                 )
             self._security |= {
                 "sasl_mechanism": kafka.sasl.mechanism,
@@ -77,7 +78,8 @@ class Cluster:
                 return None
             except _REFUSED_LOGIN as error:
                 raise ConfigError(
-                    f"{host}:{port} refused the login: {in_words(error)}. Check `kafka.sasl`, and the password in the environment."
+                    f"{host}:{port} refused the login: {in_words(error)}. Check `kafka.sasl`, and the password in "
+                    "the environment."
                 ) from None
             except ssl.SSLError as error:
                 raise ConfigError(

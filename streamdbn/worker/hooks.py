@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import aiokafka
 import faust
+import uvloop
 from aiokafka import TopicPartition
 from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.errors import CorruptRecordException, KafkaError
@@ -87,6 +88,8 @@ FetchResult.getall = _take_span
 TransactionManager.increment_sequence_number = _next_sequence
 # A transaction that follows another at once is often told to try again. aiokafka waits 20 ms, which shows in latency.
 sender.BACKOFF_OVERRIDE = RETRY_BACKOFF_MS / 1000
+# At its default of 64 KiB, the socket is paused and resumed many times for each fetch.
+aiokafka.conn.READER_LIMIT = 32 << 20
 
 
 def new_batch(transactional: bool) -> BatchBuilder:
@@ -203,7 +206,7 @@ class _Thread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
 
 class _Consumer(driver.Consumer):  # type: ignore[misc]
     def _new_consumer_thread(self) -> _Thread:
-        return _Thread(self, loop=self.loop, beacon=self.beacon)
+        return _Thread(self, loop=self.loop, thread_loop=uvloop.new_event_loop(), beacon=self.beacon)
 
     async def perform_seek(self) -> None:
         """The group's offsets are for lag monitors only. A partition's position is in its changelog."""

@@ -79,7 +79,7 @@ class Server:
             scheme="http",
             host=self._settings.advertise or (socket.gethostname() if host in ("0.0.0.0", "::") else host),
             port=port,
-        )  # noqa: S104
+        )
         self.member_url = str(self.address / self._id)
         await runner.setup()
         try:
@@ -99,7 +99,8 @@ class Server:
             if port is None and error.errno == errno.EADDRINUSE:
                 return socket.create_server((host, 0), family=family)
             raise ConfigError(
-                f"http: cannot listen on {host}:{port or DEFAULT_PORT}: {error.strerror}. Choose another `http.port` or `http.host`."
+                f"http: cannot listen on {host}:{port or DEFAULT_PORT}: {error.strerror}. Choose another "
+                "`http.port` or `http.host`."
             ) from None
 
     @web.middleware
@@ -169,7 +170,7 @@ class Server:
         if query.given:
             tree.observe(query.given)
         names = query.variables or (() if query.joint else tracker.core.config.published)
-        answer = {
+        answer: dict[str, Any] = {
             key: tree.record[key] for key in ("entity", "slice", "time", "approximate", "model") if key in tree.record
         }
         answer["posterior"] = {name: tree.posterior(name) for name in names}

@@ -139,8 +139,9 @@ class Partitions:
             failures = 0 if commits or await context.cluster.probe() else failures + 1
             if isinstance(cause, _PERMANENT) or failures >= _MOST_FAILURES_IN_A_ROW:
                 raise BrokerError(
-                    f"Partition {partition.partition} cannot be committed: {in_words(error)}. Nothing is half committed. "
-                    "Check the broker's log, the topics' settings and this user's access, then start the worker again."
+                    f"Partition {partition.partition} cannot be committed: {in_words(error)}. Nothing is half "
+                    "committed. Check the broker's log, the topics' settings and this user's access, then start "
+                    "the worker again."
                 )
             log.warning("Partition %d will be claimed again: %s", partition.partition, in_words(error))
             # A worker that has been evicted learns so within two heartbeats, and must not fence its successor.
@@ -149,7 +150,7 @@ class Partitions:
             with contextlib.suppress(*KAFKA_ERRORS):
                 async with context.cluster.admin() as admin:
                     await topics.check_unchanged(admin, context.topics, context.cluster.settings)
-            while self._app.rebalancing:  # noqa: ASYNC110
+            while self._app.rebalancing:
                 await asyncio.sleep(0.1)
 
     async def _serve(self, partition: TopicPartition) -> tuple[BaseException, int]:

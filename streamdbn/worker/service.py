@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import time
 from collections.abc import Coroutine
@@ -21,6 +20,7 @@ from streamdbn.worker.manifest import Manifest, continue_from, read_manifest, wr
 from streamdbn.worker.metrics import Metrics
 from streamdbn.worker.partitions import HEARTBEAT_SECONDS, Partitions
 from streamdbn.worker.shard import Context
+from streamdbn.worker.tuning import tune_process
 
 log = logging.getLogger("streamdbn")
 
@@ -46,9 +46,8 @@ class Worker:
         """Until `stopping` is set; then it commits and leaves the group. Raises whatever it cannot mend."""
         async with self.server.listening():
             self._spawn(self._start())
-            await asyncio.wait(
-                [self._failure, asyncio.create_task(stopping.wait())], return_when=asyncio.FIRST_COMPLETED
-            )
+            ends: list[asyncio.Future[Any]] = [self._failure, asyncio.create_task(stopping.wait())]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if self.partitions:
                 await self.partitions.close(commit=not self._failure.done())
             for task in self._tasks:
@@ -61,7 +60,8 @@ class Worker:
     def _fail(self, error: BaseException) -> None:
         if isinstance(error, KAFKA_ERRORS):
             error = BrokerError(
-                f"Kafka reports: {in_words(error)}. Check the broker and this user's access, then start the worker again."
+                f"Kafka reports: {in_words(error)}. Check the broker and this user's access, then start the "
+                "worker again."
             )
         if not self._failure.done():
             self._failure.set_result(error)
@@ -88,9 +88,7 @@ class Worker:
             except KAFKA_ERRORS as error:
                 log.warning("Kafka is not ready yet: %s", in_words(error))
                 await asyncio.sleep(1)
-        # Everything made so far lives for ever, and what a batch makes has no cycles.
-        gc.freeze()
-        gc.set_threshold(100_000)
+        tune_process()
         app = self._app = self._build_app(context)
         self._spawn(self._watch_topics(context))
         await app.start()

@@ -123,10 +123,10 @@ class Shard:
         if not np.array_equal(causes, np.arange(len(keys))):
             keys = list(map(keys.__getitem__, causes.tolist()))
         for block in output.blocks:
-            lines = block.split(b"\n")[:-1]
+            lines = block.records()
             own, start = keys[start : start + len(lines)], start + len(lines)
             self._outbox.add(
-                topics[self._kafka.output], self.source.partition, own, lines, len(block) + sum(map(len, own))
+                topics[self._kafka.output], self.source.partition, own, lines, len(block.text) + sum(map(len, own))
             )
         room, place = topics[self._kafka.rejected_topic].value_bytes, self.source._asdict()
         self._add(

@@ -96,7 +96,8 @@ def _check_creation(results: list[tuple[Any, ...]]) -> None:
             if error.retriable:
                 raise error()
             raise ConfigError(
-                f"Kafka will not create the topic {name}: {error.__name__} {listed(filter(None, detail))}. Create it yourself; docs/operations.md gives its settings."
+                f"Kafka will not create the topic {name}: {error.__name__} {listed(filter(None, detail))}. Create "
+                "it yourself; docs/operations.md gives its settings."
             )
 
 
@@ -108,7 +109,7 @@ async def prepare(admin: Any, kafka: Kafka) -> dict[str, Topic]:
 
 async def widen(admin: Any, topic: str, partitions: int) -> None:
     await admin.create_partitions({topic: NewPartitions(partitions)})
-    while (await describe(admin, [topic]))[topic].partitions < partitions:  # noqa: ASYNC110
+    while (await describe(admin, [topic]))[topic].partitions < partitions:
         await asyncio.sleep(0.1)
 
 
@@ -119,11 +120,13 @@ def check_policies(topics: Topics, kafka: Kafka) -> None:
         if name in (kafka.changelog, kafka.descriptor_topic):
             if topic.policy != {"compact"}:
                 raise ConfigError(
-                    f"The topic {name} has cleanup.policy={','.join(sorted(topic.policy))}, so Kafka would delete stored state. Set it to compact."
+                    f"The topic {name} has cleanup.policy={','.join(sorted(topic.policy))}, so Kafka would delete "
+                    "stored state. Set it to compact."
                 )
         elif "compact" in topic.policy:
             raise ConfigError(
-                f"The topic {name} is compacted, so Kafka would keep only each entity's last record. Set its cleanup.policy to delete."
+                f"The topic {name} is compacted, so Kafka would keep only each entity's last record. Set its "
+                "cleanup.policy to delete."
             )
 
 
@@ -155,6 +158,7 @@ async def check_unchanged(admin: Any, topics: Topics, kafka: Kafka) -> None:
         raise BrokerError(f"The topic {gone[0]} has been deleted. Start the worker again to create it, empty.")
     if (count := now[kafka.input].partitions) != topics[kafka.input].partitions:
         raise BrokerError(
-            f"The topic {kafka.input} now has {count} partitions, so entities have moved. Start the worker again to see the choices."
+            f"The topic {kafka.input} now has {count} partitions, so entities have moved. Start the worker again "
+            "to see the choices."
         )
     check_policies(now, kafka)

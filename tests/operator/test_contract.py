@@ -1,0 +1,85 @@
+"""Seeded disorderly streams, against the plainly written rules and the unrolled network."""
+
+import json
+
+import numpy as np
+import pytest
+
+from streamdbn.config import build_config
+from streamdbn.model import build_model
+from streamdbn.operator.core import Core
+from streamdbn.operator.tracker import Tracker
+from streamdbn.records.decoding import Messages
+from streamdbn.records.processor import Processor
+from tests.support import models, unrolled
+from tests.support.contract import Reference
+from tests.support.evidence import disorderly
+
+
+def case(seed):
+    spec = (
+        models.subsystems(2, True)
+        if seed % 8 == 7
+        else models.random_model(seed, {"default": "s1"} if seed % 3 == 0 else None)
+    )
+    time = {
+        "slice": "1m",
+        "reorder": [4, 1, 2, 6][seed % 4],
+        "gaps": "pause" if seed % 5 == 0 else "advance",
+        "max_gap": "6m",
+    }
+    publish = {"variables": models.discrete(spec)[:3], "smooth": [0, 2, 0, 1, 3][seed % 5 if seed % 10 else 1]}
+    return spec, {
+        "time": time,
+        "publish": publish,
+        "inference": {"sectioning": ["auto", "backward", "forward"][seed // 2 % 3]},
+    }
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_record_is_published_or_rejected_as_the_rules_say(seed):
+    spec, sections = case(seed)
+    time, publish, operator = sections["time"], sections["publish"], models.operator(spec, **sections)
+    reference = Reference(spec, publish["variables"], time["reorder"], 6, time["gaps"] == "pause", publish["smooth"])
+    for record in disorderly(spec, seed, count=40, entities=2):
+        expected, output = reference.apply(record), operator.process(record)
+        assert [each["reason"] for each in output.rejections] == ([expected] if isinstance(expected, str) else [])
+        for found, wanted in zip(output.posteriors, [] if isinstance(expected, str) else expected, strict=True):
+            assert found.keys() - {"time", "model"} == wanted.keys()
+            unrolled.assert_close(found, wanted, 1e-10)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_batch_sizes_and_restarts_change_no_byte(seed):
+    spec, sections = case(seed)
+    records, random = disorderly(spec, seed, count=600, entities=40), np.random.default_rng(seed)
+    whole, parts = models.operator(spec, **sections), models.operator(spec, **sections)
+    expected, lines, rejections = whole.process(records), [], []
+    for batch in np.split(np.array(records), np.sort(random.integers(0, len(records), 30))):
+        output = parts.process(batch.tolist())
+        lines.append(output.lines)
+        rejections += output.rejections
+        if random.random() < 0.2:
+            parts = models.operator(spec, parts.save(), **sections)
+    assert b"".join(lines) == expected.lines
+    assert rejections == expected.rejections
+    assert parts.save() == whole.save()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_other_entities_and_a_full_cache_change_no_byte(seed):
+    spec, sections = case(seed)
+    records = disorderly(spec, seed, count=400, entities=25)
+    expected = models.operator(spec, **sections).process(records).lines
+    core = Core(build_config({"model": build_model(spec), **sections}), active_bytes=30_000)
+    assert core.capacity < 25
+    messages = Messages([json.dumps(record).encode() for record in records], np.arange(len(records)))
+    assert Processor(core).process(Tracker(core), messages, 2 * 10**15).lines == expected
+    alone = models.operator(spec, **sections).process(record for record in records if record["entity"] == "e7").lines
+    assert alone.splitlines() == [line for line in expected.splitlines() if line.startswith(b'{"entity":"e7"')]
+
+
+def test_a_record_in_order_costs_one_propagation():
+    operator = models.operator(models.pump())
+    operator.process({"entity": entity, "time": t, "temperature": 60} for t in range(50) for entity in "ab")
+    assert operator.counts["propagations"] == 100

@@ -1,0 +1,64 @@
+import subprocess
+import sys
+
+import pytest
+
+import streamdbn
+from streamdbn.config import build_config
+from tests.support.models import pump
+
+KAFKA = {"brokers": "localhost:9092", "app": "pump", "input": "in", "output": "out"}
+
+
+def build(**sections):
+    return build_config({"model": streamdbn.build_model(pump()), "time": {"slice": "1m"}, **sections})
+
+
+def test_defaults():
+    config = build(kafka=KAFKA | {"brokers": "a:1, b:2"})
+    assert config.published == ("duty", "health")
+    assert (config.kafka.brokers, config.kafka.rejected_topic) == (["a:1", "b:2"], "pump.rejected")
+    assert (config.time.open_slices, config.time.gap_slices, config.http.host) == (4, 525_600, "127.0.0.1")
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"publsh": {}}, "unknown key 'publsh'. Did you mean 'publish'"),
+        ({"time": {"slice": "1m", "reoder": 3}}, "time: unknown key 'reoder'. Did you mean 'reorder'"),
+        ({"time": {}}, "time.slice: this key is required"),
+        ({"time": {"slice": 60}}, "time.slice: 60 is not a duration.*`step`"),
+        ({"time": {"slice": "0s"}}, "positive duration"),
+        ({"time": {"slice": "1m", "zone": "Mars/Olympus"}}, "not a time zone"),
+        ({"time": {"slice": "1m", "reorder": 0}}, "Choose from 1 to 10,000"),
+        ({"time": {"slice": "1m", "max_gap": "10s"}}, "less than one slice"),
+        ({"time": {"slice": "1m", "gaps": "skip"}}, "time.gaps: found 'skip'.*'advance' or 'pause'"),
+        ({"time": {"slice": "step", "reorder": "5s"}}, "whole number of steps"),
+        ({"time": {"slice": "step", "offset": "5s"}}, "`offset` has no meaning"),
+        ({"publish": {"variables": ["helth"]}}, "publish.variables.*Did you mean 'health'"),
+        ({"publish": {"variables": ["vibration"]}}, "continuous"),
+        ({"inference": {"clusters": [["health"]]}}, "Add `approximate: linkages`"),
+        ({"kafka": KAFKA | {"output": "in"}}, "the topic in is given two jobs"),
+        ({"kafka": KAFKA | {"app": "my app"}}, "kafka.app: Kafka does not allow"),
+        ({"kafka": KAFKA | {"brokers": "kafka://host:9092"}}, "host:port"),
+        ({"model": 3}, "path of a model file"),
+    ],
+)
+def test_a_bad_config_is_refused_with_the_place_and_the_remedy(sections, message):
+    with pytest.raises(streamdbn.ConfigError, match=message):
+        build(**sections)
+
+
+@pytest.mark.parametrize("key", ["password", "password_env"])
+def test_a_password_in_the_config_is_refused_and_not_repeated(key):
+    with pytest.raises(streamdbn.ConfigError, match="password_env") as refusal:
+        build(kafka=KAFKA | {"sasl": {"mechanism": "PLAIN", "username": "u", key: "hunter2"}})
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_the_library_does_not_import_faust():
+    program = (
+        "import sys; from streamdbn import *; assert not {'faust', 'aiokafka'} & set(sys.modules); "
+        "print(Operator.__name__)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "Operator\n"
