@@ -58,6 +58,8 @@ class Time(Document):
     gaps: Literal["advance", "pause"] = "advance"
     max_gap: Name | None = None
     reorder: Name | None = None
+    repeats: Literal["last", "mean", "each"] = "last"
+    expire: Name | None = None
 
     @field_validator("slice", mode="before")
     @classmethod
@@ -91,6 +93,12 @@ class Time(Document):
             )
         if self.max_gap is not None and self.gap_slices < 1:
             raise ValueError(f"`max_gap: {self.max_gap}` is less than one slice, so no history could last. Raise it.")
+        if self.expire is not None and self.expire_slices < 1:
+            raise ValueError(f"`expire: {self.expire}` is less than one slice, so no history could last. Raise it.")
+        if self.expire is not None and self.slice is None:
+            raise ValueError(
+                "`expire` needs clock time, since with `slice: step` each entity has its own count. Remove it."
+            )
         return self
 
     def _slices(self, key: str, text: str, round_up: bool) -> int:
@@ -108,6 +116,10 @@ class Time(Document):
         if self.reorder is not None:
             return self._slices("reorder", self.reorder, round_up=True)
         return max(4, min(64, -(-10 * SECOND // self.slice))) if self.slice else 4
+
+    @property
+    def expire_slices(self) -> int:
+        return 2 * limits.STEP if self.expire is None else self._slices("expire", self.expire, round_up=False)
 
     @property
     def gap_slices(self) -> int:

@@ -81,6 +81,25 @@ def inspect(
 
 
 @app.command()
+def convert(
+    source: Annotated[Path, Argument(help="A GeNIe .xdsl, a BIF, or a model file.", show_default=False)],
+    output: Annotated[Path | None, Option("--output", "-o", help="A file, in place of standard output.")] = None,
+) -> None:
+    """Write another tool's model as a model file."""
+    from streamdbn.cli.convert import convert_model
+
+    convert_model(source, output)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a model file, for editors."""
+    from streamdbn.cli.convert import print_schema
+
+    print_schema()
+
+
+@app.command()
 def simulate(
     config: ConfigPath,
     entities: Entities = 20,

@@ -51,7 +51,8 @@ class Calendar(NamedTuple):
 
 
 def read_timing(config: Config, template: Template) -> Timing:
-    time, max_gap = config.time, config.time.gap_slices
+    # An entity that could have expired starts afresh, so its posteriors do not depend on whether it was swept yet.
+    time, max_gap = config.time, min(config.time.gap_slices, config.time.expire_slices)
     quick = quick_gap(template, time.slice) if time.gaps == "advance" else FOREVER
     if time.max_gap is None:
         max_gap = min(max_gap, quick)

@@ -44,7 +44,7 @@ class Tracker:
         self.stored_bytes = 0
         self._active: dict[str, int] = {}
         self._touched: list[Ints] = []
-        self._changes: dict[str, bytes] = {}
+        self._changes: dict[str, bytes | None] = {}
         core.tenants.add(self)
 
     def restore(self, stored: dict[str, bytes]) -> None:
@@ -85,8 +85,26 @@ class Tracker:
         adjacent = age and fleet.slots[earlier[-1]]["age"] == age - 1
         return Newest(outcome, age, fleet.beliefs[earlier[-1] if adjacent else state.FIRST_SCRATCH].copy(), evidence)
 
-    def take_changes(self) -> dict[str, bytes]:
-        """The rows that have changed since the last call."""
+    def newest_slices(self, entities: Sequence[str]) -> Ints:
+        """For each entity, its newest slice with evidence, or else that of its reset."""
+        fleet, timing, numbers = self.core.fleet, self.core.timing, [np.zeros(0, np.int64)]
+        while len(entities):
+            rows = self.locate(entities)
+            lengths, resets = fleet.entities["length"][rows], fleet.entities["reset_at"][rows]
+            newest = fleet.slots["number"][fleet.order[rows, lengths - 1]]
+            numbers.append(np.where(lengths > 0, newest, (resets - timing.offset) // timing.slice))
+            entities = entities[len(rows) :]
+        return np.concatenate(numbers)
+
+    def forget(self, entities: Sequence[str]) -> None:
+        self._pack_changed()
+        for entity in entities:
+            self._active.pop(entity, None)
+            self.stored_bytes -= len(self.stored.pop(entity))
+            self._changes[entity] = None
+
+    def take_changes(self) -> dict[str, bytes | None]:
+        """The rows that have changed since the last call. That of a forgotten entity is None."""
         self._pack_changed()
         changes, self._changes = self._changes, {}
         return changes
