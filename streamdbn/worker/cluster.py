@@ -128,10 +128,11 @@ class Cluster:
             )
         )
 
-    async def bounds(self, *partitions: TopicPartition) -> list[range]:
-        """The offsets that each partition holds, those of open transactions included."""
+    async def bounds(self, *partitions: TopicPartition, committed: bool = False) -> list[range]:
+        """The offsets that each partition holds. With `committed`, only those before the first open transaction."""
+        isolation = "read_committed" if committed else "read_uncommitted"
         async with _running(
-            AIOKafkaConsumer(**self.options(isolation_level="read_uncommitted", request_timeout_ms=10_000))
+            AIOKafkaConsumer(**self.options(isolation_level=isolation, request_timeout_ms=10_000))
         ) as client:
             starts, ends = await client.beginning_offsets(partitions), await client.end_offsets(partitions)
         return [range(starts[partition], ends[partition]) for partition in partitions]

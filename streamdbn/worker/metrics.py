@@ -36,6 +36,7 @@ class Metrics(Collector):
         self.failures = Counter(
             "streamdbn_failed_commits", "Commits and claims that failed and were retried", registry=registry
         )
+        self.expired = Counter("streamdbn_expired_entities", "Idle entities deleted", registry=registry)
         self.recovery = Histogram(
             "streamdbn_recovery_seconds", "Time to claim a partition", buckets=_SECONDS, registry=registry
         )

@@ -8,8 +8,8 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from streamdbn.records.decoding import Messages
 from streamdbn.records.processor import Output, Processor
 from streamdbn.worker.changelog import MANIFEST, POSITION, read_changelog, records_in
 from streamdbn.worker.cluster import Cluster
+from streamdbn.worker.expiry import Expiry
 from streamdbn.worker.hooks import Span
 from streamdbn.worker.manifest import Manifest, decode_manifest
 from streamdbn.worker.metrics import Metrics
@@ -48,12 +49,21 @@ class Context:
     metrics: Metrics
 
 
+def as_messages(records: list[Any]) -> Messages:
+    keys, values = [record.key for record in records], [record.value or b"" for record in records]
+    first, last = records[0].offset, records[-1].offset
+    offsets = np.arange(first, last + 1) if last - first < len(records) else np.array([r.offset for r in records])
+    return Messages(values, offsets, keys, lambda index: records[index].timestamp)
+
+
 class Shard:
     def __init__(self, context: Context, source: TopicPartition, producer: AIOKafkaProducer) -> None:
         self.source, self.tracker = source, Tracker(context.processor.core)
         self.position = self.committed = self.commits = 0
         self._context, self._producer, self._kafka = context, producer, context.cluster.settings
         self._outbox = Outbox()
+        expire = context.processor.core.config.time
+        self._expiry = Expiry(self.tracker, expire.expire_slices) if expire.expire else None
         self._offset_sent, self._offset_sent_at, self._waiting_since, self._oldest_input = -1, 0.0, 0.0, 0
         self._wake, self._urgent, self._room, self._idle = (asyncio.Event() for _ in range(4))
         self._room.set()
@@ -109,15 +119,13 @@ class Shard:
             self._hurry()
 
     def _process(self, records: list[Any]) -> None:
-        keys, values = list(map(attrgetter("key"), records)), list(map(attrgetter("value"), records))
-        first, last = records[0].offset, records[-1].offset
-        offsets = np.arange(first, last + 1) if last - first < len(records) else np.array([r.offset for r in records])
-        values = values if all(values) else [value or b"" for value in values]
-        messages = Messages(values, offsets, keys, lambda index: records[index].timestamp)
-        self._queue(keys, self._context.processor.process(self.tracker, messages, time.time_ns() // 1000))
-        self.position, self._oldest_input = last + 1, self._oldest_input or records[0].timestamp or 0
+        messages = as_messages(records)
+        self._queue(
+            messages.keys or [], self._context.processor.process(self.tracker, messages, time.time_ns() // 1000)
+        )
+        self.position, self._oldest_input = records[-1].offset + 1, self._oldest_input or records[0].timestamp or 0
 
-    def _queue(self, keys: list[bytes], output: Output) -> None:
+    def _queue(self, keys: Sequence[bytes | None], output: Output) -> None:
         topics, start = self._context.topics, 0
         causes = np.concatenate(output.causes) if output.causes else np.zeros(0, np.int64)
         if not np.array_equal(causes, np.arange(len(keys))):
@@ -164,6 +172,9 @@ class Shard:
     async def _commit(self) -> None:
         # No await comes between taking the rows, the position and the outbox, so they describe one moment.
         changes, position, oldest = self.tracker.take_changes(), self.position, self._oldest_input
+        if self._expiry and (forgotten := self._expiry.sweep(changes)):
+            changes |= self.tracker.take_changes()
+            self._context.metrics.expired.inc(forgotten)
         self._add(self._kafka.changelog, [*map(str.encode, changes), POSITION], [*changes.values(), b"%d" % position])
         outbox, self._outbox, self._oldest_input = self._outbox, Outbox(), 0
         del changes

@@ -1,0 +1,114 @@
+"""`streamdbn check`"""
+
+import logging
+import time
+from collections import defaultdict
+from typing import Any
+
+from aiokafka import TopicPartition
+
+from streamdbn.cli.running import run_to_end
+from streamdbn.config import Config
+from streamdbn.errors import BrokerError, listed, shown
+from streamdbn.operator.tracker import Tracker
+from streamdbn.records.processor import Processor
+from streamdbn.records.rejections import Rejection
+from streamdbn.worker import topics
+from streamdbn.worker.changelog import read_spans, records_in
+from streamdbn.worker.cluster import KAFKA_ERRORS, Cluster, in_words
+from streamdbn.worker.manifest import continue_from, read_manifest
+from streamdbn.worker.shard import as_messages
+
+log = logging.getLogger("streamdbn")
+
+_SAMPLE = 2000
+_FEWEST_PER_PARTITION = 50
+_SHOWN_BYTES = 400
+
+
+def check_deployment(config: Config) -> int:
+    """The exit status: 1 if there is input and none of the sample would be accepted."""
+    try:
+        return run_to_end(_check(config))
+    except KAFKA_ERRORS as error:
+        raise BrokerError(f"Kafka reports: {in_words(error)}. Check the broker and this user's access.") from None
+
+
+async def _check(config: Config) -> int:
+    cluster = Cluster(config)
+    kafka = cluster.settings
+    await cluster.require_up()
+    print(f"Connected to {listed(kafka.brokers)}.")
+    async with cluster.admin() as admin:
+        found = await topics.describe(admin, topics.names(kafka))
+    for name in topics.names(kafka):
+        print(
+            f"  {name}: {f'{found[name].partitions} partitions' if name in found else 'missing; `run` will create it'}"
+        )
+    topics.check_policies(found, kafka)
+    stored = await read_manifest(cluster) if kafka.descriptor_topic in found else None
+    partitions = found[kafka.input].partitions if kafka.input in found else kafka.partitions
+    processor = Processor(continue_from(stored, config, partitions, afresh=False)[0])
+    topics.check_sizes(found, kafka, processor.core, processor.encoder.longest)
+    print(f"The state stored by {stored.descriptor.model} can be kept." if stored else "There is no stored state.")
+    sources = [TopicPartition(kafka.input, number) for number in range(partitions if kafka.input in found else 0)]
+    sample = await _sample(cluster, sources)
+    if not sample:
+        print("There is no input to sample yet.")
+        return 0
+    _show(processor, sample)
+    _warn_of_split_keys(sample)
+    return int(not processor.counts["accepted"])
+
+
+async def _sample(cluster: Cluster, sources: list[TopicPartition]) -> dict[TopicPartition, list[Any]]:
+    """The newest committed records of each partition."""
+    sample, each = defaultdict(list), max(_SAMPLE // max(len(sources), 1), _FEWEST_PER_PARTITION)
+    for source, held in zip(sources, await cluster.bounds(*sources, committed=True) if sources else [], strict=True):
+        async for span in read_spans(cluster, source, held[-each:]):
+            for records in records_in(span, span.start):
+                sample[source] += records
+    return sample
+
+
+def _show(processor: Processor, sample: dict[TopicPartition, list[Any]]) -> None:
+    examples: dict[str, tuple[TopicPartition, Rejection]] = {}
+    shown_one = False
+    for source, records in sample.items():
+        output = processor.process(Tracker(processor.core), as_messages(records), time.time_ns() // 1000)
+        for rejection in output.rejected:
+            examples.setdefault(rejection.reason, (source, rejection))
+        if output.blocks and not shown_one:
+            record, shown_one = records[next(causes for causes in output.causes if len(causes))[0]], True
+            print(
+                f"\nThe record at {source.topic}[{source.partition}] offset {record.offset}, with the key "
+                f"{shown(record.key)}:"
+            )
+            print(
+                f"  {record.value[:_SHOWN_BYTES]!r}\ngives, with no history before it:\n  "
+                f"{output.blocks[0].records()[0].decode()}\n"
+            )
+    counts = processor.counts
+    print(
+        f"Of the newest {counts['records']:,} records, {counts['accepted']:,} would be accepted, with "
+        f"{counts['readings']:,} readings."
+    )
+    for reason, (source, rejection) in examples.items():
+        print(
+            f"  {processor.reasons[reason]:,} {reason}, as at {source.topic}[{source.partition}] offset "
+            f"{rejection.position}: {rejection.message}"
+        )
+    processor.warn_of_overwriting()
+
+
+def _warn_of_split_keys(sample: dict[TopicPartition, list[Any]]) -> None:
+    homes = defaultdict(set)
+    for source, records in sample.items():
+        for key in filter(None, {record.key for record in records}):
+            homes[key].add(source.partition)
+    if split := [key for key, partitions in homes.items() if len(partitions) > 1]:
+        log.warning(
+            "%d keys are in more than one partition, such as %s in %s. Each partition would keep its own belief for "
+            "them. Make every producer use one partitioner, or re-key the stream with `input.entity`.",
+            *(len(split), shown(split[0].decode(errors="replace")), listed(sorted(homes[split[0]]))),
+        )
