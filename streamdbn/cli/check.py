@@ -63,7 +63,8 @@ async def _check(config: Config) -> int:
 
 async def _sample(cluster: Cluster, sources: list[TopicPartition]) -> dict[TopicPartition, list[Any]]:
     """The newest committed records of each partition."""
-    sample, each = defaultdict(list), max(_SAMPLE // max(len(sources), 1), _FEWEST_PER_PARTITION)
+    sample: dict[TopicPartition, list[Any]] = defaultdict(list)
+    each = max(_SAMPLE // max(len(sources), 1), _FEWEST_PER_PARTITION)
     for source, held in zip(sources, await cluster.bounds(*sources, committed=True) if sources else [], strict=True):
         async for span in read_spans(cluster, source, held[-each:]):
             for records in records_in(span, span.start):

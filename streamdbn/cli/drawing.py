@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from html import escape
+from statistics import fmean
 from typing import NamedTuple
 
 import networkx as nx
@@ -18,6 +19,7 @@ _CHARACTER, _LINE, _GAP, _LEVEL, _TOP = 7.3, 15, 22, 66, 78
 _LINE_CHARACTERS = 26
 _BENDS = (0, 45, -45, 80, -80, 130, -130)  # an arc takes the first that passes no other variable
 _INK, _BLUE, _ORANGE = "#333", "#1f6fb2", "#c8560f"
+_STROKES = {"forward": _BLUE, "backward": _ORANGE}
 _FILLS = {"plain": "#fff", "sensor": "#eee", "forward": "#d6e8f7", "backward": "#fbe3d0"}
 
 
@@ -42,7 +44,7 @@ class _Box(NamedTuple):
 
     def svg(self) -> str:
         top = self.y - self.height / 2
-        stroke = {"forward": _BLUE, "backward": _ORANGE}.get(self.style, _INK)
+        stroke = _STROKES.get(self.style, _INK)
         frame = (
             f'<rect x="{self.x - self.width / 2:.0f}" y="{top:.0f}" width="{self.width:.0f}" height="{self.height}" '
             f'rx="8" fill="{_FILLS[self.style]}" stroke="{stroke}"/>'
@@ -79,10 +81,10 @@ def _control_point(start: _Box, end: _Box, bend: float) -> tuple[float, float]:
     return (start.x + end.x) / 2 + down * scale, (start.y + end.y) / 2 - across * scale
 
 
-def _link(start: _Box, end: _Box, colour: str, bend: float = 0, extra: str = "") -> str:
+def _arrow(start: _Box, end: _Box, colour: str, bend: float) -> str:
     middle = _control_point(start, end, bend)
     points = (f"{x:.0f} {y:.0f}" for x, y in (start.border_toward(*middle), middle, end.border_toward(*middle)))
-    return '<path d="M{} Q{} {}" fill="none" stroke="{}" {}/>'.format(*points, colour, extra)
+    return '<path d="M{} Q{} {}" fill="none" stroke="{}" marker-end="url(#arrow)"/>'.format(*points, colour)
 
 
 def _arcs(template: Template) -> list[tuple[Node, Node]]:
@@ -95,8 +97,14 @@ def _arcs(template: Template) -> list[tuple[Node, Node]]:
 def _place(template: Template, earlier: set[Node]) -> dict[Node, _Box]:
     """Slice t has a row for each level of its graph. An earlier slice is a column, so its arcs leave at all heights."""
     graph = template.network.slice_graph(template.steady_age)
-    levels = [[Node(name) for name in sorted(level)] for level in nx.topological_generations(graph)]
-    boxes, left = {}, float(_GAP)
+    levels, across = [], dict[str, float]()
+    for names in nx.topological_generations(graph):
+        # Each variable goes under the middle of its parents, which spares most crossings.
+        pull = {name: fmean([across[parent] for parent in graph.predecessors(name)] or [0]) for name in names}
+        ordered = sorted(names, key=lambda name: (pull[name], name))
+        across |= {name: k - (len(names) - 1) / 2 for k, name in enumerate(ordered)}
+        levels.append(list(map(Node, ordered)))
+    boxes, left = {}, 2.0 * _GAP
     for lag in sorted({node.lag for node in earlier}, reverse=True):
         width, y = max(_width([node.name]) for node in earlier if node.lag == lag), 0.0
         for depth, level in enumerate(levels):
@@ -110,7 +118,7 @@ def _place(template: Template, earlier: set[Node]) -> dict[Node, _Box]:
             boxes[node] = _Box(
                 x + _width([node.name]) / 2, _TOP + 20 + depth * _LEVEL, [node.name], _style(template, node)
             )
-            x += boxes[node].width + _GAP
+            x += boxes[node].width + 2 * _GAP
     return boxes
 
 
@@ -123,13 +131,13 @@ def _graph_panel(template: Template) -> _Panel:
     for parent, child in arcs:
         start, end = boxes[parent], boxes[child]
         bend = next((bend for bend in _BENDS if _is_clear(start, end, bend, boxes.values())), 0)
-        parts.append(_link(start, end, _ORANGE if parent.lag else _INK, bend, 'marker-end="url(#arrow)"'))
+        parts.append(_arrow(start, end, _ORANGE if parent.lag else _INK, bend))
     right, bottom = max(box.x + box.width / 2 for box in boxes.values()), max(box.y for box in boxes.values())
     return _Panel([*parts, *(box.svg() for box in boxes.values())], right + 4 * _GAP, bottom + 2 * _GAP)
 
 
 def _row_width(nodes: list[Node]) -> float:
-    return sum(_width([node.name]) + _GAP for node in nodes) - _GAP
+    return sum(_width([node.name]) + 2 * _GAP for node in nodes) - 2 * _GAP
 
 
 def _is_clear(start: _Box, end: _Box, bend: float, boxes: Iterable[_Box]) -> bool:
@@ -146,6 +154,12 @@ def _style(template: Template, node: Node) -> str:
     if node in template.interface:
         return "forward"
     return "backward" if node.lag else "plain" if template.network.variables[node.name].discrete else "sensor"
+
+
+def _branch(parent: _Box, child: _Box) -> str:
+    ends = f"M{parent.x:.0f} {parent.y + parent.height / 2:.0f} {child.x:.0f} {child.y - child.height / 2:.0f}"
+    weight = "" if child.style == "plain" else ' stroke-width="3"'
+    return f'<path d="{ends}" stroke="{_STROKES.get(child.style, _INK)}"{weight}/>'
 
 
 def _tree_panel(template: Template, left: float) -> _Panel:
@@ -171,15 +185,7 @@ def _tree_panel(template: Template, left: float) -> _Panel:
         boxes.append(_Box(start + spans[index] / 2, y, labels[index], styles[index]))
         free.append(start + (spans[index] - below[index]) / 2)
         free[parent] += spans[index] * bool(index)
-    colours = {
-        "plain": (_INK, ""),
-        "forward": (_BLUE, 'stroke-width="3"'),
-        "backward": (_ORANGE, 'stroke-width="3" stroke-dasharray="5 3"'),
-    }
-    links = [
-        _link(boxes[parent], box, colours[box.style][0], 0, colours[box.style][1])
-        for box, parent in zip(boxes[1:], parents[1:], strict=True)
-    ]
+    links = [_branch(boxes[parent], box) for box, parent in zip(boxes[1:], parents[1:], strict=True)]
     return _Panel([*links, *(box.svg() for box in boxes)], left + spans[0], max(box.y for box in boxes) + step / 2)
 
 

@@ -109,10 +109,13 @@ def _cost(config: Config, template: Template) -> Report:
 
 
 def _measured_error(config: Config, methods: list[Report]) -> float | None:
-    """The approximation's worst error in a published probability, on evidence sampled from the model."""
+    """The approximation's worst error in a published probability, on evidence sampled from the model.
+
+    The evidence is every sensor's readings or, in a model with none, a fifth of all the states.
+    """
     *exact, approximate = methods
     spaces = [min((each["total_state_space"] or np.inf) for each in group) for group in (exact, [approximate])]
-    if max(spaces) > _MOST_TRIAL_STATE_SPACE or not config.model.sensors or not config.published:
+    if max(spaces) > _MOST_TRIAL_STATE_SPACE or not config.published:
         return None
     if len(approximate["linkages"]) == 1:
         return 0.0
@@ -120,6 +123,11 @@ def _measured_error(config: Config, methods: list[Report]) -> float | None:
     readings = {
         name: drawn[name] for name, variable in model.variables.items() if name in model.sensors or variable.regime
     }
+    if not model.sensors:
+        random = np.random.default_rng(0)
+        readings |= {
+            name: np.where(random.random(drawn[name].shape) < 0.2, drawn[name], np.nan) for name in model.hidden
+        }
     right = Engine(model, config.published).filter(readings)
     near = Engine(model, config.published, approximate="linkages", clusters=config.inference.clusters).filter(readings)
     return max(float(np.abs(near.posterior[name] - right.posterior[name]).max()) for name in config.published)

@@ -125,7 +125,7 @@ class Shard:
         )
         self.position, self._oldest_input = records[-1].offset + 1, self._oldest_input or records[0].timestamp or 0
 
-    def _queue(self, keys: Sequence[bytes | None], output: Output) -> None:
+    def _queue(self, keys: Sequence[Any], output: Output) -> None:
         topics, start = self._context.topics, 0
         causes = np.concatenate(output.causes) if output.causes else np.zeros(0, np.int64)
         if not np.array_equal(causes, np.arange(len(keys))):

@@ -1,0 +1,97 @@
+"""The private parts of aiokafka and Faust that the worker relies on, where a broker cannot be made to show them."""
+
+import asyncio
+import struct
+from types import SimpleNamespace
+
+from aiokafka import TopicPartition
+from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.producer.transaction_manager import TransactionManager
+from aiokafka.record.memory_records import MemoryRecords
+
+from streamdbn.worker import hooks
+from streamdbn.worker.changelog import records_in
+from streamdbn.worker.hooks import Fetching, Span
+from streamdbn.worker.outbox import Outbox
+from streamdbn.worker.partitions import Partitions
+from streamdbn.worker.topics import Topic
+
+PARTITION = TopicPartition("topic", 0)
+
+
+def test_the_sequence_number_wraps_to_zero():
+    async def wrap():
+        manager = TransactionManager("id", 1000)
+        manager.increment_sequence_number(PARTITION, 2**31 - 2)
+        manager.increment_sequence_number(PARTITION, 5)
+        return manager.sequence_number(PARTITION)
+
+    assert asyncio.run(wrap()) == 3
+
+
+def test_a_marker_that_compaction_has_emptied_is_passed_over():
+    # A transactional control batch at offset 0 with no record, then a batch of two records at offset 1.
+    marker = struct.pack(">qiibIhiqqqhii", 0, 49, 0, 2, 0, 0x30, 0, 0, 0, 7, 0, -1, 0)
+    batch = hooks.new_batch(transactional=False)
+    hooks.append_all(batch, [b"a", b"b"], [b"1", None], 5)
+    source = PartitionRecords(
+        PARTITION, MemoryRecords(marker + struct.pack(">q", 1) + bytes(batch._build())[8:]), [], 0, None, None, True, 1
+    )
+    span = Span(0, 3, list(hooks._committed_batches(source)), caught_up=True)
+    assert source.next_fetch_offset == 3
+    assert [(record.offset, record.key, record.value) for records in records_in(span, 2) for record in records] == [
+        (2, b"b", None)
+    ]
+
+
+def test_batches_keep_their_order_and_stay_within_the_topics_limit():
+    values, sent = [b"%d" % k + b"x" * (k * 37 % 1500) for k in range(400)], []
+
+    async def send_batch(batch, topic, partition):
+        sent.append(bytes(batch._build()))
+        return asyncio.sleep(0)
+
+    outbox = Outbox()
+    for start in range(0, 400, 80):
+        outbox.add_all(Topic("topic", 1, 4000, None), 0, [b"key"] * 80, values[start : start + 80])
+    asyncio.run(outbox.send(SimpleNamespace(send_batch=send_batch)))
+    assert max(map(len, sent)) <= 4000
+    assert [record.value for data in sent for record in MemoryRecords(data).next_batch()] == values
+
+
+def test_a_dropped_span_is_fetched_again_whether_or_not_another_follows_it():
+    async def scenario(drive):
+        applied, seeks = [], []
+
+        async def record(found, *arguments):
+            found.append(arguments[-1])
+
+        async def answer(value):
+            return value
+
+        app = SimpleNamespace(
+            rebalancing=False,
+            fetch_from=lambda *place: record(seeks, *place),
+            fetching=lambda: answer({PARTITION: Fetching(30, 30, None)}),
+        )
+        partitions = Partitions(
+            SimpleNamespace(cluster=SimpleNamespace(bounds=lambda _: answer([range(30)]))), app, asyncio.create_task
+        )
+        shard = SimpleNamespace(
+            source=PARTITION,
+            position=10,
+            commits=0,
+            check_input=lambda held: None,
+            apply=lambda span: record(applied, span),
+        )
+        partitions.shards[PARTITION] = shard
+        await drive(partitions)
+        await asyncio.sleep(0)
+        return applied, seeks
+
+    async def watch_twice(partitions):
+        await partitions.watch()
+        await partitions.watch()
+
+    assert asyncio.run(scenario(lambda partitions: partitions.apply(PARTITION, Span(20, 30, [], True)))) == ([], [10])
+    assert asyncio.run(scenario(watch_twice)) == ([], [10])
