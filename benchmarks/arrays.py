@@ -1,26 +1,14 @@
 """`Engine.filter` beside the array libraries, on one core."""
 
-import time
-
 import numpy as np
 
 import streamdbn
 from benchmarks import workloads
 from benchmarks.peers.arrays import MAKERS
 from benchmarks.peers.flat import Flat
+from benchmarks.timing import best_time
 
 _CHECKED_SLICES = 200
-
-
-def best_time(work, budget=2.5):
-    """The best of up to seven runs, after one that may compile, and the last result."""
-    result, times, began = work(), [], time.perf_counter()
-    while len(times) < 7 and (not times or time.perf_counter() - began < budget):
-        del result
-        start = time.perf_counter()
-        result = work()
-        times.append(time.perf_counter() - start)
-    return min(times), result
 
 
 def measure(seed):
@@ -32,7 +20,7 @@ def measure(seed):
             readings = workloads.readings(model, entities, slices, seed)
             stacked = np.stack([readings[sensor] for sensor in flat.sensors], axis=-1)
             expected = workloads.exact_marginals(flat, stacked[-1, :_CHECKED_SLICES])
-            seconds, result = best_time(lambda: engine.filter(readings))  # noqa: B023
+            seconds, result = best_time(engine.filter, readings)
             found = np.concatenate([result.posterior[each][-1, :_CHECKED_SLICES] for each in flat.hidden], axis=-1)
             assert np.abs(found - expected).max() < 1e-9
             row = {
@@ -44,7 +32,7 @@ def measure(seed):
             for peer, make in MAKERS.items():
                 # hmmlearn takes one sequence at a time, so a tenth of them gives the same time for each slice.
                 given, run = stacked[-100:] if peer == "hmmlearn" else stacked, make(flat)
-                seconds, marginals = best_time(lambda: run(given))  # noqa: B023
+                seconds, marginals = best_time(run, given)
                 assert np.abs(marginals[-1, :_CHECKED_SLICES] - expected).max() < 1e-6, peer
                 row[peer] = seconds / len(given) / slices * 1e6
             print(row, flush=True)

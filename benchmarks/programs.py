@@ -48,6 +48,14 @@ class Running(psutil.Popen):
         times = self.cpu_times()
         return times.user + times.system
 
+    def has_started(self):
+        """Whether the program is loaded, and about to join its group."""
+        return any(word in self.log.read_text() for word in ("INFO Running", "REBALANCING"))
+
+    def is_serving(self):
+        log = self.log.read_text()
+        return "RUNNING" in log or log.count(" entities, from offset") >= PARTITIONS
+
 
 @contextlib.contextmanager
 def running(program, broker, directory, source, app, **sections):
@@ -63,7 +71,7 @@ def running(program, broker, directory, source, app, **sections):
     with log.open("wb") as file:
         command = _command(program, broker, directory, source, app, port, sections)
         process = Running(command, cwd=directory, env=environment, stdout=file, stderr=file)
-    process.log, process.port = log, port
+    process.log = log
     try:
         yield process
     finally:

@@ -133,16 +133,13 @@ class Deployment:
     def logs(self):
         return "\n".join(worker.log[-1500:] for worker in self.workers[-4:])
 
-    def wait_until_done(self, *topics):
-        for topic in topics or [self.input]:
-            wait_for(
-                lambda: (
-                    self.broker.partitions(topic)
-                    and self.broker.committed(self.app, topic) == self.broker.offsets(topic)
-                ),
-                PATIENCE,
-                self.logs,
-            )
+    def wait_until_done(self, topic=None):
+        broker, topic = self.broker, topic or self.input
+        wait_for(
+            lambda: broker.partitions(topic) and broker.committed(self.app, topic) == broker.offsets(topic),
+            PATIENCE,
+            self.logs,
+        )
 
     def committed(self, topic):
         return sorted(self.broker.read(topic), key=lambda message: (message.partition(), message.offset()))

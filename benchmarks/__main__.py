@@ -1,0 +1,129 @@
+"""Runs streamdbn and its peers side by side, checks every output, and writes the figures into the docs.
+
+python -m benchmarks [PART ...]
+"""
+
+import os
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import contextlib
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks import arrays, interfaces, latency, pages, papers, scale, throughput
+from benchmarks.pages import table
+from benchmarks.peers.arrays import MAKERS
+from tests.support.broker import Broker
+
+PAGE = "docs/benchmarks.md"
+
+
+@contextlib.contextmanager
+def one_core():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def on_kafka(measure, directory, seed):
+    with Broker(directory / measure.__module__ / measure.__name__) as broker:
+        return measure(broker, directory, seed)
+
+
+def run_throughput(directory, seed):
+    found = on_kafka(throughput.measure, directory, seed)
+    rows = [
+        [name, f"{each['cpu_us']:.1f}", f"{round(each['records_per_second'], -3):,.0f}"] for name, each in found.items()
+    ]
+    pages.fill(PAGE, "throughput", table(["Exactly once", "CPU µs a record", "Records a second"], rows))
+    pages.bar_chart(
+        "docs/cpu.svg",
+        "CPU microseconds a record, exactly once (less is better)",
+        {name: each["cpu_us"] for name, each in found.items()},
+    )
+
+
+def run_latency(directory, seed):
+    found = on_kafka(latency.measure, directory, seed)
+    rows = [
+        [name, f"{each['p50']:.0f} ms", f"{each['p99']:.0f} ms", f"{each['idle']:.1%}"] for name, each in found.items()
+    ]
+    pages.fill(PAGE, "latency", table(["At 1,000 records a second", "p50", "p99", "Share of a core when idle"], rows))
+
+
+def run_million(directory, seed):
+    rows = [
+        [
+            name,
+            f"{each['cpu_us']:.1f}",
+            f"{each['peak_bytes'] / 1e9:.2f} GB",
+            f"{each['recovery_seconds']:.1f} s",
+            f"{each['recovered_bytes'] / 1e9:.2f} GB",
+            f"{each['compacted_bytes']:,.0f}",
+        ]
+        for name, each in on_kafka(scale.million, directory, seed).items()
+    ]
+    headings = [
+        "1,000,000 entities",
+        "CPU µs a record",
+        "Peak memory",
+        "Recovery",
+        "Memory after it",
+        "Compacted changelog, bytes an entity",
+    ]
+    pages.fill(PAGE, "million", table(headings, rows))
+
+
+def run_backlog(directory, seed):
+    found = on_kafka(scale.long_backlog, directory, seed)
+    rows = [
+        ["Peak memory in each quarter of the run", ", ".join(f"{peak / 1e6:,.0f}" for peak in found["peaks"]) + " MB"],
+        ["CPU a record, entities 800 to 950 slices old", f"{found['cpu_us']:.1f} µs"],
+        ["Changelog written for each input record", f"{found['changelog_bytes']:,.0f} bytes"],
+    ]
+    pages.fill(PAGE, "backlog", table(["A backlog of 10,000,000 records", "streamdbn"], rows))
+
+
+def run_arrays(directory, seed):
+    with one_core():
+        found = arrays.measure(seed)
+    rows = [
+        [
+            f"{row['model']}, {row['entities']:,} x {row['slices']:,}",
+            *(f"{row[name]:.3g}" for name in ["streamdbn", *MAKERS]),
+            f"{min(row[name] for name in MAKERS) / row['streamdbn']:.1f}",
+        ]
+        for row in found
+    ]
+    pages.fill(PAGE, "arrays", table(["Model, entities x slices", "streamdbn", *MAKERS, "Best peer / streamdbn"], rows))
+
+
+def run_interfaces(directory, seed):
+    pages.fill(PAGE, "interfaces", interfaces.measure(directory, seed))
+
+
+def run_papers(directory, seed):
+    with one_core():
+        parts = {"state-spaces": papers.state_spaces(), "dummies": papers.dummies(), "baseline": papers.baseline(seed)}
+        parts |= {"batmobile": papers.batmobile(directory, seed), "thrift": papers.thrift(seed)}
+    for part, text in (parts | {"machine": f"Times are from {pages.machine()}."}).items():
+        pages.fill("docs/papers.md", part, text)
+
+
+PARTS = {name.removeprefix("run_"): part for name, part in dict(globals()).items() if name.startswith("run_")}
+
+if unknown := set(sys.argv[1:]) - set(PARTS):
+    sys.exit(f"Unknown: {', '.join(unknown)}. The parts are {', '.join(PARTS)}.")
+for name in sys.argv[1:] or PARTS:
+    seed = int(time.time())
+    print(f"{name}, with seed {seed}", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        PARTS[name](Path(scratch), seed)
+    if name != "papers":
+        pages.fill(PAGE, "machine", f"Measured on {pages.machine()}.")

@@ -1,0 +1,78 @@
+"""The other ways in which users call the product."""
+
+import json
+import subprocess
+import sys
+import time
+
+import polars
+
+import streamdbn
+from benchmarks import workloads
+from benchmarks.pages import table
+from benchmarks.timing import best_time
+
+
+def timed(*arguments):
+    began = time.perf_counter()
+    subprocess.run(
+        [sys.executable, "-m", "streamdbn", *map(str, arguments)],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        check=True,
+    )
+    return time.perf_counter() - began
+
+
+def _commands(config, directory, seed):
+    small, large = directory / "small.jsonl", directory / "large.jsonl"
+    timed("simulate", config, "--entities", 10, "--slices", 10, "--seed", seed, "-o", small)
+    rows = [["`--help`", f"{min(timed('--help') for _ in range(3)):.2f} s"]]
+    rows.append(["`replay`, 100 records", f"{min(timed('replay', config, small) for _ in range(3)):.2f} s"])
+    seconds = timed("simulate", config, "--entities", 10_000, "--slices", 100, "--seed", seed, "-o", large)
+    rows.append(["`simulate`, 1,000,000 records", f"{seconds:.1f} s"])
+    frame = polars.read_ndjson(large)
+    frame.write_csv(large.with_suffix(".csv"))
+    frame.write_parquet(large.with_suffix(".parquet"))
+    for suffix, name in [(".jsonl", "JSON Lines"), (".csv", "CSV"), (".parquet", "Parquet")]:
+        timed("replay", config, small)
+        rows.append(
+            [f"`replay`, 1,000,000 records of {name}", f"{timed('replay', config, large.with_suffix(suffix)):.1f} s"]
+        )
+    return rows
+
+
+def _library(config, directory, seed):
+    model = streamdbn.load_config(config).model
+    engine, readings = streamdbn.Engine(model), workloads.readings(model, 320, 500, seed)
+    rows = [
+        [
+            f"`Engine.{method.__name__}`, 320 entities",
+            f"{best_time(method, readings)[0] / 160_000 * 1e6:.2f} µs a slice",
+        ]
+        for method in (engine.smooth, engine.most_likely)
+    ]
+    with (directory / "large.jsonl").open("rb") as file:
+        lines = [next(file) for _ in range(100_000)]
+    seconds, _ = best_time(lambda: streamdbn.Operator(config).process(lines))
+    rows.append(["`Operator.process`, 100,000 JSON records at once", f"{seconds / len(lines) * 1e6:.1f} µs a record"])
+    operator, began = streamdbn.Operator(config), time.perf_counter()
+    for line in lines[:5000]:
+        operator.process(line)
+    rows.append(
+        ["`Operator.process`, one record at a time", f"{(time.perf_counter() - began) / 5000 * 1e6:.0f} µs a record"]
+    )
+    entity = json.loads(lines[0])["entity"]
+    rows.append(
+        [
+            "An on-demand query on a fresh tree",
+            f"{best_time(lambda: operator.tree(entity).posterior('motor'))[0] * 1e3:.1f} ms",
+        ]
+    )
+    return rows
+
+
+def measure(directory, seed):
+    config = directory / "interfaces.json"
+    config.write_text(json.dumps({"model": str(workloads.model_path("fleet")), "time": {"slice": "1m"}}))
+    return table(["On fleet.yaml", "Time"], _commands(config, directory, seed) + _library(config, directory, seed))
