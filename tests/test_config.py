@@ -41,12 +41,42 @@ def test_defaults():
         ({"kafka": KAFKA | {"output": "in"}}, "the topic in is given two jobs"),
         ({"kafka": KAFKA | {"app": "my app"}}, "kafka.app: Kafka does not allow"),
         ({"kafka": KAFKA | {"brokers": "kafka://host:9092"}}, "host:port"),
+        ({"kafka": KAFKA | {"input": ["in", "in"]}}, "the topic in is given two jobs"),
+        ({"kafka": KAFKA | {"input": []}}, "kafka.input"),
+        ({"input": {"entity": "$kye"}}, "input.entity.field.*Did you mean '.key'"),
+        ({"input": {"entity": {"feild": "a"}}}, "Did you mean 'field'"),
+        ({"input": {"entity": {"jmespath": "a["}}}, "is not JMESPath"),
+        ({"input": {"entity": {"match": "a+"}}}, "exactly one group"),
+        ({"input": {"time": {"format": "dd.MM.yyyy"}}}, "strptime"),
+        ({"input": {"each": {"field": "a", "scale": 2}}}, "converts nothing"),
+        ({"input": {"variables": {"helth": "h"}}}, "input.variables.helth.*Did you mean 'health'"),
+        ({"input": {"variables": {"health": {"bins": [1]}}}}, "3 states, but `bins` has 1"),
+        ({"input": {"variables": {"health": {"bins": [2, 1]}}}}, "lowest first"),
+        ({"input": {"variables": {"vibration": {"bins": [1]}}}}, "continuous"),
+        ({"input": {"variables": {"health": {"labels": {0: "wron"}}}}}, "Did you mean 'worn'"),
         ({"model": 3}, "path of a model file"),
     ],
 )
 def test_a_bad_config_is_refused_with_the_place_and_the_remedy(sections, message):
     with pytest.raises(streamdbn.ConfigError, match=message):
         build(**sections)
+
+
+@pytest.mark.parametrize(
+    ("topics", "mapping", "rekeyed"),
+    [
+        ("a", None, False),
+        (["a"], {"time": "ts"}, False),
+        ("a", {"entity": "$key"}, False),
+        (["a", "b"], None, True),
+        ("a", {"entity": "asset"}, True),
+        ("a", {"entity": "$key.id"}, True),
+        ("a", {"entity": {"field": "$key", "match": ":(.*)"}}, True),
+    ],
+)
+def test_a_stream_is_rekeyed_unless_one_topic_is_keyed_by_entity(topics, mapping, rekeyed):
+    config = build(kafka=KAFKA | {"input": topics}, input=mapping)
+    assert (config.rekeyed, config.kafka.inputs[0], config.kafka.rekeyed_topic) == (rekeyed, "a", "pump-rekeyed")
 
 
 @pytest.mark.parametrize("key", ["password", "password_env"])

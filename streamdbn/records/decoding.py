@@ -16,38 +16,21 @@ from streamdbn.inference.jit import entry
 from streamdbn.inference.tape import Ints
 from streamdbn.model.network import Floats
 from streamdbn.operator.state import RESET, Batch
-from streamdbn.records.parsing import Loose, Parser
-from streamdbn.records.rejections import Faults, Rejection
+from streamdbn.records.messages import Messages as Messages
+from streamdbn.records.parsing import Fields, Loose, Parser
+from streamdbn.records.rejections import Faults
 from streamdbn.records.times import UNREADABLE, TimeReader
 from streamdbn.records.values import BadValueError, read_state
 
-_KEYING = "Key the messages by entity, in UTF-8."
+_KEYING = "Key the messages by entity, in UTF-8, or set `input.entity`, which re-keys the stream."
 _USABLE, _EMPTY = -1, -2
-
-
-class Messages(NamedTuple):
-    values: Sequence[bytes]
-    positions: Ints  # lines or offsets
-    keys: Sequence[bytes | None] | None = None  # on Kafka
-    timestamp: Callable[[int], int | None] | None = None  # on Kafka: of the message at an index, in milliseconds
-
-    def part(self, start: int, end: int) -> "Messages":
-        if end - start == len(self.values):
-            return self
-        timestamp = self.timestamp
-        keys, shifted = self.keys and self.keys[start:end], timestamp and (lambda index: timestamp(start + index))
-        return Messages(self.values[start:end], self.positions[start:end], keys, shifted)
-
-    def rejection(self, index: int, reason: str, message: str) -> Rejection:
-        return Rejection(
-            reason, message, int(self.positions[index]), self.keys[index] if self.keys else None, self.values[index]
-        )
 
 
 class Decoded(NamedTuple):
     entities: list[str]
     batch: Batch
     faults: Faults
+    fields: Fields
 
 
 @entry
@@ -77,10 +60,9 @@ class Decoder:
         self._codes = {k: _codes(variable.states) for k, variable in readable if variable.discrete}
         self._expected = listed(variable.name for _, variable in readable)
 
-    def decode(self, messages: Messages, now: int) -> Decoded:
-        """Every record has a row. Those in `faults` hold nothing of use."""
-        faults = Faults()
-        fields, count = self._parser.parse(messages.values, faults), len(messages.values)
+    def decode(self, messages: Messages, now: int, faults: Faults, fields: Fields | None = None) -> Decoded:
+        """Adds to `faults`. Every record has a row, of no use if it is at fault. `fields` saves parsing the messages."""
+        fields, count = fields or self._parser.parse(messages.values, faults), len(messages.values)
         entities = _entities(list(fields.entities), messages.keys, faults)
         times = self._read_times(list(fields.times), messages.timestamp, now, faults)
         kinds = np.array(fields.resets, bool) * np.int8(RESET) if any(fields.resets) else np.zeros(count, np.int8)
@@ -97,7 +79,7 @@ class Decoder:
                     "The record has no usable reading: every variable is absent, null, a sentinel or outside `valid`. "
                     f"Send at least one of {self._expected}.",
                 )
-        return Decoded(entities, Batch(times, evidence, kinds, messages.positions), faults)
+        return Decoded(entities, Batch(times, evidence, kinds, messages.positions), faults, fields)
 
     def _read_times(
         self, values: list[Any], timestamp: Callable[[int], int | None] | None, now: int, faults: Faults
@@ -188,7 +170,7 @@ def _keyed(key: bytes | None, field: object) -> str:
 
 def _checked(name: str) -> str:
     if not name:
-        raise ValueError("The record has no `entity`. Add the machine's name.")
+        raise ValueError("The record has no `entity`. Add the machine's name, or say where it is with `input.entity`.")
     if len(name.encode()) > limits.ENTITY_NAME_BYTES:
         raise ValueError(
             f"The entity {shown(name)} is longer than {limits.ENTITY_NAME_BYTES:,} bytes. Use a shorter name."

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamdbn import limits
 from streamdbn.errors import EvidenceError
-from streamdbn.records.decoding import Messages
+from streamdbn.records.messages import Messages
 
 _BLOCK_BYTES = 512 * 1024
 

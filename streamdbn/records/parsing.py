@@ -28,6 +28,7 @@ _Scalar = str | float | bool | None
 _Shallow = _Scalar | list[_Scalar] | dict[str, _Scalar | list[_Scalar] | dict[str, _Scalar]]
 _SoftEvidence = dict[str, dict[str, int | float]]
 _LONGEST_LEARNED_NAME = 200
+TOO_LARGE = f"The record is over the limit of {limits.RECORD_BYTES:,} bytes. Send one slice's readings in each."
 
 
 class Fields(NamedTuple):
@@ -37,6 +38,10 @@ class Fields(NamedTuple):
     times: Sequence[Any]
     resets: Sequence[Any]
     variables: dict[int, Sequence[Any]]  # by evidence column
+
+    def part(self, start: int, end: int) -> "Fields":
+        variables = {column: values[start:end] for column, values in self.variables.items()}
+        return Fields(self.entities[start:end], self.times[start:end], self.resets[start:end], variables)
 
 
 def _field_type(variable: Variable) -> Any:
@@ -92,11 +97,7 @@ class Parser:
     def _unless_too_large(self, record: int, message: bytes, faults: Faults) -> bytes:
         if len(message) <= limits.RECORD_BYTES:
             return message
-        faults.add(
-            record,
-            "too_large",
-            f"The record is over the limit of {limits.RECORD_BYTES:,} bytes. Send one slice's readings in each.",
-        )
+        faults.add(record, "too_large", TOO_LARGE)
         return b"{}"
 
     def _loosely(self, record: int, message: bytes, faults: Faults) -> Any:

@@ -14,9 +14,12 @@ from streamdbn.inference.tape import Ints
 from streamdbn.operator.core import Core
 from streamdbn.operator.refusals import Refusal
 from streamdbn.operator.tracker import Tracker
-from streamdbn.records.decoding import Decoder, Messages
+from streamdbn.records.decoding import Decoded
 from streamdbn.records.encoding import Block, Encoder
+from streamdbn.records.intake import Intake
+from streamdbn.records.messages import Messages
 from streamdbn.records.rejections import Rejection
+from streamdbn.records.unpacked import Unpacked
 
 log = logging.getLogger("streamdbn")
 
@@ -42,31 +45,34 @@ class Output:
 
 
 class Processor:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, mapped: bool = True) -> None:
+        """Unless `mapped`, it reads standard flat records, whatever the config's `input` says."""
         self.core = core
         self.counts: Counter[str] = Counter()
         self.reasons: Counter[str] = Counter()
-        self._decoder, self.encoder = Decoder(core.columns, core.config.time, self.counts), Encoder(core)
+        self._intake, self.encoder = Intake(core.config, core.columns, self.counts, mapped), Encoder(core)
         self._warned_of_overwriting = False
 
     def process(self, tracker: Tracker, messages: Messages, now: int) -> Output:
         """`now` is in microseconds since the epoch."""
-        output, step = Output(), self.core.most_records
-        for start in range(0, len(messages.values), step):
-            self._process_part(tracker, messages, start, min(start + step, len(messages.values)), now, output)
-        self.reasons.update(rejection.reason for rejection in output.rejected)
-        refused = sum(not rejection.withdrawn for rejection in output.rejected)
-        self.counts.update(
-            records=len(messages.values),
-            accepted=len(messages.values) - refused,
-            posteriors=sum(map(len, output.causes)),
-        )
+        return self.apply(tracker, self._intake.unpack(messages), now)
+
+    def apply(self, tracker: Tracker, unpacked: Unpacked, now: int) -> Output:
+        output, total = Output(), len(unpacked.origins)
+        rejected: list[tuple[int, Rejection]] = []
+        for start, decoded in self._intake.decode(unpacked, now, self.core.most_records):
+            rejected += self._apply_part(tracker, unpacked, start, decoded, output)
+        rejected.sort(key=lambda pair: pair[0])
+        output.rejected = unpacked.condense(rejected)
+        self.reasons.update(rejection.reason for _, rejection in rejected)
+        refused = sum(not rejection.withdrawn for _, rejection in rejected)
+        self.counts.update(records=total, accepted=total - refused, posteriors=sum(map(len, output.causes)))
         return output
 
     def warm_up(self) -> None:
         """Loads or compiles the machine code now, so that the first real record does not wait for it."""
         tracker, reset = Tracker(self.core), b'{"entity": "trial", "time": 1000000000, "reset": true}'
-        Processor(self.core).process(tracker, Messages([reset], np.ones(1, np.int64)), now=10**15)
+        Processor(self.core, mapped=False).process(tracker, Messages([reset], np.ones(1, np.int64)), now=10**15)
         tracker.take_changes()
         self.core.evict()
 
@@ -77,16 +83,18 @@ class Processor:
             self._warned_of_overwriting = True
             log.warning(
                 "%.0f%% of readings were overwritten by another of the same variable in the same slice, and so are not "
-                "used. Use a shorter `time.slice`, or a `time.offset` that keeps readings away from slice boundaries.",
+                "used. Set `time.repeats` to `mean` or `each` to use them all, or choose a shorter `time.slice`, or a "
+                "`time.offset` that keeps readings away from slice boundaries.",
                 100 * overwritten / readings,
             )
 
-    def _process_part(
-        self, tracker: Tracker, messages: Messages, start: int, end: int, now: int, output: Output
-    ) -> None:
-        entities, batch, faults = self._decoder.decode(messages.part(start, end), now)
-        rejected = [(start + record, messages.rejection(start + record, *fault)) for record, fault in faults.items()]
-        indices = np.arange(start, end)
+    def _apply_part(
+        self, tracker: Tracker, unpacked: Unpacked, start: int, decoded: Decoded, output: Output
+    ) -> list[tuple[int, Rejection]]:
+        """Returns the rejections, each with its record's index."""
+        entities, batch, faults, _ = decoded
+        rejected = [(start + record, unpacked.rejection(start + record, *fault)) for record, fault in faults.items()]
+        indices = np.arange(start, start + len(entities))
         if faults:
             usable = np.ones(len(indices), bool)
             usable[list(faults)] = False
@@ -95,16 +103,16 @@ class Processor:
         for first, count, outcome in tracker.apply(entities, batch, self.counts):
             own, names = indices[first : first + count], entities[first : first + count]
             output.blocks += self.encoder.encode(names, outcome)
-            output.causes.append(own[outcome.posts["record"]])
+            output.causes.append(unpacked.origins[own[outcome.posts["record"]]])
             rejected += [
-                (own[each.record], _rejection(messages, own[each.record], names[each.record], each))
+                (own[each.record], _rejection(unpacked, own[each.record], names[each.record], each))
                 for each in outcome.refusals
             ]
-        output.rejected += [rejection for _, rejection in sorted(rejected, key=lambda pair: pair[0])]
+        return rejected
 
 
-def _rejection(messages: Messages, index: int, entity: str, refusal: Refusal) -> Rejection:
+def _rejection(unpacked: Unpacked, index: int, entity: str, refusal: Refusal) -> Rejection:
     if withdrawal := refusal.withdrawal:
         original = msgspec.json.encode(withdrawal.fields)
         return Rejection(refusal.reason, refusal.message, withdrawal.source, entity.encode(), original, withdrawn=True)
-    return messages.rejection(index, refusal.reason, refusal.message)
+    return unpacked.rejection(index, refusal.reason, refusal.message)

@@ -17,7 +17,7 @@ from streamdbn.errors import EvidenceError, StateError, shown
 from streamdbn.operator.core import Core
 from streamdbn.operator.descriptor import decode_descriptor
 from streamdbn.operator.tracker import Tracker
-from streamdbn.records.decoding import Messages
+from streamdbn.records.messages import Messages
 from streamdbn.records.processor import Output, Processor
 from streamdbn.records.queries import ActiveTree, Inquirer
 

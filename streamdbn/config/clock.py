@@ -1,0 +1,95 @@
+"""The `time` section."""
+
+import re
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from streamdbn import limits
+from streamdbn.documents import Document, Name
+from streamdbn.durations import DAY, SECOND, parse_duration
+from streamdbn.errors import shown
+
+Duration = Annotated[int, BeforeValidator(parse_duration)]
+
+
+class Time(Document):
+    """Durations are in microseconds. With `slice: step`, `slice` is None and a time is its own slice number."""
+
+    slice: int | None
+    offset: Duration = 0
+    zone: str = "UTC"
+    max_future: Duration = Field(300 * SECOND, ge=0)
+    gaps: Literal["advance", "pause"] = "advance"
+    max_gap: Name | None = None
+    reorder: Name | None = None
+    repeats: Literal["last", "mean", "each"] = "last"
+    expire: Name | None = None
+
+    @field_validator("slice", mode="before")
+    @classmethod
+    def _read_slice(cls, value: object) -> int | None:
+        if value == "step":
+            return None
+        try:
+            length = parse_duration(value)
+        except ValueError as error:
+            raise ValueError(f"{error} Or write `step`, if time is a count.") from None
+        if length <= 0:
+            raise ValueError(f"a slice cannot last {value}. Write a positive duration, such as 1m.")
+        return length
+
+    @field_validator("zone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{shown(name)} is not a time zone. Use an IANA name, such as Europe/Berlin.") from None
+        return name
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.slice is None and (clocked := sorted({"offset", "zone", "max_future"} & self.model_fields_set)):
+            raise ValueError(f"`{clocked[0]}` has no meaning with `slice: step`. Remove it.")
+        if not 1 <= self.open_slices <= limits.REORDER:
+            raise ValueError(
+                f"`reorder: {self.reorder}` is {self.open_slices:,} slices. Choose from 1 to {limits.REORDER:,}."
+            )
+        if self.max_gap is not None and self.gap_slices < 1:
+            raise ValueError(f"`max_gap: {self.max_gap}` is less than one slice, so no history could last. Raise it.")
+        if self.expire is not None and self.expire_slices < 1:
+            raise ValueError(f"`expire: {self.expire}` is less than one slice, so no history could last. Raise it.")
+        if self.expire is not None and self.slice is None:
+            raise ValueError(
+                "`expire` needs clock time, since with `slice: step` each entity has its own count. Remove it."
+            )
+        return self
+
+    def _slices(self, key: str, text: str, round_up: bool) -> int:
+        if re.fullmatch(r"-?\d{1,30}", text):
+            return min(int(text), 2 * limits.STEP)
+        if self.slice is None:
+            raise ValueError(f"`{key}` is {shown(text)}. With `slice: step`, write a whole number of steps.")
+        try:
+            return (parse_duration(text) + round_up * (self.slice - 1)) // self.slice
+        except ValueError as error:
+            raise ValueError(f"`{key}`: {error} Or write a number of slices.") from None
+
+    @property
+    def open_slices(self) -> int:
+        if self.reorder is not None:
+            return self._slices("reorder", self.reorder, round_up=True)
+        return max(4, min(64, -(-10 * SECOND // self.slice))) if self.slice else 4
+
+    @property
+    def expire_slices(self) -> int:
+        return 2 * limits.STEP if self.expire is None else self._slices("expire", self.expire, round_up=False)
+
+    @property
+    def gap_slices(self) -> int:
+        """`max_gap` in slices, before any bound that the model's size sets on the default."""
+        if self.max_gap is not None:
+            return self._slices("max_gap", self.max_gap, round_up=False)
+        return max(1, 365 * DAY // self.slice) if self.slice else 2 * limits.STEP

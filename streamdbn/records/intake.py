@@ -1,0 +1,31 @@
+"""Messages of the configured shape to evidence columns: the first steps of both processing and routing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from streamdbn.config import Config
+from streamdbn.inference.columns import Columns
+from streamdbn.records.decoding import Decoded, Decoder
+from streamdbn.records.mapping import Mapper
+from streamdbn.records.messages import Messages
+from streamdbn.records.rejections import Faults
+from streamdbn.records.unpacked import Unpacked
+
+
+class Intake:
+    def __init__(self, config: Config, columns: Columns, counts: Counter[str], mapped: bool) -> None:
+        self._mapper = Mapper(config) if mapped and config.input else None
+        self._decoder = Decoder(columns, config.time, counts)
+
+    def unpack(self, messages: Messages) -> Unpacked:
+        return self._mapper.unpack(messages) if self._mapper else Unpacked.flat(messages, Faults())
+
+    def decode(self, unpacked: Unpacked, now: int, most: int) -> Iterator[tuple[int, Decoded]]:
+        """Parts of at most `most` records, each with the index of its first."""
+        faults: dict[int, Faults] = defaultdict(Faults)
+        for record, fault in unpacked.faults.items():
+            faults[record // most][record % most] = fault
+        for start in range(0, total := len(unpacked.origins), most):
+            end = min(start + most, total)
+            fields = unpacked.fields and unpacked.fields.part(start, end)
+            yield start, self._decoder.decode(unpacked.records.part(start, end), now, faults[start // most], fields)
