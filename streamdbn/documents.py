@@ -77,20 +77,24 @@ def _parse_yaml(data: bytes) -> object:
     return yaml.load(data, _TextLoader)  # noqa: S506 (a safe loader)
 
 
-def read_document(path: Path, error: type[StreamDBNError]) -> object:
-    """The contents of a YAML file, or of a JSON one if its name ends in .json."""
+def read_bytes(path: Path, error: type[StreamDBNError]) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(limits.FILE_BYTES + 1)
-        if len(data) > limits.FILE_BYTES:
-            raise error(
-                f"{path} is larger than the limit of {limits.FILE_BYTES // limits.MIB} MiB. Use smaller tables."
-            )
+    except (OSError, ValueError) as cause:
+        raise error(f"Cannot read {path}: {getattr(cause, 'strerror', cause)}. Check the path.") from None
+    if len(data) > limits.FILE_BYTES:
+        raise error(f"{path} is larger than the limit of {limits.FILE_BYTES // limits.MIB} MiB. Use smaller tables.")
+    return data
+
+
+def read_document(path: Path, error: type[StreamDBNError]) -> object:
+    """The contents of a YAML file, or of a JSON one if its name ends in .json."""
+    data = read_bytes(path, error)
+    try:
         if path.suffix.lower() == ".json":
             return json.loads(data, object_pairs_hook=_without_repeats)
         return _parse_yaml(data)
-    except OSError as cause:
-        raise error(f"Cannot read {path}: {cause.strerror}. Check the path.") from None
     except RecursionError:
         raise error(f"{path} is nested more than {limits.FILE_NESTING} levels deep. Check its brackets.") from None
     except (yaml.reader.ReaderError, UnicodeDecodeError) as cause:
@@ -98,10 +102,27 @@ def read_document(path: Path, error: type[StreamDBNError]) -> object:
     except yaml.MarkedYAMLError as cause:
         place = f", line {cause.problem_mark.line + 1}" if cause.problem_mark else ""
         raise error(
-            f"{path}{place}: not valid YAML: {cause.problem}. Check the brackets and quotes, and indent with spaces."
+            f"{path}{place}: not valid YAML: {cause.problem}. Check the brackets and quotes, and indent with spaces. "
+            "Remove any tabs, no-break spaces and ``` lines."
         ) from None
     except ValueError as cause:
         raise error(f"{path}: {cause}.") from None
+
+
+class _TextDumper(yaml.CSafeDumper):
+    """Writes every scalar as it is spelled, with quotes only where `_TextLoader` needs them."""
+
+    yaml_implicit_resolvers = _TextLoader.yaml_implicit_resolvers
+
+    def represent_data(self, data: object) -> yaml.Node:
+        return super().represent_data(as_name(data))
+
+
+def as_yaml(document: object, comments: Iterable[str] = ()) -> str:
+    heading = "".join(f"# {' '.join(comment.split())}\n" for comment in comments)
+    return heading + yaml.dump(
+        document, Dumper=_TextDumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120
+    )
 
 
 DocumentT = TypeVar("DocumentT", bound=Document)

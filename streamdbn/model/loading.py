@@ -1,33 +1,24 @@
-"""Builds a Model from a file or a mapping, refusing whatever has no clear meaning."""
+"""Builds a Model from the mapping that a model file holds, refusing whatever has no clear meaning."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Mapping
-from os import PathLike
-from pathlib import Path
 
 import networkx as nx
 import numpy as np
 
 from streamdbn import limits
-from streamdbn.documents import read_document, validate
+from streamdbn.documents import validate
 from streamdbn.errors import ModelError, listed, shown, suggest
 from streamdbn.model.network import Density, Floats, Law, Model, Node, Table, Variable
+from streamdbn.model.noisy import read_noisy
 from streamdbn.model.regimes import read_regime
 from streamdbn.model.schema import LawEntry, ModelFile, VariableEntry
 from streamdbn.model.tables import Axis, read_array, read_probabilities, require
 
 RECORD_FIELDS = ("entity", "time", "reset")
-
-
-def load_model(path: str | PathLike[str]) -> Model:
-    """Reads a YAML or JSON model file."""
-    data = read_document(Path(path), ModelError)
-    try:
-        return build_model(data)
-    except ModelError as error:
-        raise ModelError(f"{path}: {error}") from None
+_DISTRIBUTIONS = ("table", "noisy_or", "noisy_max", "gaussian", "student_t")
 
 
 def build_model(data: object) -> Model:
@@ -66,14 +57,18 @@ class _VariableReader:
         axes = [Axis(str(parent), tuple(self._entries[parent.name].states or ())) for parent in parents]
         states = self._entries[name].states
         self._count_cells([*axes, Axis(name, tuple(states or [name]))], place)
-        given = [key for key in ("table", "gaussian", "student_t") if getattr(entry, key) is not None]
+        given = [key for key in _DISTRIBUTIONS if getattr(entry, key) is not None]
         if states and given == ["table"]:
             return Table(parents, read_probabilities(entry.table, [*axes, Axis(name, tuple(states))], f"{place}.table"))
+        if states and given in (["noisy_or"], ["noisy_max"]):
+            noisy, own = getattr(entry, given[0]), Axis(name, tuple(states))
+            return Table(parents, read_noisy(noisy, axes, own, f"{place}.{given[0]}", given == ["noisy_or"]))
         if not states and given in (["gaussian"], ["student_t"]):
             return _read_density(entry, parents, axes, f"{place}.{given[0]}")
         raise ModelError(
             f"{place}: found {listed(given) or 'no distribution'}, with{'' if states else 'out'} `states`. Give a "
-            "discrete variable `states` and a `table`; give a continuous one either `gaussian` or `student_t`."
+            "discrete variable `states` and a `table`, `noisy_or` or `noisy_max`; give a continuous one either "
+            "`gaussian` or `student_t`."
         )
 
     def _parent(self, text: str, place: str) -> Node:

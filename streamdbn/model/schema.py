@@ -2,12 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from streamdbn import limits
 from streamdbn.documents import Document, Name, OneOrMore
 
 Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+Range = Annotated[
+    Any, WithJsonSchema({"type": "array", "items": {"type": ["number", "null"]}, "minItems": 2, "maxItems": 2})
+]
 
 
 class GaussianEntry(Document):
@@ -21,9 +24,19 @@ class StudentTEntry(Document):
     df: Any
 
 
+class NoisyEntry(Document):
+    absent: Name = Field(description="The variable's state when nothing causes it: its first or its last.")
+    causes: dict[Name, dict[Name, Any]] = Field(description="For each parent, the effect of each state that has one.")
+    leak: Any = Field(None, description="The effect of everything that is not a parent.")
+
+
 class LawEntry(Document):
-    parents: Annotated[list[Name], OneOrMore] = Field([], max_length=limits.PARENTS)
-    table: Any = None
+    parents: Annotated[list[Name], OneOrMore] = Field(
+        [], max_length=limits.PARENTS, description="Discrete variables. x@t-1 is x in the slice before."
+    )
+    table: Any = Field(None, description="The first parent outermost. Each level is a list, or is keyed by state.")
+    noisy_or: NoisyEntry | None = None
+    noisy_max: NoisyEntry | None = None
     gaussian: GaussianEntry | None = None
     student_t: StudentTEntry | None = None
 
@@ -42,11 +55,13 @@ class RegimeEntry(Document):
 
 class VariableEntry(LawEntry):
     states: list[Name] | None = Field(None, min_length=1, max_length=limits.STATES)
-    static: bool = False
-    initial: Annotated[list[LawEntry], OneOrMore] = Field([], max_length=limits.LAG)
-    regime: RegimeEntry | None = None
-    valid: Any = None
-    missing: Annotated[list[float], OneOrMore] = []
+    static: bool = Field(False, description="One value for an entity's whole life.")
+    initial: Annotated[list[LawEntry], OneOrMore] = Field(
+        [], max_length=limits.LAG, description="Entry i holds in slice i of a history."
+    )
+    regime: RegimeEntry | None = Field(None, description="An input that the clock or the records supply.")
+    valid: Range = Field(None, description="[lowest, highest]. A reading outside is missing.")
+    missing: Annotated[list[float], OneOrMore] = Field([], description="Readings that mean there is none.")
 
 
 class ModelFile(Document):

@@ -1,12 +1,13 @@
-"""Nested lists from a model file to checked arrays. A fault is named by the parent states of its row."""
+"""Nested lists and mappings from a model file to checked arrays. A fault is named by the parent states of its row."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdbn.errors import ModelError, listed, shown
+from streamdbn.documents import as_name
+from streamdbn.errors import ModelError, listed, shown, suggest
 from streamdbn.model.network import Floats
 
 _ROW_TOLERANCE = 1e-3
@@ -32,12 +33,38 @@ def _number(value: object) -> float:
         return np.nan
 
 
-def read_array(nested: object, axes: Sequence[Axis], place: str) -> Floats:
-    """Checks one level at a time, so that YAML aliases cannot expand beyond the expected size."""
+def by_key(given: Mapping[Any, object], keys: Sequence[str], place: str, meaning: str) -> list[Any]:
+    """The value of each of `keys`, or None. Any other key is an error."""
+    values = dict.fromkeys(keys)
+    for key, value in given.items():
+        if (name := as_name(key)) not in values:
+            raise ModelError(f"{place}: {shown(key)} is not {meaning}. {suggest(str(name), keys)}")
+        values[name] = value
+    return list(values.values())
+
+
+def _in_order(given: Mapping[Any, object], axis: Axis, place: str, omitted: float | None) -> list[object]:
+    entries = by_key(given, axis.states, place, f"a state of {axis.label}")
+    # An empty value counts as a slip even where a state may be left out: `{ok: 0,5}` reads as two keys.
+    written = set(map(as_name, given))
+    for state, entry in zip(axis.states, entries, strict=True):
+        if entry is None and (omitted is None or state in written):
+            raise ModelError(f"{place}: there is no entry for {axis.label}={state}. Add one.")
+    return [omitted if entry is None else entry for entry in entries]
+
+
+def read_array(nested: object, axes: Sequence[Axis], place: str, omitted: float | None = None) -> Floats:
+    """Each level is a list, or a mapping keyed by state. `omitted` fills in for states that the last level leaves out.
+
+    Checks one level at a time, so that YAML aliases cannot expand beyond the expected size.
+    """
     level = [nested.tolist() if isinstance(nested, np.ndarray) else nested]
     for depth, axis in enumerate(axes):
         deeper: list[object] = []
         for position, entry in enumerate(level):
+            if isinstance(entry, Mapping):
+                here = place + _where(axes[:depth], position)
+                entry = _in_order(entry, axis, here, omitted if depth == len(axes) - 1 else None)
             if not isinstance(entry, list | tuple) or len(entry) != len(axis.states):
                 shape = " x ".join(str(len(each.states)) for each in axes)
                 raise ModelError(
@@ -62,7 +89,7 @@ def require(holds: NDArray[np.bool_], numbers: Floats, axes: Sequence[Axis], pla
 
 def read_probabilities(nested: object, axes: Sequence[Axis], place: str) -> Floats:
     """A table whose last axis is the variable's own, with each row rescaled to sum to 1."""
-    table = read_array(nested, axes, place)
+    table = read_array(nested, axes, place, omitted=0)
     require((table >= 0) & (table <= 1 + _ROW_TOLERANCE), table, axes, place, "Write a probability from 0 to 1.")
     sums = table.sum(axis=-1, keepdims=True)
     near_one = np.abs(sums - 1) <= _ROW_TOLERANCE + 1e-12

@@ -1,0 +1,40 @@
+"""The JSON Schema of a model file, made from the classes that validate one."""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+
+from streamdbn.documents import OneOrMore, as_name
+from streamdbn.model.schema import ModelFile
+
+_NUMBERS = {"$ref": "#/$defs/Numbers"}
+_NUMBER_KEYS = ("table", "mean", "sd", "scale", "df", "leak")
+
+
+class _Generator(GenerateJsonSchema):
+    """Adds what the validators accept beyond their fields' types, and what they refuse."""
+
+    def function_before_schema(self, schema: Any) -> JsonSchemaValue:
+        inner, function = super().function_before_schema(schema), schema["function"]["function"]
+        if function is as_name:
+            return {"type": ["string", "number", "boolean"]}
+        return {"anyOf": [inner["items"], inner]} if function is OneOrMore.func else inner
+
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        return super().model_schema(schema) | {"additionalProperties": False}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def model_json_schema() -> JsonSchemaValue:
+    schema = ModelFile.model_json_schema(schema_generator=_Generator)
+    for definition in schema["$defs"].values():
+        for key in definition["properties"].keys() & _NUMBER_KEYS:
+            definition["properties"][key] |= _NUMBERS
+    schema["$defs"]["Numbers"] = {
+        "type": ["number", "array", "object"],
+        "items": _NUMBERS,
+        "additionalProperties": _NUMBERS,
+    }
+    return {"$schema": _Generator.schema_dialect, **schema, "title": "streamdbn model"}
