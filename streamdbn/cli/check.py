@@ -14,10 +14,9 @@ from streamdbn.operator.tracker import Tracker
 from streamdbn.records.processor import Processor
 from streamdbn.records.rejections import Rejection
 from streamdbn.worker import topics
-from streamdbn.worker.changelog import read_spans, records_in
 from streamdbn.worker.cluster import KAFKA_ERRORS, Cluster, in_words
 from streamdbn.worker.manifest import continue_from, read_manifest
-from streamdbn.worker.shard import as_messages
+from streamdbn.worker.spans import as_messages, read_records
 
 log = logging.getLogger("streamdbn")
 
@@ -40,24 +39,26 @@ async def _check(config: Config) -> int:
     await cluster.require_up()
     print(f"Connected to {listed(kafka.brokers)}.")
     async with cluster.admin() as admin:
-        found = await topics.describe(admin, topics.names(kafka))
-    for name in topics.names(kafka):
+        found = await topics.describe(admin, topics.names(config))
+    for name in topics.names(config):
         print(
             f"  {name}: {f'{found[name].partitions} partitions' if name in found else 'missing; `run` will create it'}"
         )
     topics.check_policies(found, kafka)
     stored = await read_manifest(cluster) if kafka.descriptor_topic in found else None
-    partitions = found[kafka.input].partitions if kafka.input in found else kafka.partitions
+    tracked = found.get(topics.tracked_topic(config))
+    partitions = tracked.partitions if tracked else kafka.partitions
     processor = Processor(continue_from(stored, config, partitions, afresh=False)[0])
     topics.check_sizes(found, kafka, processor.core, processor.encoder.longest)
     print(f"The state stored by {stored.descriptor.model} can be kept." if stored else "There is no stored state.")
-    sources = [TopicPartition(kafka.input, number) for number in range(partitions if kafka.input in found else 0)]
+    sources = [TopicPartition(name, k) for name in kafka.inputs if name in found for k in range(found[name].partitions)]
     sample = await _sample(cluster, sources)
     if not sample:
         print("There is no input to sample yet.")
         return 0
     _show(processor, sample)
-    _warn_of_split_keys(sample)
+    if not config.rekeyed:
+        _warn_of_split_keys(sample)
     return int(not processor.counts["accepted"])
 
 
@@ -66,9 +67,8 @@ async def _sample(cluster: Cluster, sources: list[TopicPartition]) -> dict[Topic
     sample: dict[TopicPartition, list[Any]] = defaultdict(list)
     each = max(_SAMPLE // max(len(sources), 1), _FEWEST_PER_PARTITION)
     for source, held in zip(sources, await cluster.bounds(*sources, committed=True) if sources else [], strict=True):
-        async for span in read_spans(cluster, source, held[-each:]):
-            for records in records_in(span, span.start):
-                sample[source] += records
+        async for records in read_records(cluster, source, held[-each:]):
+            sample[source] += records
     return sample
 
 

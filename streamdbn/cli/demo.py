@@ -21,10 +21,10 @@ from streamdbn.config import Config, Http, Kafka, load_config
 from streamdbn.documents import validate
 from streamdbn.errors import BrokerError, ConfigError
 from streamdbn.records.simulation import Simulation
-from streamdbn.worker.changelog import records_in
 from streamdbn.worker.cluster import Cluster
 from streamdbn.worker.feeding import feeder
 from streamdbn.worker.service import Worker
+from streamdbn.worker.spans import records_in
 
 _SLICE_SECONDS = 0.1
 _PATIENCE_SECONDS = 60

@@ -39,7 +39,3 @@ def start_logging(style: str = "plain", verbose: bool = False) -> None:
     log.setLevel(logging.INFO)
     # Faust's services log under the name of the module that subclasses them.
     logging.getLogger("streamdbn.worker.hooks").setLevel(logging.getLogger().level)
-
-
-def report_failure(message: str) -> None:
-    log.error("%s", message)

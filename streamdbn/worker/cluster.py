@@ -118,15 +118,10 @@ class Cluster:
     def producer(self, **more: Any) -> contextlib.AbstractAsyncContextManager[AIOKafkaProducer]:
         return _running(AIOKafkaProducer(**self.options(**more)))
 
-    def reader(self) -> contextlib.AbstractAsyncContextManager[AIOKafkaConsumer]:
+    def reader(self, **more: Any) -> contextlib.AbstractAsyncContextManager[AIOKafkaConsumer]:
         """A consumer of spans that belongs to no group."""
-        return _running(
-            AIOKafkaConsumer(
-                **self.span_options(
-                    auto_offset_reset="earliest", fetch_max_wait_ms=50, max_partition_fetch_bytes=4 * MIB
-                )
-            )
-        )
+        options = {"auto_offset_reset": "earliest", "fetch_max_wait_ms": 50, "max_partition_fetch_bytes": 4 * MIB}
+        return _running(AIOKafkaConsumer(**self.span_options(**options | more)))
 
     async def bounds(self, *partitions: TopicPartition, committed: bool = False) -> list[range]:
         """The offsets that each partition holds. With `committed`, only those before the first open transaction."""

@@ -33,7 +33,7 @@ async def feeder(config: Config) -> AsyncIterator[Send]:
             for index, partition in enumerate(map(partition_of, keys)):
                 chosen[partition].append(index)
             for partition, indices in chosen.items():
-                outbox.add_all(topic, partition, [keys[k] for k in indices], [values[k] for k in indices])
+                outbox.add(topic, partition, [keys[k] for k in indices], [values[k] for k in indices])
             await asyncio.wait_for(outbox.send(producer), 60)
 
         async with cluster.producer(enable_idempotence=True) as producer:

@@ -98,11 +98,15 @@ def new_batch(transactional: bool) -> BatchBuilder:
 
 
 def append_all(
-    batch: BatchBuilder, keys: Sequence[bytes | None], values: Sequence[bytes | None], milliseconds: int
+    batch: BatchBuilder,
+    keys: Sequence[bytes | None],
+    values: Sequence[bytes | None],
+    headers: Sequence[Any],
+    milliseconds: int,
 ) -> None:
     """Straight to the compiled builder. The Python wrapper around it would double the cost."""
     offsets = range(batch._relative_offset, batch._relative_offset + len(keys))
-    deque(map(batch._builder.append, offsets, repeat(milliseconds), keys, values, repeat([])), maxlen=0)
+    deque(map(batch._builder.append, offsets, repeat(milliseconds), keys, values, headers or repeat([])), maxlen=0)
     batch._relative_offset = offsets.stop
 
 

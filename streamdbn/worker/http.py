@@ -21,9 +21,9 @@ from streamdbn.config import Http
 from streamdbn.errors import ConfigError, EvidenceError, shown
 from streamdbn.operator.tracker import Tracker
 from streamdbn.records.queries import Inquirer
+from streamdbn.worker.context import Context
 from streamdbn.worker.hooks import BatchApp
 from streamdbn.worker.partitions import Partitions
-from streamdbn.worker.shard import Context
 
 DEFAULT_PORT = 8066
 _STUCK_SECONDS = 60

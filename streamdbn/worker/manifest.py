@@ -14,8 +14,9 @@ from streamdbn.config import Config
 from streamdbn.errors import StateError
 from streamdbn.operator.core import Core
 from streamdbn.operator.descriptor import Descriptor, IncompatibleStateError, decode_descriptor
-from streamdbn.worker.changelog import MANIFEST, read_last
+from streamdbn.worker.changelog import MANIFEST, read_changelog
 from streamdbn.worker.cluster import Cluster
+from streamdbn.worker.topics import tracked_topic
 
 log = logging.getLogger("streamdbn")
 
@@ -61,7 +62,8 @@ def decode_manifest(data: bytes) -> Manifest:
 
 
 async def read_manifest(cluster: Cluster) -> Manifest | None:
-    data = await read_last(cluster, TopicPartition(cluster.settings.descriptor_topic, 0))
+    partition = TopicPartition(cluster.settings.descriptor_topic, 0)
+    data = (await read_changelog(cluster, partition, *await cluster.bounds(partition))).manifest
     return None if data is None else decode_manifest(data)
 
 
@@ -73,7 +75,7 @@ async def write_manifest(cluster: Cluster, manifest: Manifest) -> None:
 
 def continue_from(stored: Manifest | None, config: Config, partitions: int, afresh: bool) -> tuple[Core, Manifest]:
     """`afresh` takes effect only where the state cannot be kept, so a flag left in a start script wipes nothing."""
-    source, generation = config.require_kafka().input, stored.generation if stored else 0
+    source, generation = tracked_topic(config), stored.generation if stored else 0
     try:
         if stored and stored.input != source:
             raise IncompatibleStateError(f"they were built from the topic {stored.input}, not {source}")

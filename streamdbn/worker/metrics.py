@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -37,6 +37,8 @@ class Metrics(Collector):
             "streamdbn_failed_commits", "Commits and claims that failed and were retried", registry=registry
         )
         self.expired = Counter("streamdbn_expired_entities", "Idle entities deleted", registry=registry)
+        unrouted = "Offsets of an input partition that have not been re-keyed yet"
+        self.unrouted = Gauge("streamdbn_rekey_lag_records", unrouted, ["topic", "partition"], registry=registry)
         self.recovery = Histogram(
             "streamdbn_recovery_seconds", "Time to claim a partition", buckets=_SECONDS, registry=registry
         )

@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
 
+from streamdbn.records.messages import Headers
 from streamdbn.worker import hooks
 from streamdbn.worker.topics import Topic
 
@@ -20,29 +22,32 @@ class Outbox:
         self.bytes = 0
 
     def add(
-        self, topic: Topic, partition: int, keys: Sequence[bytes | None], values: Sequence[bytes | None], size: int
+        self,
+        topic: Topic,
+        partition: int,
+        keys: Sequence[bytes | None],
+        values: Sequence[bytes | None],
+        headers: Sequence[Headers] = (),
+        *,
+        size: int = 0,
     ) -> None:
-        """`size` is at least the bytes of the keys and values together."""
+        """`headers` has an entry for each message, or none at all. `size`, if known, is at least the bytes of it all."""
         if not keys:
             return
+        size = size or sum(map(len, filter(None, chain(keys, values)))) + sum(
+            len(name) + len(value or b"") + 8 for own in headers for name, value in own
+        )
         room, needed = min(topic.message_bytes, _MOST_BATCH_BYTES), size + hooks.RECORD_OVERHEAD * len(keys)
         if needed + hooks.BATCH_OVERHEAD > room and len(keys) > 1:
             step = max(1, len(keys) * room * 9 // (10 * needed))
-            for start in range(0, len(keys), step):
-                self.add_all(topic, partition, keys[start : start + step], values[start : start + step])
+            for part in (slice(start, start + step) for start in range(0, len(keys), step)):
+                self.add(topic, partition, keys[part], values[part], headers[part])
             return
         batches = self._batches.setdefault((topic.name, partition % topic.partitions), [])
         if not batches or batches[-1].size() + needed > room:
             batches.append(hooks.new_batch(self._transactional))
-        hooks.append_all(batches[-1], keys, values, time.time_ns() // 1_000_000)
+        hooks.append_all(batches[-1], keys, values, headers, time.time_ns() // 1_000_000)
         self.bytes += needed
-
-    def add_all(
-        self, topic: Topic, partition: int, keys: Sequence[bytes | None], values: Sequence[bytes | None]
-    ) -> None:
-        self.add(
-            topic, partition, keys, values, sum(map(len, filter(None, keys))) + sum(map(len, filter(None, values)))
-        )
 
     async def send(self, producer: AIOKafkaProducer) -> None:
         """Awaits every send, since a commit does not look at their results."""

@@ -12,8 +12,11 @@ from aiokafka import TopicPartition, errors
 from streamdbn.errors import BrokerError
 from streamdbn.worker import hooks, topics
 from streamdbn.worker.cluster import KAFKA_ERRORS, in_words
+from streamdbn.worker.context import Context
 from streamdbn.worker.hooks import BatchApp, Fetching, Span
-from streamdbn.worker.shard import COMMIT_SECONDS, Context, Shard
+from streamdbn.worker.rekeying import Rekeyer
+from streamdbn.worker.shard import Shard
+from streamdbn.worker.transactions import COMMIT_SECONDS
 
 log = logging.getLogger("streamdbn")
 
@@ -96,7 +99,7 @@ class Partitions:
             fetching = self.fetching.get(partition)
             out_of_step = not fetching or fetching.position != shard.position
             if out_of_step and not (self._applying or self._app.rebalancing or partition in self._holes):
-                self._stalled[partition] = shard.position, shard.commits
+                self._stalled[partition] = shard.position, shard.transactions.commits
                 if before.get(partition) == self._stalled[partition]:
                     self._holes.add(partition)
                     self._spawn(self._refetch(shard))
@@ -112,7 +115,9 @@ class Partitions:
         self._closing = True
         if commit:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.gather(*(shard.flush() for shard in self.shards.values())), 10)
+                await asyncio.wait_for(
+                    asyncio.gather(*(shard.transactions.flush() for shard in self.shards.values())), 10
+                )
         self.abandon()
         if self._owners:
             await asyncio.wait(self._owners.values(), timeout=5)
@@ -121,7 +126,7 @@ class Partitions:
         with contextlib.suppress(*KAFKA_ERRORS):
             position, (available,) = shard.position, await self._context.cluster.bounds(shard.source)
             if shard.position == position and self.shards.get(shard.source) is shard:
-                shard.check_input(available)
+                shard.reconcile(available)
                 await self._app.fetch_from(shard.source, shard.position)
         self._holes.discard(shard.source)
 
@@ -149,9 +154,20 @@ class Partitions:
             await context.cluster.wait_until_up()
             with contextlib.suppress(*KAFKA_ERRORS):
                 async with context.cluster.admin() as admin:
-                    await topics.check_unchanged(admin, context.topics, context.cluster.settings)
+                    await topics.check_unchanged(admin, context.topics, context.processor.core.config)
             while self._app.rebalancing:
                 await asyncio.sleep(0.1)
+
+    async def _work(self, shard: Shard) -> None:
+        """Until a commit or the re-keying fails. Neither may go on without the other."""
+        tasks = [asyncio.create_task(shard.commit_forever())]
+        if self._context.router and shard.source.partition == 0:
+            tasks.append(asyncio.create_task(Rekeyer(self._context, self._context.router, shard.transactions).run()))
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
 
     async def _serve(self, partition: TopicPartition) -> tuple[BaseException, int]:
         """Claims the partition and commits until that fails. Returns why, and how many commits held input."""
@@ -164,8 +180,7 @@ class Partitions:
         }
         try:
             async with context.cluster.producer(**options) as producer:
-                shard = Shard(context, partition, producer)
-                await shard.recover()
+                shard = await Shard.recover(context, partition, producer)
                 self.shards[partition], self.rows[partition.partition] = shard, shard.tracker.stored
                 context.metrics.recovery.observe(time.monotonic() - began)
                 log.info(
@@ -176,11 +191,11 @@ class Partitions:
                 )
                 try:
                     await self._app.fetch_from(partition, shard.position)
-                    await shard.commit_forever()
+                    await self._work(shard)
                 finally:
                     if self.shards.get(partition) is shard:
                         self._forget(partition)
                     await hooks.abandon_transaction(producer)
         except KAFKA_ERRORS as error:
-            return error, max(shard.commits - 1, 0) if shard else 0
+            return error, max(shard.transactions.commits - 1, 0) if shard else 0
         raise AssertionError("A shard commits until it fails")

@@ -10,16 +10,17 @@ from typing import Any
 from aiokafka import TopicPartition
 
 from streamdbn.config import Config
-from streamdbn.errors import BrokerError, ConfigError
+from streamdbn.errors import BrokerError, ConfigError, listed
 from streamdbn.records.processor import Processor
+from streamdbn.records.routing import Router
 from streamdbn.worker import topics
 from streamdbn.worker.cluster import KAFKA_ERRORS, Cluster, in_words
+from streamdbn.worker.context import Context
 from streamdbn.worker.hooks import BatchApp
 from streamdbn.worker.http import Server
 from streamdbn.worker.manifest import Manifest, continue_from, read_manifest, write_manifest
 from streamdbn.worker.metrics import Metrics
 from streamdbn.worker.partitions import HEARTBEAT_SECONDS, Partitions
-from streamdbn.worker.shard import Context
 from streamdbn.worker.tuning import tune_process
 
 log = logging.getLogger("streamdbn")
@@ -95,29 +96,32 @@ class Worker:
         await self._watch(context)
 
     async def _prepare(self) -> Context:
-        kafka = self._cluster.settings
+        kafka, tracked = self._cluster.settings, topics.tracked_topic(self._config)
         async with self._cluster.admin() as admin:
-            found = await topics.prepare(admin, kafka)
+            found = await topics.prepare(admin, self._config)
             topics.check_policies(found, kafka)
-            stored, count = await read_manifest(self._cluster), found[kafka.input].partitions
+            stored, count = await read_manifest(self._cluster), found[tracked].partitions
             processor, manifest = await asyncio.to_thread(self._compile, stored, count)
             topics.check_sizes(found, kafka, processor.core, processor.encoder.longest)
             if stored and manifest.generation > stored.generation and found[kafka.changelog].partitions < count:
                 await topics.widen(admin, kafka.changelog, count)
-                found = await topics.prepare(admin, kafka)
+                found = await topics.prepare(admin, self._config)
         if found[kafka.changelog].partitions != count:
             raise ConfigError(
-                f"{kafka.changelog} has {found[kafka.changelog].partitions} partitions and {kafka.input} has {count}. "
+                f"{kafka.changelog} has {found[kafka.changelog].partitions} partitions and {tracked} has {count}. "
                 "They must match. Use a new `kafka.app`, which gets a changelog of its own."
             )
         if manifest != stored:
             await write_manifest(self._cluster, manifest)
-        log.info("Running %s on %s. HTTP is at %s", self._config.model.label, kafka.input, self.server.address)
-        return Context(self._cluster, found, manifest, processor, Metrics(processor, self._gauges, lambda: self.ready))
+        log.info("Running %s on %s. HTTP is at %s", self._config.model.label, listed(kafka.inputs), self.server.address)
+        router = Router(self._config) if self._config.rekeyed else None
+        return Context(
+            self._cluster, found, manifest, processor, router, Metrics(processor, self._gauges, lambda: self.ready)
+        )
 
     def _compile(self, stored: Manifest | None, partitions: int) -> tuple[Processor, Manifest]:
         core, manifest = continue_from(stored, self._config, partitions, self._afresh)
-        processor = Processor(core)
+        processor = Processor(core, mapped=not self._config.rekeyed)
         processor.warm_up()
         return processor, manifest
 
@@ -146,7 +150,7 @@ class Worker:
                     partitions.abandon()
                     self._fail(error)
 
-        app.agent(app.topic(kafka.input, acks=False), name="filter_evidence")(filter_evidence)
+        app.agent(app.topic(context.manifest.input, acks=False), name="filter_evidence")(filter_evidence)
         return app
 
     async def _watch(self, context: Context) -> None:
@@ -168,7 +172,7 @@ class Worker:
                 async with self._cluster.admin() as admin:
                     while True:
                         await asyncio.sleep(_TOPIC_CHECK_SECONDS)
-                        await topics.check_unchanged(admin, context.topics, self._cluster.settings)
+                        await topics.check_unchanged(admin, context.topics, self._config)
             await asyncio.sleep(1)
             await self._cluster.wait_until_up()
 
@@ -177,7 +181,11 @@ class Worker:
         shards, fetching = self.partitions.shards, self.partitions.fetching
         ends = {partition: each.end for partition, each in fetching.items() if each.end is not None}
         return {
-            "lag_records": {p.partition: max(ends[p] - shard.committed, 0) for p, shard in shards.items() if p in ends},
+            "lag_records": {
+                p.partition: max(ends[p] - shard.transactions.committed.get(p, 0), 0)
+                for p, shard in shards.items()
+                if p in ends
+            },
             "entities": {p.partition: len(shard.tracker.stored) for p, shard in shards.items()},
             "state_bytes": {p.partition: shard.tracker.stored_bytes for p, shard in shards.items()},
         }

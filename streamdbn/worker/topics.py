@@ -9,7 +9,7 @@ from aiokafka.admin import NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from streamdbn import limits
-from streamdbn.config import Kafka
+from streamdbn.config import Config, Kafka
 from streamdbn.errors import BrokerError, ConfigError, listed
 from streamdbn.operator.core import Core
 from streamdbn.worker import hooks
@@ -36,8 +36,16 @@ class Topic(NamedTuple):
 Topics = Mapping[str, Topic]
 
 
-def names(kafka: Kafka) -> list[str]:
-    return [kafka.input, kafka.output, kafka.rejected_topic, kafka.changelog, kafka.descriptor_topic]
+def tracked_topic(config: Config) -> str:
+    """The topic whose keys are the entities, and whose partitions the workers share."""
+    kafka = config.require_kafka()
+    return kafka.rekeyed_topic if config.rekeyed else kafka.input
+
+
+def names(config: Config) -> list[str]:
+    kafka = config.require_kafka()
+    own = [tracked_topic(config), kafka.output, kafka.rejected_topic, kafka.changelog, kafka.descriptor_topic]
+    return list(dict.fromkeys([*kafka.inputs, *own]))
 
 
 async def describe(admin: Any, wanted: Sequence[str], create: bool = False) -> dict[str, Topic]:
@@ -101,9 +109,10 @@ def _check_creation(results: list[tuple[Any, ...]]) -> None:
             )
 
 
-async def prepare(admin: Any, kafka: Kafka) -> dict[str, Topic]:
-    count = (await create_missing(admin, {kafka.input: kafka.partitions}))[kafka.input].partitions
-    wanted = dict.fromkeys(names(kafka), count) | {kafka.descriptor_topic: 1}
+async def prepare(admin: Any, config: Config) -> dict[str, Topic]:
+    kafka, tracked = config.require_kafka(), tracked_topic(config)
+    count = (await create_missing(admin, dict.fromkeys([*kafka.inputs, tracked], kafka.partitions)))[tracked].partitions
+    wanted = dict.fromkeys(names(config), count) | {kafka.descriptor_topic: 1}
     return await create_missing(admin, wanted, compacted=[kafka.changelog, kafka.descriptor_topic])
 
 
@@ -115,7 +124,7 @@ async def widen(admin: Any, topic: str, partitions: int) -> None:
 
 def check_policies(topics: Topics, kafka: Kafka) -> None:
     for name, topic in topics.items():
-        if topic.policy is None or name == kafka.input:
+        if topic.policy is None or name in kafka.inputs:
             continue
         if name in (kafka.changelog, kafka.descriptor_topic):
             if topic.policy != {"compact"}:
@@ -147,8 +156,9 @@ def check_sizes(topics: Topics, kafka: Kafka, core: Core, longest_posterior: int
             )
 
 
-async def check_unchanged(admin: Any, topics: Topics, kafka: Kafka) -> None:
+async def check_unchanged(admin: Any, topics: dict[str, Topic], config: Config) -> None:
     """aiokafka would retry a deleted topic for ever, and never notice a new partition's entities changing places."""
+    kafka, tracked = config.require_kafka(), tracked_topic(config)
     now = await describe(admin, list(topics))
     if len(now) < len(topics):
         # A broker that has just started may not know of every topic yet.
@@ -156,9 +166,10 @@ async def check_unchanged(admin: Any, topics: Topics, kafka: Kafka) -> None:
         now = await describe(admin, list(topics))
     if gone := [name for name in topics if name not in now]:
         raise BrokerError(f"The topic {gone[0]} has been deleted. Start the worker again to create it, empty.")
-    if (count := now[kafka.input].partitions) != topics[kafka.input].partitions:
+    if (count := now[tracked].partitions) != topics[tracked].partitions:
         raise BrokerError(
-            f"The topic {kafka.input} now has {count} partitions, so entities have moved. Start the worker again "
+            f"The topic {tracked} now has {count} partitions, so entities have moved. Start the worker again "
             "to see the choices."
         )
     check_policies(now, kafka)
+    topics.update({name: now[name] for name in kafka.inputs})

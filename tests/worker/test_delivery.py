@@ -116,7 +116,7 @@ def test_recovery_passes_over_aborted_rows_and_ends_an_open_transaction(app):
         producer.init_transactions(60)
         for abort in (True, False):
             producer.begin_transaction()
-            for key in (b"e1", b"e2", b"\xffposition"):
+            for key in (b"e1", b"e2", b"\xffpositions"):
                 producer.produce(app.changelog, b"0", key, partition)
             producer.produce(app.output, b"never committed", b"e1", partition)
             producer.flush(60)

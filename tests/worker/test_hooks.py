@@ -10,10 +10,10 @@ from aiokafka.producer.transaction_manager import TransactionManager
 from aiokafka.record.memory_records import MemoryRecords
 
 from streamdbn.worker import hooks
-from streamdbn.worker.changelog import records_in
 from streamdbn.worker.hooks import Fetching, Span
 from streamdbn.worker.outbox import Outbox
 from streamdbn.worker.partitions import Partitions
+from streamdbn.worker.spans import records_in
 from streamdbn.worker.topics import Topic
 
 PARTITION = TopicPartition("topic", 0)
@@ -33,7 +33,7 @@ def test_a_marker_that_compaction_has_emptied_is_passed_over():
     # A transactional control batch at offset 0 with no record, then a batch of two records at offset 1.
     marker = struct.pack(">qiibIhiqqqhii", 0, 49, 0, 2, 0, 0x30, 0, 0, 0, 7, 0, -1, 0)
     batch = hooks.new_batch(transactional=False)
-    hooks.append_all(batch, [b"a", b"b"], [b"1", None], 5)
+    hooks.append_all(batch, [b"a", b"b"], [b"1", None], (), 5)
     source = PartitionRecords(
         PARTITION, MemoryRecords(marker + struct.pack(">q", 1) + bytes(batch._build())[8:]), [], 0, None, None, True, 1
     )
@@ -53,7 +53,7 @@ def test_batches_keep_their_order_and_stay_within_the_topics_limit():
 
     outbox = Outbox()
     for start in range(0, 400, 80):
-        outbox.add_all(Topic("topic", 1, 4000, None), 0, [b"key"] * 80, values[start : start + 80])
+        outbox.add(Topic("topic", 1, 4000, None), 0, [b"key"] * 80, values[start : start + 80])
     asyncio.run(outbox.send(SimpleNamespace(send_batch=send_batch)))
     assert max(map(len, sent)) <= 4000
     assert [record.value for data in sent for record in MemoryRecords(data).next_batch()] == values
@@ -80,8 +80,8 @@ def test_a_dropped_span_is_fetched_again_whether_or_not_another_follows_it():
         shard = SimpleNamespace(
             source=PARTITION,
             position=10,
-            commits=0,
-            check_input=lambda held: None,
+            transactions=SimpleNamespace(commits=0),
+            reconcile=lambda held: None,
             apply=lambda span: record(applied, span),
         )
         partitions.shards[PARTITION] = shard

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from streamdbn.worker.merging import Merger
+
+
+def merged(logs, seed):
+    """Feeds the logs in fetches of random size and order, and returns (source, time) as they came out."""
+    random, merger, out = np.random.default_rng(seed), Merger(slack=0, patience=5), []
+    left = {name: list(times) for name, times in logs.items()}
+    for name in logs:
+        merger.add(name, [], [], caught_up=False, now=0)
+    while any(left.values()):
+        name = random.choice([name for name, times in left.items() if times])
+        size = random.integers(1, 300)
+        part, left[name] = left[name][:size], left[name][size:]
+        merger.add(name, [(name, time) for time in part], part, not left[name], now=0)
+        out += merger.take(now=0)
+    return out + merger.take(now=5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_backlogs_of_any_density_come_out_in_time_order(seed):
+    random = np.random.default_rng(seed)
+    logs = {
+        name: np.sort(random.integers(0, 5000, size)).tolist() for name, size in [("a", 3000), ("b", 400), ("c", 3)]
+    }
+    assert [time for _, time in merged(logs, seed)] == sorted(time for times in logs.values() for time in times)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("wrong", [10**9, -(10**9)])
+def test_wrong_times_neither_stall_a_source_nor_let_it_run_ahead(wrong, seed):
+    logs = {"right": list(range(2000)), "faulty": [wrong if time % 10 == 0 else time for time in range(2000)]}
+    out = merged(logs, seed)
+    assert [time for name, time in out if name == "faulty"] == logs["faulty"]
+    times = np.array([time for _, time in out if time != wrong])
+    assert (np.maximum.accumulate(times) - times).max() <= 6
+
+
+def test_an_idle_source_is_awaited_for_a_bounded_time_and_a_backlog_for_as_long_as_it_takes():
+    merger = Merger(slack=10, patience=5)
+    merger.add("quiet", [100], [100], caught_up=True, now=0)
+    merger.add("busy", [105, 200], [105, 200], caught_up=True, now=1)
+    assert [merger.take(now) for now in (1, 4.9, 5)] == [[100, 105], [], [200]]
+    merger.add("quiet", [], [], caught_up=False, now=6)
+    merger.add("busy", [300], [300], caught_up=True, now=6)
+    assert merger.take(now=1000) == []
