@@ -5,6 +5,7 @@ Faust does membership, assignment, the agent and the table. Its own commits, pro
 
 import asyncio
 import contextlib
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import repeat
@@ -14,7 +15,9 @@ import aiokafka
 import faust
 import uvloop
 from aiokafka import TopicPartition
+from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.fetcher import FetchResult
+from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.errors import CorruptRecordException, KafkaError
 from aiokafka.producer import sender
 from aiokafka.producer.message_accumulator import BatchBuilder
@@ -84,6 +87,24 @@ def _next_sequence(manager: Any, partition: TopicPartition, increment: int) -> N
     manager._sequence_numbers[partition] = (manager._sequence_numbers[partition] + increment) % 2**31
 
 
+def _send_unless_closed(connection: Any, *arguments: Any, stock: Any = AIOKafkaConnection.send, **keywords: Any) -> Any:
+    """uvloop raises RuntimeError on a socket that has just been reset. That would silently end aiokafka's own tasks."""
+    if connection._writer is not None and connection._writer.is_closing():
+        connection.close()
+    return stock(connection, *arguments, **keywords)
+
+
+async def _noted_heartbeat(coordinator: Any, stock: Any = GroupCoordinator._do_heartbeat) -> bool:
+    """aiokafka does not say when the group last confirmed this member."""
+    sent = time.monotonic()
+    answered: bool = await stock(coordinator)
+    if answered and not coordinator._rejoin_needed_fut.done():
+        coordinator.confirmed_at = sent
+    return answered
+
+
+AIOKafkaConnection.send = _send_unless_closed
+GroupCoordinator._do_heartbeat, GroupCoordinator.confirmed_at = _noted_heartbeat, 0.0
 FetchResult.getall = _take_span
 TransactionManager.increment_sequence_number = _next_sequence
 # A transaction that follows another at once is often told to try again. aiokafka waits 20 ms, which shows in latency.
@@ -195,10 +216,11 @@ class _Thread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
     async def fetching(self) -> dict[TopicPartition, Fetching]:
         """Also raises what has stopped the consumer's own tasks, which Faust never looks at."""
         self._consumer._coordinator.check_errors()
-        if (task := self._consumer._fetcher._fetch_task).done():
-            raise BrokerError(
-                f"Fetching has stopped: {task.cancelled() or task.exception()!r}. Start the worker again."
-            )
+        for task in (self._consumer._fetcher._fetch_task, self._consumer._client._sync_task):
+            if task.done():
+                raise BrokerError(
+                    f"The consumer has stopped: {task.cancelled() or task.exception()!r}. Start the worker again."
+                )
         assignment = self._consumer._subscription.subscription and self._consumer._subscription.subscription.assignment
         states = {partition: assignment.state_value(partition) for partition in assignment.tps} if assignment else {}
         return {
@@ -295,6 +317,12 @@ class BatchApp(faust.App):  # type: ignore[misc]
         table = self.Table(name)
         table.data.data = _Rows(partitions)
         return table
+
+    @property
+    def confirmed_at(self) -> float:
+        """When the last heartbeat was sent that showed this worker's assignment to stand, on the monotonic clock."""
+        consumer = self.consumer._thread._consumer
+        return float(consumer._coordinator.confirmed_at) if consumer and consumer._coordinator else 0.0
 
     @property
     def members(self) -> list[str]:

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from aiokafka import TopicPartition, errors
 
+from streamdbn.durations import SECOND
 from streamdbn.errors import BrokerError
 from streamdbn.worker import hooks, topics
 from streamdbn.worker.cluster import KAFKA_ERRORS, in_words
@@ -21,7 +23,7 @@ from streamdbn.worker.transactions import COMMIT_SECONDS
 log = logging.getLogger("streamdbn")
 
 HEARTBEAT_SECONDS = 0.5
-_SILENT_BROKER_SECONDS = 10
+_SILENT_BROKER_SECONDS, _LOST_GROUP_SECONDS = 10, 90
 _MOST_FAILURES_IN_A_ROW = 10
 _PERMANENT = (
     errors.TopicAuthorizationFailedError,
@@ -48,19 +50,16 @@ class Partitions:
         self.fetching: dict[TopicPartition, Fetching] = {}
         self._owners: dict[TopicPartition, asyncio.Task[None]] = {}
         self._holes: set[TopicPartition] = set()
-        self._assigned = self._closing = self._applying = False
+        self._assigned_at, self._unreachable_at = -math.inf, time.monotonic()
+        self._closing = self._applying = False
         self._stalled: dict[TopicPartition, tuple[int, int]] = {}
 
     @property
     def ready(self) -> bool:
         answers = [each.answered for each in self.fetching.values() if each.answered]
-        heard = not answers or min(answers) > time.time() - _SILENT_BROKER_SECONDS
-        return (
-            self._assigned
-            and not (self._closing or self._app.rebalancing)
-            and heard
-            and len(self.shards) == len(self._owners)
-        )
+        heard = min(answers, default=math.inf) > time.time() - _SILENT_BROKER_SECONDS
+        heard &= max(self._app.confirmed_at, self._assigned_at) > time.monotonic() - _SILENT_BROKER_SECONDS
+        return not (self._closing or self._app.rebalancing) and heard and len(self.shards) == len(self._owners)
 
     def assign(self, assigned: set[TopicPartition]) -> None:
         """A partition that stays keeps its shard. If another worker had it meanwhile, its next commit is fenced."""
@@ -75,7 +74,7 @@ class Partitions:
                 self._spawn(self._app.fetch_from(partition, self.shards[partition].position))
             elif partition not in self._owners:
                 self._owners[partition] = self._spawn(self._own(partition))
-        self._assigned = True
+        self._assigned_at = time.monotonic()
         log.info("Assigned partitions: %s", ", ".join(map(str, sorted(each.partition for each in own))) or "none")
 
     async def apply(self, partition: TopicPartition, span: Span) -> None:
@@ -103,6 +102,18 @@ class Partitions:
                 if before.get(partition) == self._stalled[partition]:
                     self._holes.add(partition)
                     self._spawn(self._refetch(shard))
+
+    async def check_membership(self) -> None:
+        """Raises if the broker has long been up and yet the group has not confirmed this worker."""
+        patience = _LOST_GROUP_SECONDS + 2 * self._context.cluster.settings.session_timeout / SECOND
+        silence = time.monotonic() - max(self._app.confirmed_at, self._assigned_at, self._unreachable_at)
+        if silence > _SILENT_BROKER_SECONDS and await self._context.cluster.probe():
+            self._unreachable_at = time.monotonic()
+        elif silence > patience:
+            raise BrokerError(
+                f"The consumer group has not answered for {silence:.0f} s, though Kafka is up. Check the group's "
+                "coordinator, then start the worker again."
+            )
 
     def abandon(self) -> None:
         """No commit begins after this."""
@@ -149,13 +160,14 @@ class Partitions:
                     "the worker again."
                 )
             log.warning("Partition %d will be claimed again: %s", partition.partition, in_words(error))
-            # A worker that has been evicted learns so within two heartbeats, and must not fence its successor.
-            await asyncio.sleep(2 * HEARTBEAT_SECONDS * (1 + failures))
+            await asyncio.sleep(HEARTBEAT_SECONDS * (1 + 2 * failures))
             await context.cluster.wait_until_up()
             with contextlib.suppress(*KAFKA_ERRORS):
                 async with context.cluster.admin() as admin:
                     await topics.check_unchanged(admin, context.topics, context.processor.core.config)
-            while self._app.rebalancing:
+            # A worker that has been evicted must not fence its successor.
+            since = time.monotonic()
+            while self._app.confirmed_at < since:
                 await asyncio.sleep(0.1)
 
     async def _work(self, shard: Shard) -> None:

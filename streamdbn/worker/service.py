@@ -158,6 +158,7 @@ class Worker:
         processor, reported, due = context.processor, context.processor.reasons.copy(), 0.0
         while True:
             await self.partitions.watch()
+            await self.partitions.check_membership()
             self.server.beat()
             processor.warn_of_overwriting(_READINGS_BEFORE_WARNING)
             if time.monotonic() >= due and (new := processor.reasons - reported):

@@ -1,14 +1,21 @@
 """The private parts of aiokafka and Faust that the worker relies on, where a broker cannot be made to show them."""
 
 import asyncio
+import socket
 import struct
 from types import SimpleNamespace
 
+import pytest
+import uvloop
 from aiokafka import TopicPartition
+from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.errors import KafkaConnectionError
 from aiokafka.producer.transaction_manager import TransactionManager
+from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.memory_records import MemoryRecords
 
+from streamdbn.errors import BrokerError
 from streamdbn.worker import hooks
 from streamdbn.worker.hooks import Fetching, Span
 from streamdbn.worker.outbox import Outbox
@@ -95,3 +102,32 @@ def test_a_dropped_span_is_fetched_again_whether_or_not_another_follows_it():
 
     assert asyncio.run(scenario(lambda partitions: partitions.apply(PARTITION, Span(20, 30, [], True)))) == ([], [10])
     assert asyncio.run(scenario(watch_twice)) == ([], [10])
+
+
+def test_sending_on_a_connection_that_was_just_reset_is_a_kafka_error():
+    async def send():
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            connection = AIOKafkaConnection(*listener.getsockname())
+            connection._reader, connection._writer = await asyncio.open_connection(*listener.getsockname())
+            connection._read_task = asyncio.create_task(asyncio.sleep(1))
+            connection._writer.transport.abort()
+            await asyncio.sleep(0)
+            connection.send(MetadataRequest([]))
+
+    with pytest.raises(KafkaConnectionError):
+        uvloop.run(send())
+
+
+def test_a_worker_that_the_group_no_longer_answers_ends_unless_the_broker_is_down():
+    async def check(problem):
+        async def probe():
+            return problem
+
+        cluster = SimpleNamespace(probe=probe, settings=SimpleNamespace(session_timeout=10**7))
+        partitions = Partitions(SimpleNamespace(cluster=cluster), SimpleNamespace(confirmed_at=-1e6), None)
+        partitions._unreachable_at -= 1000
+        await partitions.check_membership()
+
+    asyncio.run(check("connection refused"))
+    with pytest.raises(BrokerError, match="has not answered"):
+        asyncio.run(check(None))
