@@ -103,3 +103,12 @@ def test_check_shows_how_input_would_be_read_and_writes_nothing(app):
     )
     assert all(part in result.stderr for part in ["'p7' in 0, 1", "'humidity'"])
     assert set(app.broker.topics()) == before
+
+
+def test_a_damaged_row_ends_the_worker_and_its_record_is_not_skipped(used):
+    used.broker.send(used.changelog, used.addressed([(b"p", b"\x01damaged")]))
+    before = used.broker.committed(used.app, used.input)
+    used.send(records([{"temperature": 61.0}], start=8))
+    assert "The stored state of the entity 'p' is damaged" in used.refusal()
+    assert used.broker.committed(used.app, used.input) == before
+    assert len(used.posteriors()) == 8
