@@ -14,6 +14,7 @@ from streamdbn.worker.context import Context
 from streamdbn.worker.expiry import Expiry
 from streamdbn.worker.hooks import Span
 from streamdbn.worker.manifest import decode_manifest
+from streamdbn.worker.pacing import Pacer
 from streamdbn.worker.rekeying import origin_of
 from streamdbn.worker.spans import as_messages, records_in
 from streamdbn.worker.transactions import Transactions
@@ -26,6 +27,7 @@ class Shard:
         self.source, self.transactions, self.tracker = source, transactions, Tracker(context.processor.core)
         self.tracker.restore(rows)
         self._context, self._kafka, timing = context, context.cluster.settings, context.processor.core.config.time
+        self._pacer = Pacer(context.processor.core)
         self._expiry = Expiry(self.tracker, timing.expire_slices) if timing.expire else None
 
     @classmethod
@@ -57,7 +59,9 @@ class Shard:
 
     async def apply(self, span: Span) -> None:
         """The span starts at or before the position."""
-        for records in records_in(span, self.position):
+        async for records in self._pacer.turns(records_in(span, self.position)):
+            if self.transactions.ended:
+                return
             output = self._context.processor.process(
                 self.tracker, messages := as_messages(records), time.time_ns() // 1000
             )
@@ -65,8 +69,6 @@ class Shard:
             self._add_rejections(records, output)
             self.transactions.advance(self.source, records[-1].offset + 1, False, records[0].timestamp)
             await self.transactions.wait_for_room()
-            if self.transactions.ended:
-                return
         self.transactions.advance(self.source, max(self.position, span.end), span.caught_up)
 
     async def commit_forever(self) -> None:

@@ -220,12 +220,15 @@ def test_idle_entities_expire_but_one_wrong_time_expires_nobody(app):
     app.partitions = 1
     app.configure(time={"slice": "1m", "expire": "1h"})
     worker, live = app.start().wait_until_ready(), [f"live{k}" for k in range(5)]
-    app.send([reading(entity, 0) for entity in ["idle", *live]] + [reading("wrong", 500_000 + k) for k in range(40)])
+    app.send(
+        [reading(entity, 0) for entity in ["idle", "behind", *live]]
+        + [reading("wrong", 500_000 + k) for k in range(40)]
+    )
     app.wait_until_done()
-    assert worker.metric("entities") == 7
-    app.send(reading(entity, minute) for minute in range(30, 91, 30) for entity in live)
+    assert worker.metric("entities") == 8
+    app.send([reading("behind", 1), *(reading(entity, minute) for minute in range(30, 91, 30) for entity in live)])
     app.wait_until_done()
     worker.stop()
     worker = app.start().wait_until_ready()
-    assert worker.metric("entities") == 6
-    assert [worker.http(f"/entities/{entity}")[0] for entity in ("idle", "live0")] == [404, 200]
+    assert worker.metric("entities") == 7
+    assert [worker.http(f"/entities/{entity}")[0] for entity in ("idle", "behind", "live0")] == [404, 200, 200]
