@@ -28,6 +28,10 @@ class BrokerError(StreamDBNError):
     """Something has gone wrong on the Kafka cluster that waiting will not mend."""
 
 
+class RegistryError(StreamDBNError):
+    """The schema registry cannot be asked just now. Nothing of the batch has been applied, so it can be tried again."""
+
+
 def shown(value: object, width: int = 60) -> str:
     """The repr of a user's value, cut so that a huge one cannot flood a message."""
     if isinstance(value, list | dict):

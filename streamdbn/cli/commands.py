@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from streamdbn.cli.logs import start_logging
+from streamdbn.formats import Format
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -59,13 +60,17 @@ def run(
 @app.command()
 def replay(
     config: ConfigPath,
-    file: Annotated[str, Argument(help="Evidence as JSON Lines, or - for standard input.", show_default=False)],
+    file: Annotated[str, Argument(help="CSV, JSON Lines or Parquet, or - for standard input.", show_default=False)],
+    output: Annotated[Path | None, Option("--output", "-o", help="A file, in place of standard output.")] = None,
     rejected: Annotated[Path | None, Option(help="Write the rejected records here.")] = None,
+    sort: Annotated[bool, Option("--sort", help="Put the records in order of time first.")] = False,
+    source: Annotated[Format | None, Option("--from", help="The file's format, if its name does not say.")] = None,
+    target: Annotated[Format | None, Option("--to", help="The output's format, if its name does not say.")] = None,
 ) -> None:
     """Run the operator over a file, with no broker. Posteriors go to standard output."""
-    from streamdbn.cli.replay import replay_file
+    from streamdbn.cli.replay import Options, replay_file
 
-    replay_file(config, file, rejected)
+    replay_file(config, file, Options(output, rejected, sort, source, target))
 
 
 @app.command()

@@ -1,52 +1,146 @@
 """`streamdbn replay`"""
 
 import contextlib
+import dataclasses
 import gc
 import logging
 import os
 import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from streamdbn import limits
 from streamdbn.cli.streams import progress, reading, writing
-from streamdbn.config import load_config
-from streamdbn.errors import EvidenceError
+from streamdbn.config import Config, load_config
+from streamdbn.errors import EvidenceError, StreamDBNError
+from streamdbn.formats import Format
 from streamdbn.operator.core import Core
 from streamdbn.operator.tracker import Tracker
-from streamdbn.records.files import read_lines
+from streamdbn.records.encoding import Block
+from streamdbn.records.files.formats import DECOMPRESSORS, format_of
+from streamdbn.records.files.reading import read_evidence
+from streamdbn.records.messages import Messages
 from streamdbn.records.processor import Processor
 from streamdbn.records.rejections import Rejection
+from streamdbn.records.routing import Router
+from streamdbn.records.unpacked import Unpacked
 
 log = logging.getLogger("streamdbn")
 
+_PROGRESS_STEPS = 1000
+_LATE_SHARE = 0.1
 
-def replay_file(config_path: Path, name: str, rejected_path: Path | None) -> None:
-    config = load_config(config_path)
-    examples: dict[str, Rejection] = {}
+Batches = Iterable[tuple[Messages | Unpacked, float]]
+
+
+class Options(NamedTuple):
+    output: Path | None = None
+    rejected: Path | None = None
+    sort: bool = False
+    source: Format | None = None
+    target: Format | None = None
+
+
+class _Rejections:
+    """Writes rejected records, if there is a file for them, and keeps the first of each reason."""
+
+    def __init__(self, file: BinaryIO | None) -> None:
+        self._file = file
+        self.examples: dict[str, Rejection] = {}
+
+    def add(self, rejections: list[Rejection]) -> None:
+        for rejection in rejections:
+            self.examples.setdefault(rejection.reason, rejection)
+            if self._file:
+                self._file.write(rejection.encode({"line": rejection.position}, 8 * limits.RECORD_BYTES) + b"\n")
+
+
+def replay_file(config_path: Path, name: str, options: Options) -> None:
+    config = _overridden(load_config(config_path), options)
     with reading(name) as file, contextlib.ExitStack() as stack:
-        processor = Processor(Core(config))
-        tracker = Tracker(processor.core)
-        rejected = stack.enter_context(writing(rejected_path, [Path(name), *config.files])) if rejected_path else None
-        output = stack.enter_context(writing(None))
-        advance = stack.enter_context(progress("Replaying", os.fstat(file.fileno()).st_size or None))
+        processor, inputs = Processor(Core(config)), [Path(name), *config.files]
+        rejected = stack.enter_context(writing(options.rejected, inputs)) if options.rejected else None
+        write = stack.enter_context(_writing_posteriors(config, options, [*inputs, *filter(None, [options.rejected])]))
+        total = _PROGRESS_STEPS if os.fstat(file.fileno()).st_size else None
+        advance = stack.enter_context(progress("Replaying", total, to_stdout=options.output is None))
+        tracker, rejections = Tracker(processor.core), _Rejections(rejected)
+        batches: Batches = read_evidence(file, name, config, processor.counts)
         gc.freeze()
-        for messages in read_lines(file, name):
-            result = processor.process(tracker, messages, time.time_ns() // 1000)
-            output.writelines(block.text for block in result.blocks)
-            output.flush()
-            for rejection in result.rejected:
-                examples.setdefault(rejection.reason, rejection)
-                if rejected:
-                    rejected.write(rejection.encode({"line": rejection.position}, 8 * limits.RECORD_BYTES) + b"\n")
-            advance(file.tell() if file.seekable() else 0)
-    summarise(processor, examples, "line")
+        for batch, done in _in_time_order(batches, processor, rejections, advance) if config.file.sort else batches:
+            result = processor.process(tracker, batch, time.time_ns() // 1000)
+            write(result.blocks)
+            rejections.add(result.rejected)
+            advance(int(done * _PROGRESS_STEPS))
+    summarise(processor, rejections.examples, "line")
+    _warn_of_order(processor)
     if not processor.counts["accepted"]:
-        found = (
-            "Every record was rejected. Mend the cause above."
-            if examples
-            else "It holds no records. Give one JSON object on each line."
+        raise EvidenceError(f"Nothing was accepted from {'standard input' if name == '-' else name}. {_why(processor)}")
+
+
+def _overridden(config: Config, options: Options) -> Config:
+    changes = {"sort": options.sort or config.file.sort, "format": options.source or config.file.format}
+    return dataclasses.replace(config, file=config.file.model_copy(update=changes))
+
+
+@contextlib.contextmanager
+def _writing_posteriors(
+    config: Config, options: Options, inputs: list[Path]
+) -> Iterator[Callable[[list[Block]], None]]:
+    form = options.target or format_of(options.output or Path())
+    if options.output and options.output.suffix.lower() in DECOMPRESSORS:
+        raise StreamDBNError(f"{options.output} would not be compressed. Pipe standard output to a compressor.")
+    with writing(options.output, inputs) as file, contextlib.ExitStack() as stack:
+        tabulate = None
+        if form != Format.jsonl:
+            from streamdbn.records.files.results import writing_csv, writing_parquet
+
+            tabulate = stack.enter_context((writing_csv if form == Format.csv else writing_parquet)(file, config))
+
+        def write(blocks: list[Block]) -> None:
+            if tabulate is None:
+                file.writelines(block.text for block in blocks)
+            elif blocks:
+                tabulate(b"".join(block.text for block in blocks))
+            file.flush()
+
+        yield write
+
+
+def _in_time_order(
+    batches: Batches, processor: Processor, rejections: _Rejections, advance: Callable[[int], None]
+) -> Batches:
+    """Reading the file is the first half of the work. What is rejected then is counted as the processor's."""
+    from streamdbn.records.files.sorting import sorting
+
+    router, taken = Router(processor.core.config), 0
+    with sorting() as sorter:
+        for batch, done in batches:
+            routed = router.route(batch, time.time_ns() // 1000)
+            sorter.add(batch.originals if isinstance(batch, Unpacked) else batch, routed)
+            rejections.add(routed.rejected)
+            advance(int(done * _PROGRESS_STEPS / 2))
+        processor.reasons.update(router.reasons)
+        processor.counts.update(records=router.reasons.total(), unknown_fields=router.counts["unknown_fields"])
+        for unpacked in sorter.batches():
+            taken += len(unpacked.origins)
+            yield unpacked, (1 + taken / sorter.count) / 2
+
+
+def _warn_of_order(processor: Processor) -> None:
+    late, records = processor.reasons["late"], processor.counts["records"]
+    if late > _LATE_SHARE * records and not processor.core.config.file.sort:
+        log.warning(
+            "%.0f%% of the records were rejected as late, so the posteriors leave them out. The file is not in order "
+            "of time: it may be sorted newest first, or by sensor. Run again with --sort.",
+            100 * late / records,
         )
-        raise EvidenceError(f"Nothing was accepted from {'standard input' if name == '-' else name}. {found}")
+
+
+def _why(processor: Processor) -> str:
+    if processor.reasons.keys() == {"malformed"}:
+        return "Every record was malformed. Mend the cause above, or give the file's format with --from."
+    return "Every record was rejected. Mend the cause above." if processor.reasons else "It holds no records."
 
 
 def summarise(processor: Processor, examples: dict[str, Rejection], unit: str) -> None:

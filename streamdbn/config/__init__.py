@@ -1,14 +1,18 @@
 """The config file."""
 
+from streamdbn.config.avro import Avro
 from streamdbn.config.clock import Duration, Time
+from streamdbn.config.files import File
 from streamdbn.config.kafka import Kafka, Sasl, Tls, broker_addresses
 from streamdbn.config.loading import Config, ConfigFile, Http, Publish, build_config, load_config
 from streamdbn.config.mapping import Input, Source
 
 __all__ = [
+    "Avro",
     "Config",
     "ConfigFile",
     "Duration",
+    "File",
     "Http",
     "Input",
     "Kafka",

@@ -10,7 +10,9 @@ from pydantic import Field
 
 from streamdbn import limits
 from streamdbn.compiler import Inference
+from streamdbn.config.avro import Avro
 from streamdbn.config.clock import Time
+from streamdbn.config.files import File
 from streamdbn.config.kafka import Kafka
 from streamdbn.config.mapping import Input
 from streamdbn.documents import Document, Name, OneOrMore, read_document, validate
@@ -37,6 +39,8 @@ class ConfigFile(Document):
     kafka: Kafka | None = None
     http: Http = Http()
     input: Input | None = None
+    file: File = File()
+    avro: Avro | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,13 @@ class Config:
     http: Http
     directory: Path
     files: tuple[Path, ...]  # those that it was read from
-    input: Input | None = None
+    input: Input | None
+    file: File
+    avro: Avro | None
+
+    @property
+    def reads_avro(self) -> bool:
+        return self.avro is not None and self.avro.input
 
     @property
     def rekeyed(self) -> bool:
@@ -104,4 +114,6 @@ def build_config(data: object, path: Path | None = None) -> Config:
         directory,
         tuple(filter(None, [path, model_path])),
         file.input,
+        file.file,
+        file.avro,
     )

@@ -35,7 +35,7 @@ class Decoded(NamedTuple):
 
 @entry
 def _screen_all(rules: Rules, evidence: Floats, verdicts: Ints) -> tuple[int, int]:
-    """Blanks missing readings. A record's verdict is its first bad column, if any. Counts usable and blanked readings."""
+    """Blanks missing readings. A record's verdict is its first bad column. Counts usable and blanked readings."""
     usable = blanked = 0
     for record in range(len(evidence)):
         verdict = _EMPTY
@@ -61,7 +61,7 @@ class Decoder:
         self._expected = listed(variable.name for _, variable in readable)
 
     def decode(self, messages: Messages, now: int, faults: Faults, fields: Fields | None = None) -> Decoded:
-        """Adds to `faults`. Every record has a row, of no use if it is at fault. `fields` saves parsing the messages."""
+        """Adds to `faults`. Every record has a row, of no use if it is at fault. `fields` saves the parsing."""
         fields, count = fields or self._parser.parse(messages.values, faults), len(messages.values)
         entities = _entities(list(fields.entities), messages.keys, faults)
         times = self._read_times(list(fields.times), messages.timestamp, now, faults)
@@ -100,6 +100,9 @@ class Decoder:
         variables = len(self._columns.variables)
         evidence = np.full((count, variables), np.nan)
         for column, values in fields.items():
+            if isinstance(values, np.ndarray):
+                evidence[:, column] = values
+                continue
             if values[0] is None and values.count(None) == count:
                 continue
             codes = self._codes.get(column)

@@ -14,10 +14,12 @@ from streamdbn.records.unpacked import Unpacked
 
 class Intake:
     def __init__(self, config: Config, columns: Columns, counts: Counter[str], mapped: bool) -> None:
-        self._mapper = Mapper(config) if mapped and config.input else None
+        self._mapper = Mapper(config) if mapped and (config.input or config.reads_avro) else None
         self._decoder = Decoder(columns, config.time, counts)
 
-    def unpack(self, messages: Messages) -> Unpacked:
+    def unpack(self, messages: Messages | Unpacked) -> Unpacked:
+        if isinstance(messages, Unpacked):
+            return messages
         return self._mapper.unpack(messages) if self._mapper else Unpacked.flat(messages, Faults())
 
     def decode(self, unpacked: Unpacked, now: int, most: int) -> Iterator[tuple[int, Decoded]]:

@@ -54,19 +54,20 @@ class Mapper:
         return finder(self._input.readings or Source(), None)
 
     def unpack(self, messages: Messages) -> Unpacked:
+        self._opener.start_batch()
         values: list[bytes] = []
         origins, faults = [], Faults()
         for index in range(len(messages.values)):
             for fields, own_faults in self._records(messages, index):
                 for fault in own_faults:
                     faults.add(len(values), *fault)
-                values.append(_encode(fields))
+                values.append(encode_record(fields))
                 origins.append(index)
         keys, timestamp = messages.keys, messages.timestamp
         records = Messages(
             values,
             messages.positions[origins],
-            [keys[index] for index in origins] if keys and self._input.entity is None else None,
+            [self._opener.plain_key(keys[index]) for index in origins] if keys and self._input.entity is None else None,
             timestamp and (lambda record: timestamp(origins[record])),
         )
         return Unpacked(messages, records, np.array(origins, np.int64), faults)
@@ -155,4 +156,4 @@ def _named(source: Source, default: str) -> str:
 
 
 # Infinity must stay apart from null, and bytes that are not text must not stop the batch.
-_encode = partial(pydantic_core.to_json, inf_nan_mode="constants", bytes_mode="base64")
+encode_record = partial(pydantic_core.to_json, fallback=str, inf_nan_mode="constants", bytes_mode="base64")

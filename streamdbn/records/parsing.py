@@ -14,12 +14,11 @@ import pydantic_core
 from msgspec.structs import astuple
 
 from streamdbn import limits
-from streamdbn.documents import as_name
 from streamdbn.errors import shown, suggest
 from streamdbn.inference.columns import Columns
 from streamdbn.model import Variable
 from streamdbn.records.rejections import Faults
-from streamdbn.records.values import BadValueError, read_number
+from streamdbn.records.values import BadValueError, read_number, read_reset
 
 log = logging.getLogger("streamdbn")
 
@@ -37,7 +36,7 @@ class Fields(NamedTuple):
     entities: Sequence[Any]
     times: Sequence[Any]
     resets: Sequence[Any]
-    variables: dict[int, Sequence[Any]]  # by evidence column
+    variables: dict[int, Sequence[Any]]  # by evidence column; a table's numbers come as arrays
 
     def part(self, start: int, end: int) -> "Fields":
         variables = {column: values[start:end] for column, values in self.variables.items()}
@@ -126,9 +125,10 @@ class Parser:
             struct.time = time
         else:
             faults.add(record, "bad_time", f"`time` is {shown(time)}. Send a string or a number.")
-        struct.reset = as_name(reset) in ("true", "1")
-        if not struct.reset and as_name(reset) not in (None, "", "false", "0"):
-            faults.add(record, "bad_value", f"`reset` is {shown(reset)}. Send true for a repair, or leave it out.")
+        try:
+            struct.reset = read_reset(reset)
+        except BadValueError as error:
+            faults.add(record, "bad_value", str(error))
         for field, value in fields.items():
             if field not in self._columns:
                 self._note_unknown(field)
@@ -155,7 +155,7 @@ class Parser:
 
 
 class Loose:
-    """A discrete variable's value from a loosely parsed record. It is in no dict of states, so it is read on its own."""
+    """A discrete variable's value, loosely parsed. It is in no dict of states, so it is read on its own."""
 
     __slots__ = ("value",)
 

@@ -53,11 +53,9 @@ class Processor:
         self._intake, self.encoder = Intake(core.config, core.columns, self.counts, mapped), Encoder(core)
         self._warned_of_overwriting = False
 
-    def process(self, tracker: Tracker, messages: Messages, now: int) -> Output:
-        """`now` is in microseconds since the epoch."""
-        return self.apply(tracker, self._intake.unpack(messages), now)
-
-    def apply(self, tracker: Tracker, unpacked: Unpacked, now: int) -> Output:
+    def process(self, tracker: Tracker, messages: Messages | Unpacked, now: int) -> Output:
+        """`now` is in microseconds since the epoch. A RegistryError comes before any record is applied."""
+        unpacked = self._intake.unpack(messages)
         output, total = Output(), len(unpacked.origins)
         rejected: list[tuple[int, Rejection]] = []
         for start, decoded in self._intake.decode(unpacked, now, self.core.most_records):

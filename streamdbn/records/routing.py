@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,6 +16,7 @@ from streamdbn.records.decoding import Decoded
 from streamdbn.records.intake import Intake
 from streamdbn.records.messages import Messages
 from streamdbn.records.rejections import Rejection
+from streamdbn.records.unpacked import Unpacked
 
 _CELLS_AT_ONCE = 1 << 20
 # A number below this would be read back as seconds or milliseconds.
@@ -37,14 +38,16 @@ class Router:
 
     def __init__(self, config: Config) -> None:
         self.counts: Counter[str] = Counter()
+        self.reasons: Counter[str] = Counter()
         columns, self._clock = Columns(config.model), config.time.slice is not None
         self._intake, self._most = Intake(config, columns, self.counts, True), _CELLS_AT_ONCE // columns.width + 1
-        names = {f"v{k}": variable.name for k, variable in enumerate(columns.variables) if not variable.scheduled}
+        self._columns = [k for k, variable in enumerate(columns.variables) if not variable.scheduled]
+        names = {f"v{k}": columns.variables[k].name for k in self._columns}
         fields = [(name, Any, None) for name in ("entity", "time", "reset", *names)]
         self._record = msgspec.defstruct("Record", fields, rename=names, omit_defaults=True, gc=False)
         self._encode = msgspec.json.Encoder(enc_hook=lambda loose: loose.value).encode
 
-    def route(self, messages: Messages, now: int) -> Routed:
+    def route(self, messages: Messages | Unpacked, now: int) -> Routed:
         """`now` is in microseconds since the epoch."""
         unpacked = self._intake.unpack(messages)
         usable, times = np.ones(len(unpacked.origins), bool), np.empty(len(unpacked.origins), np.int64)
@@ -57,6 +60,8 @@ class Router:
             keys += map(str.encode, compress(decoded.entities, kept := usable[own].tolist()))
             values += map(self._encode, compress(self._records(decoded), kept))
             rejected += [(start + k, unpacked.rejection(start + k, *why)) for k, why in sorted(decoded.faults.items())]
+        self.counts.update(records=len(usable), accepted=len(values))
+        self.reasons.update(rejection.reason for _, rejection in rejected)
         return Routed(unpacked.origins[usable], keys, values, times[usable], unpacked.condense(rejected))
 
     def _records(self, decoded: Decoded) -> Iterator[msgspec.Struct]:
@@ -64,4 +69,6 @@ class Router:
         if self._clock:
             for record in np.flatnonzero(decoded.batch.times < _FIRST_IN_MICROSECONDS).tolist():
                 times[record] = None if record in decoded.faults else format_time(times[record])
-        return map(self._record, decoded.entities, times, fields.resets, *fields.variables.values())
+        columns = [fields.variables.get(column, repeat(None)) for column in self._columns]
+        readings = [values.tolist() if isinstance(values, np.ndarray) else values for values in columns]
+        return map(self._record, decoded.entities, times, fields.resets, *readings)

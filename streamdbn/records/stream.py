@@ -33,7 +33,7 @@ class _Snapshot(msgspec.Struct):
 
 
 class Operator:
-    """Records in, posteriors and rejections out. `config` is a config file's path or contents; `state` is from `save`."""
+    """Records in, posteriors and rejections out. `config` is a config's path or contents; `state` is from `save`."""
 
     def __init__(self, config: Config | Mapping[str, Any] | str | PathLike[str], state: bytes | None = None) -> None:
         if not isinstance(config, Config):
@@ -94,7 +94,7 @@ _dumps = json.JSONEncoder(default=_plain, separators=(",", ":")).encode
 
 
 def _as_json(record: Record | Sequence[object]) -> bytes:
-    """The standard library keeps infinity apart from null, so that such a reading is rejected and not taken as missing."""
+    """The standard library keeps infinity apart from null, so such a reading is rejected, not taken as missing."""
     if isinstance(record, bytes | bytearray | memoryview):
         return bytes(record)
     try:

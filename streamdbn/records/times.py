@@ -83,7 +83,9 @@ class TimeReader:
         try:
             moment = datetime.fromisoformat(text.strip().upper())
         except ValueError:
-            raise ValueError(f"The time {shown(text)} cannot be read. {_FORMS}") from None
+            raise ValueError(
+                f"The time {shown(text)} cannot be read. {_FORMS} For another form, set `input.time.format`."
+            ) from None
         if moment.tzinfo is None:
             moment = moment.replace(tzinfo=self._zone)
             if self._zone is not UTC and moment.utcoffset() != moment.replace(fold=1).utcoffset():
@@ -99,7 +101,8 @@ def _unix_time(value: float) -> int:
         raise ValueError(f"The time is {value}. {_FORMS}")
     if value < 1e8:
         raise ValueError(
-            f"The time {shown(value)} is too small for a Unix time. If it counts cycles or steps, use `slice: step`."
+            f"The time {shown(value)} is too small for a Unix time. If it counts cycles or steps, use `slice: step`. "
+            "If it is a spreadsheet's serial date, format the column as a date."
         )
     # An integer and the equal float must give the same time, since they share one entry in a dict.
     value = int(value) if value == int(value) else value

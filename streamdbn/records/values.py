@@ -30,6 +30,12 @@ def read_number(name: str, value: object) -> float:
     )
 
 
+def read_reset(value: object) -> bool:
+    if (name := as_name(value)) not in (None, "", "false", "0", "true", "1"):
+        raise BadValueError(f"`reset` is {shown(value)}. Send true for a repair, or leave it out.")
+    return name in ("true", "1")
+
+
 def read_state(variable: Variable, value: object, likelihoods: Floats) -> float:
     """The state's index; NaN if it is missing; or SOFT, with `likelihoods` filled in."""
     if isinstance(value, Mapping) and not variable.regime:

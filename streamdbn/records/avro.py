@@ -1,0 +1,106 @@
+"""Avro in Confluent's framing: a zero byte, the schema's id in four bytes, and the datum."""
+
+import io
+from collections.abc import Sequence
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from streamdbn.config import Config
+from streamdbn.durations import EPOCH, MICROSECOND
+from streamdbn.records.registry import Registry, UnusableSchemaError
+
+import fastavro  # isort: skip (after the registry, which explains its absence)
+
+FRAME_BYTES = 5
+_SCHEMAS_KEPT = 1024
+
+
+class AvroDecoder:
+    def __init__(self, config: Config) -> None:
+        self._registry = Registry(config)
+        self._schemas: dict[int, Any] = {}
+        self._unknown: dict[int, str] = {}
+
+    def start_batch(self) -> None:
+        """An unknown id is asked about once in each batch, since it may have been registered meanwhile."""
+        self._unknown.clear()
+
+    def decode(self, data: bytes) -> Any:
+        """Raises ValueError if the message is at fault, and RegistryError if the registry is."""
+        if len(data) < FRAME_BYTES or data[0]:
+            raise ValueError("it does not begin with a zero byte and a schema's id" if data else "it is empty")
+        number = int.from_bytes(data[1:FRAME_BYTES])
+        schema, body = self._schema(number), io.BytesIO(data[FRAME_BYTES:])
+        try:
+            value = _as_json(fastavro.schemaless_reader(body, schema))
+        except Exception:
+            # fastavro has no error of its own for damaged data.
+            raise ValueError(f"it does not fit its schema, {number}") from None
+        if body.read(1):
+            raise ValueError(f"it is longer than its schema, {number}, allows")
+        return value
+
+    def _schema(self, number: int) -> Any:
+        if number not in self._schemas and number not in self._unknown:
+            if len(self._schemas) >= _SCHEMAS_KEPT:
+                self._schemas.clear()
+            try:
+                self._schemas[number] = self._registry.schema(number)
+            except UnusableSchemaError as error:
+                self._unknown[number] = f"{error} (id {number})"
+        if number in self._unknown:
+            raise ValueError(self._unknown[number])
+        return self._schemas[number]
+
+
+def _as_json(value: Any) -> Any:
+    """Logical types as the mapping would meet them in JSON."""
+    if type(value) is dict:
+        return {name: _as_json(each) for name, each in value.items()}
+    if type(value) is list:
+        return [_as_json(each) for each in value]
+    if isinstance(value, date | time):
+        return value.isoformat()
+    return float(value) if isinstance(value, Decimal) else str(value) if isinstance(value, UUID) else value
+
+
+class AvroEncoder:
+    """Registers the posteriors' schema when it is made, so that `encode` never waits for the registry."""
+
+    def __init__(self, config: Config) -> None:
+        schema = posterior_schema(clock=config.time.slice is not None)
+        number = Registry(config).register(f"{config.require_kafka().output}-value", schema)
+        self._frame, self._schema = b"\0" + number.to_bytes(4), fastavro.parse_schema(schema)
+
+    def encode(self, posteriors: Sequence[bytes]) -> list[bytes]:
+        """From JSON posterior records."""
+        return list(map(self._encode, posteriors))
+
+    def _encode(self, posterior: bytes) -> bytes:
+        record, out = msgspec.json.decode(posterior), io.BytesIO()
+        if isinstance(record["time"], str):
+            record["time"] = (datetime.fromisoformat(record["time"]) - EPOCH) // MICROSECOND
+        fastavro.schemaless_writer(out, self._schema, record)
+        return self._frame + out.getvalue()
+
+
+def posterior_schema(clock: bool) -> dict[str, Any]:
+    """Variables and states are maps' keys, so any name will do, and a new model needs no new schema."""
+    posterior = {"name": "posterior", "type": {"type": "map", "values": {"type": "map", "values": "double"}}}
+    smoothed = {"type": "record", "name": "Smoothed", "fields": [{"name": "slice", "type": "long"}, posterior]}
+    fields = [
+        {"name": "entity", "type": "string"},
+        {"name": "slice", "type": "long"},
+        {"name": "time", "type": {"type": "long", "logicalType": "timestamp-micros"} if clock else "long"},
+        posterior,
+        {"name": "log_likelihood", "type": "double"},
+        {"name": "smoothed", "type": ["null", smoothed], "default": None},
+        {"name": "restarted", "type": "boolean", "default": False},
+        {"name": "approximate", "type": "boolean", "default": False},
+        {"name": "model", "type": "string"},
+    ]
+    return {"type": "record", "name": "Posterior", "namespace": "streamdbn", "fields": fields}

@@ -1,0 +1,1 @@
+"""Files of evidence in, and files of posteriors out, in bounded memory."""

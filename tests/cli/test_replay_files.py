@@ -1,0 +1,331 @@
+import bz2
+import csv
+import gzip
+import io
+import json
+import logging
+import lzma
+import subprocess
+import sys
+import zipfile
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import cramjam
+import polars as pl
+import pytest
+
+import streamdbn
+from streamdbn.cli.replay import Options, replay_file
+from streamdbn.errors import StreamDBNError
+
+MODEL = Path(__file__).parents[2] / "config" / "pump.model.yaml"
+CLEAN = """entity,time,temperature,vibration,low_inlet
+p1,2020-01-13 10:00:00,55.5,2.125,false
+pümpe 2,2020-01-13 10:00:00,1061.25,3,true
+p1,2020-01-13 15:01:00,,2.25,false
+"""
+RECORDS = [
+    {"entity": "p1", "time": "2020-01-13T10:00:00Z", "temperature": 55.5, "vibration": 2.125, "low_inlet": False},
+    {"entity": "pümpe 2", "time": "2020-01-13T10:00:00Z", "temperature": 1061.25, "vibration": 3, "low_inlet": True},
+    {"entity": "p1", "time": "2020-01-13T15:01:00Z", "temperature": None, "vibration": 2.25, "low_inlet": False},
+]
+LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def expected(records=RECORDS, **sections):
+    output = streamdbn.Operator({"model": MODEL, "time": {"slice": "1m"}, **sections}).process(records)
+    assert not output.rejections
+    return output.lines
+
+
+@pytest.fixture
+def replay(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "streamdbn")
+
+    def run(content, name="in.csv", output="out.jsonl", sort=False, **sections):
+        """Returns the output, and leaves the rejected records in `run.rejected`."""
+        config, source, rejected = tmp_path / "config.json", tmp_path / name, tmp_path / "rejected.jsonl"
+        config.write_text(json.dumps({"model": str(MODEL), "time": {"slice": "1m"}, **sections}))
+        source.write_bytes(content.encode() if isinstance(content, str) else content)
+        replay_file(config, str(source), Options(tmp_path / output, rejected, sort))
+        run.rejected = [json.loads(line) for line in rejected.read_text().splitlines()]
+        return (tmp_path / output).read_bytes()
+
+    return run
+
+
+def parquet(frame):
+    frame.write_parquet(file := io.BytesIO())
+    return file.getvalue()
+
+
+def zipped(data):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("in.csv", data)
+    return file.getvalue()
+
+
+SAVED = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": GERMAN,
+    "grouped thousands": GERMAN.replace("1061", "1.061"),
+    "quoted thousands": CLEAN.replace("1061.25", '"1,061.25"'),
+    "mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "header's case": CLEAN.replace("time,temperature", " Time , TEMPERATURE").replace("low_inlet", "Low Inlet"),
+    "values' case": CLEAN.replace("true", " TRUE ").replace(",,", ",NA,"),
+    "blank rows": CLEAN.replace("\n", "\n\n,,,,\n"),
+    "title": "Pumps, by time\nexported: today\n\n" + CLEAN,
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "a note of several lines": CLEAN.replace("\n", ',"a\n""b"", c"\n'),
+    "day first": CLEAN.replace("2020-01-13", "13.01.2020"),
+    "month first": CLEAN.replace("2020-01-13", "1/13/2020").replace("15:01:00", "3:01 PM"),
+    "month's name": CLEAN.replace("2020-01-13", "13 Jan 2020"),
+    "year first": CLEAN.replace("2020-01-13", "2020/1/13"),
+    "offset": CLEAN.replace("2020-01-13 10:00:00", "13/01/2020 9:00 -01:00"),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_table_gives_the_same_result_however_it_was_saved(replay, way):
+    assert (replay(SAVED[way]), replay.rejected) == (expected(), [])
+
+
+@pytest.mark.parametrize(
+    ("suffix", "compress"),
+    [
+        ("", bytes),
+        (".gz", gzip.compress),
+        (".bz2", bz2.compress),
+        (".xz", lzma.compress),
+        (".zip", zipped),
+        (".zst", lambda data: bytes(cramjam.zstd.compress(data))),
+    ],
+)
+def test_every_format_is_read_compressed_or_not(replay, suffix, compress):
+    frame = pl.DataFrame(RECORDS).with_columns(
+        pl.col("time").str.to_datetime(time_zone="UTC").dt.convert_time_zone("Asia/Tokyo")
+    )
+    for name, data in [("in.CSV", CLEAN.encode()), ("in.jsonl", LINES.encode()), ("in.parquet", parquet(frame))]:
+        assert replay(compress(data), name + suffix) == expected()
+    if suffix:
+        with pytest.raises(StreamDBNError, match="Check that it is whole"):
+            replay(compress(CLEAN.encode())[:-9], "in.csv" + suffix)
+
+
+@pytest.mark.parametrize(
+    ("content", "words", "option", "records"),
+    [
+        (CLEAN.encode("cp1252"), "file.encoding", {"encoding": "cp1252"}, RECORDS),
+        (CLEAN.encode("utf-16"), "file.encoding", {"encoding": "utf-16"}, RECORDS),
+        ("entity;time;current\np;1600000000;1.234", "'1.234'.*file.decimal", {"decimal": "comma"}, [{"current": 1234}]),
+        (
+            "entity;time;current\np;1600000000;1,234",
+            "'1,234'.*file.decimal",
+            {"decimal": "comma"},
+            [{"current": 1.234}],
+        ),
+        (
+            "entity,time,current\np,01/02/2020,9",
+            "'01/02/2020'.*file.dates",
+            {"dates": "day_first"},
+            [{"time": "2020-02-01", "current": 9}],
+        ),
+        ("p  1600000000 9 \n", "file.columns", {"columns": ["entity", "time", "current"]}, [{"current": 9}]),
+    ],
+    ids=range(6),
+)
+def test_an_ambiguous_table_stops_with_the_option_that_settles_it(replay, content, words, option, records):
+    with pytest.raises(StreamDBNError, match=words):
+        replay(content)
+    assert replay(content, file=option) == expected([{"entity": "p", "time": 1600000000} | each for each in records])
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "words"),
+    [
+        (CLEAN.replace("time", "timestamp"), "in.csv", "no column 'time' for `input.time`. Did you mean 'timestamp'"),
+        (CLEAN.replace("vibration", "temperature"), "in.csv", "more than once"),
+        ("time,value\n1600000000,1", "in.csv", "No column .* is a variable"),
+        ("", "in.csv", "holds no records"),
+        (CLEAN.partition("\n")[0], "in.csv", "holds no records"),
+        (CLEAN, "in.log", "--from"),
+        (CLEAN, "in.parquet", "as Parquet"),
+        (CLEAN, "in.xlsx", "Use CSV"),
+        (LINES.encode("utf-16"), "in.jsonl", "file.encoding"),
+    ],
+    ids=range(9),
+)
+def test_a_file_that_cannot_be_used_says_why(replay, content, name, words):
+    with pytest.raises(StreamDBNError, match=words):
+        replay(content, name)
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        ("p1,2020-01-13 10:00:00,55,5,2,false", "malformed"),
+        ("p1,2020-01-13 10:00:00,5", "malformed"),
+        ('"p1,2020-01-13 10:00:00,55,2,false', "malformed"),
+        (",2020-01-13 10:00:00,55,2,false", "no_entity"),
+        ("p1,31/02/2020,55,2,false", "bad_time"),
+        ("p1,2020-01-13 10:00:00,#DIV/0!,2,false", "bad_value"),
+        ("p1,2020-01-13 10:00:00,inf,2,false", "bad_value"),
+        ("p1,2020-01-13 10:00:00,55,2,maybe", "bad_value"),
+        ("p1,2020-01-13 10:00:00,,,", "no_evidence"),
+    ],
+)
+def test_a_bad_row_is_rejected_alone_with_its_line(replay, row, reason):
+    assert replay(CLEAN.replace("\n", f"\n\n{row}\n", 1)) == expected()
+    assert [(each["reason"], each["source"], each["original"]) for each in replay.rejected] == [
+        (reason, {"line": 3}, row)
+    ]
+
+
+def test_rows_of_several_lines_survive_the_ends_of_batches(replay):
+    records = [{"entity": f"p{k % 7}", "time": 1600000000 + 60 * k, "current": k % 19} for k in range(9000)]
+    note = '"' + "a note\n" * 14 + '"'
+    rows = [f"{each['entity']},{note},{each['time']},{each['current']}\n" for each in records]
+    assert replay("".join(["entity,note,time,current\n", *rows, "x" * 1_200_000])) == expected(records)
+    assert [(each["reason"], each["source"]) for each in replay.rejected] == [("too_large", {"line": 135_002})]
+
+
+def test_a_table_with_no_entity_column_is_one_entity(replay, caplog):
+    assert replay("time,current\n1600000000,9", "boiler.csv") == expected(
+        [{"entity": "boiler", "time": 1600000000, "current": 9}]
+    )
+    assert "`input.entity`" in caplog.text
+
+
+def test_columns_are_mapped_as_fields_are(replay):
+    mapping = {
+        "entity": "Pump",
+        "time": {"field": ["Day", "Clock"], "format": "%d.%m.%y %H:%M"},
+        "reset": {"field": "Event", "labels": {"repair": "true", "none": None}},
+        "variables": {
+            "temperature": {"field": "F", "scale": 0.5, "offset": 1},
+            "low_inlet": {"field": "Bar", "bins": [1.5]},
+        },
+    }
+    table = "Pump;Day;Clock;F;Bar;Event\n007;01.02.20;10:00;120,5;1,6;none\n007;01.02.20;10:01;;1,4;repair"
+    assert replay(table, input=mapping) == expected(
+        [
+            {"entity": "007", "time": "2020-02-01T10:00", "temperature": 61.25, "low_inlet": True},
+            {"entity": "007", "time": "2020-02-01T10:01", "low_inlet": False, "reset": True},
+        ]
+    )
+
+
+def test_nested_parquet_is_mapped_as_messages_are(replay):
+    frame = pl.DataFrame(RECORDS).select(
+        "time", tags=pl.struct("entity"), fields=pl.struct(pl.exclude("time", "entity"))
+    )
+    assert replay(parquet(frame), "in.parquet", input={"entity": "tags.entity", "readings": "fields"}) == expected()
+
+
+def test_a_parquet_row_is_rejected_with_its_number_and_cells(replay):
+    bad = RECORDS[0] | {"temperature": float("inf")}
+    assert replay(parquet(pl.DataFrame([*RECORDS, bad])), "in.parquet", sort=True) == expected()
+    assert [(each["source"], json.loads(each["original"])) for each in replay.rejected] == [({"line": 4}, bad)]
+
+
+@pytest.mark.parametrize("order", ["newest first", "by sensor"])
+def test_a_file_out_of_order_is_warned_of_and_can_be_sorted(replay, caplog, order):
+    start = datetime(2020, 1, 1, tzinfo=UTC)
+    rows = [
+        (str(start + timedelta(minutes=k)), name, 9 + k % 5) for name in ("current", "temperature") for k in range(50)
+    ]
+    rows = sorted(rows, reverse=True) if order == "newest first" else rows
+    table = (
+        "entity,time,tag,value\n"
+        + "".join(f"p,{time},{name},{value}\n" for time, name, value in rows)
+        + "p,soon,current,1"
+    )
+    mapping = {"narrow": {"name": "tag", "value": "value"}}
+    replay(table, input=mapping)
+    assert "Run again with --sort" in caplog.text
+    in_order = [
+        {"entity": "p", "time": time, name: value} for time, name, value in sorted(rows, key=lambda row: row[0])
+    ]
+    assert replay(table, sort=True, input=mapping) == expected(in_order)
+    assert "101 records: 100 accepted, 1 rejected" in caplog.text
+
+
+@pytest.mark.parametrize(("name", "read"), [("out.csv", pl.read_csv), ("out.parquet", pl.read_parquet)])
+def test_results_as_a_table_hold_what_the_records_hold(replay, name, read):
+    records = [RECORDS[0], RECORDS[0] | {"time": "2020-01-13T10:01:00Z"}]
+    publish = {"variables": ["health"], "smooth": 1}
+    table = read(replay("\n".join(map(json.dumps, records)), "in.jsonl", name, publish=publish))
+    first, last = map(json.loads, expected(records, publish=publish).splitlines())
+    assert table["health=worn"].to_list() == [each["posterior"]["health"]["worn"] for each in (first, last)]
+    assert table["smoothed health=ok"].to_list() == [None, last["smoothed"]["posterior"]["health"]["ok"]]
+    assert table["log_likelihood"][1] == last["log_likelihood"]
+    assert table["time"][1] in (last["time"], datetime.fromisoformat(last["time"]))
+
+
+def test_an_entity_name_stays_text_in_a_spreadsheet(replay):
+    unsafe, safe = ["=1+1", "+A1", "-2", "@SUM(A1)", "\t=1", "007", "1E5", "3-4", "'x"], ["p1", "12", 'a,"b"\nc']
+    lines = "\n".join(json.dumps(RECORDS[0] | {"entity": name}) for name in unsafe + safe)
+    rows = csv.DictReader(io.StringIO(replay(lines, "in.jsonl", "out.csv").decode()))
+    assert [row["entity"] for row in rows] == [f"'{name}" for name in unsafe] + safe
+
+
+def test_csv_comes_through_a_pipe_without_polars():
+    program = (
+        "import sys, atexit; atexit.register(lambda: print('polars' in sys.modules)); from streamdbn.cli import "
+        "main; main()"
+    )
+    command = [sys.executable, "-c", program, "replay", MODEL.with_name("pump.yaml"), "-", "--from", "csv"]
+    published = {"variables": ["health", "cavitation", "duty"]}
+    assert (
+        subprocess.run(command, input=CLEAN.encode(), capture_output=True).stdout
+        == expected(publish=published) + b"False\n"
+    )
+
+
+CMAPSS = {
+    "time": {"slice": "step"},
+    "file": {"columns": ["entity", "time", *(f"c{k}" for k in range(24))]},
+    "input": {"variables": {"current": "c7"}},
+}
+OCCUPANCY = {"file": {"row_names": True}, "input": {"time": "date"}, "time": {"slice": "1m", "offset": "30s"}}
+NAB = {"file": {"sort": True}, "input": {"time": "timestamp", "variables": {"temperature": "value"}}}
+SKAB = {"time": {"slice": "1s"}, "input": {"time": "datetime", "variables": {"vibration": "Volume Flow RateRMS"}}}
+SOLAR = {
+    "file": {"encoding": "latin-1"},
+    "input": {"time": "Datum & Uhrzeit", "variables": {"temperature": "Temperatur Sensor 1 [ °C]"}},
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "sections", "rows", "first"),
+    [
+        ("cmapss/train_FD001.txt", CMAPSS, 20_631, {"entity": 1, "time": 1, "current": 14.62}),
+        ("cmapss/test_FD001.txt", CMAPSS, 13_096, {"entity": 1, "time": 1, "current": 14.62}),
+        ("occupancy/datatest.txt", OCCUPANCY, 2665, {"time": "2015-02-02T14:19", "temperature": 23.7}),
+        ("occupancy/datatraining.txt", OCCUPANCY, 8143, {"time": "2015-02-04T17:51", "temperature": 23.18}),
+        (
+            "nab/machine_temperature_system_failure.csv",
+            NAB,
+            22_695,
+            {"time": "2013-12-02T21:15", "temperature": 73.96732207},
+        ),
+        ("nab/speed_6005.csv", NAB, 2500, {"time": "2015-08-31T18:22", "temperature": 90}),
+        (
+            "skab/valve1_0.csv",
+            SKAB,
+            1147,
+            {"time": "2020-03-09T10:14:33", "temperature": 79.3366, "current": 1.3302, "vibration": 32},
+        ),
+        ("solar/20161228.csv", SOLAR, 577, {"time": "2016-12-28T15:31", "temperature": 64}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_public_data_replays_with_config_alone(replay, shared, caplog, name, sections, rows, first):
+    path = shared / "data" / name
+    output = replay(path.read_bytes(), path.name, **sections)
+    assert f"{rows:,} records: {rows:,} accepted" in caplog.text
+    assert output.startswith(expected([{"entity": path.stem} | first], time=sections.get("time", {"slice": "1m"})))

@@ -1,0 +1,204 @@
+import base64
+import io
+import json
+import logging
+import subprocess
+import sys
+import threading
+from datetime import UTC, datetime
+from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import avro.io
+import avro.schema
+import numpy as np
+import pytest
+
+import streamdbn
+from streamdbn.config import build_config
+from streamdbn.errors import RegistryError
+from streamdbn.records.avro import AvroEncoder
+from streamdbn.records.messages import Messages
+from streamdbn.records.routing import Router
+
+MODEL = Path(__file__).parents[2] / "config" / "pump.model.yaml"
+KAFKA = {"brokers": "localhost:9092", "app": "pump", "input": "in", "output": "out"}
+T = 1767261600
+NOW = T + 3600
+P7 = {"entity": "p7", "time": T, "temperature": 79.3}
+
+
+def record_of(name="Reading", **types):
+    return {"type": "record", "name": name, "fields": [{"name": field, "type": kind} for field, kind in types.items()]}
+
+
+FLAT = record_of(entity="string", time="long", temperature="double")
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        found = self.server.answers.get(self.path.partition("?")[0])
+        self.answer(*((200, found) if found else (404, {"error_code": 40403, "message": "Schema not found"})))
+
+    def do_POST(self):
+        self.server.registered[self.path.partition("?")[0]] = body = json.loads(
+            self.rfile.read(int(self.headers["Content-Length"]))
+        )
+        self.answer(200, body | {"id": 300})
+
+    def answer(self, status, body):
+        self.server.logins.append(login := self.headers["Authorization"])
+        if self.server.failure:
+            status, body = self.server.failure, {"error_code": self.server.failure, "message": f"no, {login}"}
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+class Registry(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.answers, self.registered, self.logins, self.failure = {}, {}, [], None
+
+    def hold(self, number, schema, **more):
+        self.answers[f"/schemas/ids/{number}"] = {"schema": json.dumps(schema), **more}
+
+    def config(self, mapping=None, publish=None, **settings):
+        sections = {"model": MODEL, "time": {"slice": "1m"}, "input": mapping, "kafka": KAFKA, "publish": publish or {}}
+        return build_config(sections | {"avro": {"registry": f"http://127.0.0.1:{self.server_port}", **settings}})
+
+
+@pytest.fixture
+def registry():
+    with Registry() as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        server.hold(1, FLAT)
+        yield server
+        server.shutdown()
+
+
+def framed(number, schema, datum):
+    """Written by Apache's library, which shares no code with the one that reads it."""
+    out = io.BytesIO()
+    avro.io.DatumWriter(avro.schema.parse(json.dumps(schema))).write(datum, avro.io.BinaryEncoder(out))
+    return b"\0" + number.to_bytes(4) + out.getvalue()
+
+
+def flat_output(*records, **sections):
+    return streamdbn.Operator({"model": MODEL, "time": {"slice": "1m"}, **sections}).process(records, NOW)
+
+
+def route(config, values, keys):
+    return Router(config).route(Messages(values, np.arange(len(values)), keys), NOW * 10**6)
+
+
+def test_a_real_message_gives_the_posterior_of_its_flat_record(registry, shared):
+    saved = json.loads((shared / "payloads" / "09_avro_confluent.json").read_text())
+    registry.hold(saved["schema_id"], saved["schema"])
+    config = registry.config({"entity": "asset", "time": "ts", "variables": {"temperature": "temp"}})
+    value = bytes.fromhex(saved["value_hex"])
+    assert streamdbn.Operator(config).process(value, NOW).lines == flat_output(P7).lines != b""
+    assert flat_output(*route(config, [value], [None]).values).lines == flat_output(P7).lines
+
+
+def test_decimals_references_and_avro_keys_are_read(registry):
+    inner = record_of("Inner", temperature={"type": "bytes", "logicalType": "decimal", "precision": 5, "scale": 2})
+    registry.answers["/subjects/inner/versions/1"] = {
+        "subject": "inner",
+        "version": 1,
+        "id": 5,
+        "schema": json.dumps(inner),
+    }
+    registry.hold(
+        2, record_of(time="long", at="Inner"), references=[{"name": "Inner", "subject": "inner", "version": 1}]
+    )
+    registry.hold(3, "string")
+    registry.hold(4, key := record_of(id="string"))
+    value = framed(2, record_of(time="long", at=inner), {"time": T, "at": {"temperature": Decimal("79.30")}})
+    for mapping, name in [({}, framed(3, "string", "p7")), ({"entity": "$key.id"}, framed(4, key, {"id": "p7"}))]:
+        routed = route(registry.config({"readings": "at", **mapping}), [value], [name])
+        assert (routed.keys, flat_output(*routed.values).lines) == ([b"p7"], flat_output(P7).lines)
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        (b"", "it is empty"),
+        (json.dumps(P7).encode(), "zero byte"),
+        (framed(1, FLAT, P7)[:-1], "does not fit its schema"),
+        (framed(1, FLAT, P7) + b"x", "longer than its schema"),
+        (framed(99, FLAT, P7), "does not have its schema (id 99)"),
+        (b"\0\0\0\0\6", "not Avro"),
+        (b"\0\0\0\0\7" + b"\2" * 500_000, "refers to itself"),
+        (b"\0\0\0\0\x08" + b"\xfe" * 7 + b"\1", "items hold nothing"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_message_is_rejected_alone(registry, value, words):
+    registry.hold(6, {"type": "object"}, schemaType="JSON")
+    registry.hold(7, record_of("Chain", next=["null", "Chain"]))
+    registry.hold(8, {"type": "array", "items": "null"})
+    routed = route(registry.config(), [value, framed(1, FLAT, P7)], [b"p7"] * 2)
+    (rejection,) = routed.rejected
+    assert (rejection.reason, rejection.original, routed.indices.tolist()) == ("malformed", value, [1])
+    assert words in rejection.message
+
+
+@pytest.mark.parametrize("status", [401, 404, 500, 503])
+def test_a_failing_registry_rejects_nothing_and_the_batch_can_be_tried_again(registry, status, monkeypatch, caplog):
+    monkeypatch.setenv("STREAMDBN_REGISTRY_PASSWORD", "hunter2")
+    caplog.set_level(logging.INFO)
+    registry.hold(2, FLAT)
+    records = [P7, P7 | {"time": T + 60}, P7 | {"time": T + 120}]
+    first, *batch = (framed(number, FLAT, record) for number, record in zip([1, 1, 2], records, strict=True))
+    operator = streamdbn.Operator(registry.config(username="me"))
+    before, registry.failure = operator.process(first, NOW), status
+    with pytest.raises(RegistryError, match=f"HTTP {status}") as failure:
+        operator.process(batch, NOW)
+    registry.failure = None
+    assert before.lines + operator.process(batch, NOW).lines == flat_output(*records).lines
+    secret = base64.b64encode(b"me:hunter2").decode()
+    assert set(registry.logins) == {f"Basic {secret}"}
+    assert not any(text in caplog.text + str(failure.value) for text in (secret, "hunter2"))
+
+
+def test_a_registry_that_is_down_rejects_nothing():
+    with Registry() as closed:
+        config = closed.config()
+    with pytest.raises(RegistryError, match="no usable answer"):
+        route(config, [framed(1, FLAT, P7)], [b"p7"])
+
+
+def test_posteriors_are_written_with_the_registered_schema(registry):
+    output = flat_output(P7, P7 | {"time": T + 60}, publish={"smooth": 1})
+    values = AvroEncoder(registry.config(output=True)).encode(output.lines.splitlines())
+    reader = avro.io.DatumReader(avro.schema.parse(registry.registered["/subjects/out-value/versions"]["schema"]))
+    for value, posterior in zip(values, output.posteriors, strict=True):
+        assert value[:5] == b"\0\0\0\1\x2c"
+        time = datetime.fromtimestamp(posterior["slice"] * 60, UTC)
+        defaults = {"smoothed": None, "restarted": False, "approximate": False}
+        assert reader.read(avro.io.BinaryDecoder(io.BytesIO(value[5:]))) == defaults | posterior | {"time": time}
+    assert "smoothed" in output.posteriors[1]
+
+
+def test_mistakes_in_the_setup_are_named(registry):
+    with pytest.raises(streamdbn.ConfigError, match="STREAMDBN_REGISTRY_PASSWORD is not"):
+        Router(registry.config(username="me"))
+    with pytest.raises(streamdbn.ConfigError, match="password_env") as refusal:
+        build_config({"model": MODEL, "time": {"slice": "1m"}, "avro": {"registry": "http://me:hunter2@localhost"}})
+    assert "hunter2" not in str(refusal.value)
+    registry.failure = 409
+    with pytest.raises(streamdbn.ConfigError, match="subject out-value"):
+        AvroEncoder(registry.config(output=True))
+
+
+def test_without_the_extra_the_error_says_what_to_install():
+    program = "import sys; sys.modules['fastavro'] = None; import streamdbn.records.avro"
+    assert (
+        "pip install 'streamdbn[avro]'"
+        in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    )
