@@ -19,6 +19,7 @@ from streamdbn.compiler.terms import (
     Readings,
     Reciprocal,
     Register,
+    Repeats,
     Scalar,
     Term,
     in_order,
@@ -93,15 +94,19 @@ class Planner:
         return tables if surplus == 1 else [*tables, Scalar((), 1 / surplus)]
 
     def evidence(self, observed: Collection[str]) -> list[Term]:
-        """A regime is known in every slice, so it always counts as observed."""
-        terms, by_parents = [], defaultdict(list)
-        for name in sorted({*observed, *(name for name, variable in self._variables.items() if variable.regime)}):
+        """A regime is known in every slice, so it always counts as observed. A feature counts if its source does."""
+        terms, by_parents, given = self.repeats(observed), defaultdict(list), set(observed)
+        for name in sorted(name for name, v in self._variables.items() if v.regime or v.source in given):
             term = self.evidence_on(name)
             if isinstance(term, Readings):
                 by_parents[term.scope].append(name)
             else:
                 terms.append(term)
         return terms + [Readings(scope, tuple(names), self._subnet.age) for scope, names in by_parents.items()]
+
+    def repeats(self, observed: Collection[str]) -> list[Term]:
+        names = sorted(set(observed).intersection(self._template.repeated))
+        return [Repeats(self._template.repeat_scope(name, self._subnet.age), name) for name in names]
 
     def evidence_on(self, name: str) -> Term:
         law = self._variables[name].law_at(self._subnet.age)

@@ -1,6 +1,7 @@
 """The template junction tree: one subnet for each of an entity's first slices, and one for all the rest."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -46,7 +47,19 @@ class Template:
         self.network = with_dummies(model, sectioning.dummies)
         self.sizes: Sizes = _Sizes(self.network)
         self.steady_age = self.network.steady_age
+        self.repeated: tuple[str, ...] = ()  # the variables whose every reading in a slice is evidence
         self._linkages = [self._linkages_after(age) for age in range(self.steady_age)]
+
+    def repeating(self, names: Iterable[str]) -> "Template":
+        twin = copy.copy(self)
+        twin.repeated = tuple(sorted(names))
+        return twin
+
+    def repeat_scope(self, name: str, age: int) -> Scope:
+        """Each reading of a sensor is a fresh draw given its parents. Any other variable has one state in a slice."""
+        variable = self.network.variables[name]
+        law = None if variable.static or name in self.model.parents else variable.law_at(age)
+        return scope_of(law.parents) if law else (Node(name),)
 
     def _linkages_after(self, age: int) -> tuple[Linkage, ...]:
         interface = interface_after(self.network, self.sectioning.advanced, age)

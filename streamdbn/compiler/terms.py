@@ -69,6 +69,13 @@ class Readings(Term):
 
 
 @dataclass(frozen=True, eq=False)
+class Repeats(Term):
+    """The weight of all but one of a slice's readings of one variable. It is worked out before the tape runs."""
+
+    variable: str
+
+
+@dataclass(frozen=True, eq=False)
 class Contraction(Term):
     """The product of one or two terms, summed or maximised over the nodes outside `scope`."""
 

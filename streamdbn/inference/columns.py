@@ -11,6 +11,8 @@ from streamdbn.inference.tape import Ints
 from streamdbn.model import Density, Model, Variable
 from streamdbn.model.network import Floats
 
+_NOTHING = (math.inf, -math.inf)  # the valid range of a variable that takes another's readings
+
 
 class Rules(NamedTuple):
     valid: Floats  # [variables, (low, high)]: missing outside
@@ -29,8 +31,10 @@ class Columns:
         self.soft_at = len(self.states) + self.states.cumsum() - self.states
         self.width = len(self.states) + int(self.states.sum())
         self.regimes = sorted(name for name, variable in model.variables.items() if variable.regime)
+        self.features = {name: v.feature for name, v in sorted(model.variables.items()) if v.feature}
+        self.sources = np.array([self.number[variable.source] for variable in self.variables], np.int64)
         self.rules = Rules(
-            np.array([variable.valid for variable in self.variables], float),
+            np.array([v.valid if v.source == v.name else _NOTHING for v in self.variables], float),
             np.array([_usable_range(variable) for variable in self.variables], float),
             self.states,
             _sentinels(self.variables),
@@ -57,6 +61,10 @@ class Columns:
 def _usable_range(variable: Variable) -> tuple[float, float]:
     if variable.discrete:
         return 0, len(variable.states) - 1
+    return (-limits.FEATURE_READING, limits.FEATURE_READING) if variable.feature else weighable_range(variable)
+
+
+def weighable_range(variable: Variable) -> tuple[float, float]:
     lows, highs = [], []
     for law in variable.laws:
         assert isinstance(law, Density)

@@ -90,6 +90,20 @@ class Engine:
             states[name][:] = states[name][:, :1]
         return Paths(states, sweep.results[..., -1].sum(axis=1))
 
+    def features(self, readings: Mapping[str, ArrayLike]) -> dict[str, Floats]:
+        """The value [entities, slices] that is weighed for each variable with a `feature`; NaN where it has none."""
+        given, lowering, tapes = Readings(self.model, self._columns, readings), Lowering(self.template), []
+        for age in range(2):
+            lowering.start(age)
+            tapes.append(lowering.assembler.finish())
+        # A sweep takes the last result for a log likelihood. Here it is a cell of a belief that nothing writes.
+        layout = lowering.layout._replace(
+            results=lowering.layout.features, result_width=len(self._columns.features) + 1
+        )
+        program, sweep, pools = self._prepare(link(lowering, [tapes])._replace(layout=layout), given, False)
+        self._raise(given, sweeps.propagate(program, sweep, pools, 0, given.entities, 1))
+        return {name: sweep.results[..., k] for k, name in enumerate(self._columns.features)}
+
     def _propagate(self, readings: Mapping[str, ArrayLike], passes: int) -> Result:
         given = Readings(self.model, self._columns, readings)
         program, sweep, pools = self._prepare(self._program(frozenset(readings), passes), given, passes > 1)

@@ -7,13 +7,18 @@ from typing import Any
 from numba import types
 
 from streamdbn.inference.extended import NEARLY_ZERO, ZERO, exp2, extend, log2, plain, split, weight
+from streamdbn.inference.features import average, clip, subtract_baseline, subtract_previous
 from streamdbn.inference.jit import inline, routine
 from streamdbn.inference.lanes import Lanes, Pointer, Vector, fma, if_equal, if_greater, larger, like, nearest, shift
 from streamdbn.inference.tape import (
     A_E,
     ADD,
     ALIGN,
+    AVERAGE,
     B_E,
+    BASELINE,
+    CHANGE,
+    CLIP,
     CODE,
     COLUMNS,
     DENSITY,
@@ -213,6 +218,14 @@ def _interpret(ops: Pointer, count: int, index: Pointer, constants: Pointer, poo
             _finding(op, pool)
         elif code == HOLD:
             _hold(op, pool)
+        elif code == BASELINE:
+            subtract_baseline(op, pool)
+        elif code == CHANGE:
+            subtract_previous(op, pool)
+        elif code == AVERAGE:
+            average(op, pool)
+        elif code == CLIP:
+            clip(op, pool, constants)
 
 
 @cache

@@ -14,23 +14,43 @@ from streamdbn.compiler.terms import (
     Readings,
     Reciprocal,
     Register,
+    Repeats,
     Term,
     in_order,
 )
 from streamdbn.inference import tape
 from streamdbn.inference.arithmetic import KNOWN_ONE, ONE, Arithmetic, Known, Value
 from streamdbn.inference.assembler import Assembler, View, at
-from streamdbn.inference.columns import Columns
+from streamdbn.inference.columns import Columns, weighable_range
 from streamdbn.inference.constants import Constants
-from streamdbn.inference.tape import A_E, EVIDENCE, N_EXTRA, N_ROWS, N_TERMS, OUT, OUT_E, TERMS, A, B, Ints, Layout
+from streamdbn.inference.features import stages
+from streamdbn.inference.repeats import table_places
+from streamdbn.inference.tape import (
+    A_E,
+    EVIDENCE,
+    EXTRA,
+    N_EXTRA,
+    N_ROWS,
+    N_TERMS,
+    OUT,
+    OUT_E,
+    TERMS,
+    A,
+    B,
+    Ints,
+    Layout,
+)
 
 
 def lay_out(template: Template, columns: Columns, queries: Sequence[Scope]) -> Layout:
-    belief = 2 * template.belief_cells + len(columns.regimes)
+    memories = 2 * template.belief_cells + len(columns.regimes)
+    belief = memories + sum(stage.memory for feature in columns.features.values() for stage in stages(feature))
     results = 1 + sum(cells(query, template.sizes) for query in queries)
-    registers = [EVIDENCE + columns.width + k * belief for k in range(5)]
+    repeats = EVIDENCE + columns.width
+    features = repeats + table_places(template)[1]
+    registers = [features + len(columns.features) + k * belief for k in range(5)]
     sizes = (len(columns.variables), columns.width, template.belief_cells, belief, results)
-    return Layout(*sizes, *registers, registers[-1] + results)  # type: ignore[call-arg]
+    return Layout(*sizes, memories, repeats, features, *registers, registers[-1] + results)  # type: ignore[call-arg]
 
 
 class Lowering:
@@ -43,6 +63,8 @@ class Lowering:
         self.arithmetic = Arithmetic(self.assembler)
         self.values: dict[Term, Value | Known] = {}
         self._template, self._constants = template, Constants(template.network)
+        self._repeats = table_places(template)[0]
+        self._features = {name: self.layout.features + k for k, name in enumerate(self.columns.features)}
         self._floats: dict[Term, View] = {}
         self._targets: dict[Term, Value] = {}
         self._first_linkage: Term | None = None
@@ -68,7 +90,7 @@ class Lowering:
         self.assembler.emit(tape.LOG, {OUT: at(self.layout.end - 1), A: total.mantissa, A_E: total.exponent})
 
     def start(self, age: int) -> None:
-        """Begins a tape by settling the regimes' states."""
+        """Begins a tape by settling the regimes' states and the features' values."""
         self.values, self._floats, self._targets = {}, {}, {}
         for name in self.columns.regimes:
             regime = self._template.model.variables[name].regime
@@ -76,6 +98,19 @@ class Lowering:
             before = self._held(name, self.layout.prior) if age else at(tape.ZERO_CELL)
             operands = {OUT: self._held(name, self.layout.next), A: at(EVIDENCE + self.columns.number[name]), B: before}
             self.assembler.emit(tape.HOLD, operands, {N_EXTRA: 0 if age else regime.default})
+        self._compute_features(age)
+
+    def _compute_features(self, age: int) -> None:
+        memory = self.layout.memories
+        for name, feature in self.columns.features.items():
+            value, out = at(EVIDENCE + self.columns.number[feature.source]), at(self._features[name])
+            for stage in stages(feature):
+                before = at(self.layout.prior + memory if age else tape.ZERO_CELL)
+                operands = {OUT: out, A: value, B: before, EXTRA: at(self.layout.next + memory)}
+                self.assembler.emit(stage.code, operands, {N_TERMS: stage.readings, N_EXTRA: min(age, 1)})
+                value, memory = out, memory + stage.memory
+            bounds = self.assembler.constants.add(weighable_range(self._template.model.variables[name]))
+            self.assembler.emit(tape.CLIP, {OUT: out, B: at(bounds)})
 
     def lower(self, roots: Iterable[Term]) -> None:
         for term in in_order(roots, self.values):
@@ -96,6 +131,8 @@ class Lowering:
                 return self._finding(term)
             case Readings():
                 return self._readings(term)
+            case Repeats():
+                return self._repeated(term)
             case Normalised():
                 return self._normalised(term)
             case Reciprocal():
@@ -130,10 +167,17 @@ class Lowering:
     def _readings(self, term: Readings) -> Value:
         out = self._fresh(term.scope)._replace(low=-0.5, high=0.5)
         laws = at(self.assembler.constants.add(self._constants.densities(term)))
-        sensors = self.assembler.index.add([EVIDENCE + self.columns.number[name] for name in term.sensors])
+        sensors = self.assembler.index.add(
+            [self._features.get(name, EVIDENCE + self.columns.number[name]) for name in term.sensors]
+        )
         fields = {N_ROWS: out.mantissa.buffer.size, TERMS: sensors, N_TERMS: len(term.sensors)}
         self.assembler.emit(tape.DENSITY, {OUT: out.mantissa, OUT_E: out.exponent, B: laws}, fields)
         return out
+
+    def _repeated(self, term: Repeats) -> Value:
+        mantissas = self.layout.repeats + self._repeats[term.variable]
+        exponents = mantissas + cells(term.scope, self._template.sizes)
+        return Value(self.assembler.view(term.scope, mantissas), self.assembler.view(term.scope, exponents), -0.5, 0.5)
 
     def _fresh(self, scope: Scope) -> Value:
         return Value(self.assembler.view(scope), self.assembler.view(scope))

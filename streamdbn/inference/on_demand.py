@@ -25,7 +25,7 @@ class Calibration:
         self.propagation = self._planner.propagation(self._planner.tables((), everything))
         for clique in self.propagation.tree.cliques:
             self.propagation.joint(clique)
-        self.prior = self._planner.prior()
+        self.factors = self._planner.prior() + self._planner.repeats(template.repeated)
         self.lowering.start(age)
         self.opening = self.lowering.assembler.finish(reuse=False)
         self._tapes: dict[Term, Ints] = {}
@@ -60,7 +60,10 @@ class _Done(set[Term]):
 
 
 class SliceTree:
-    """An entity's active tree: the calibration, with the belief and the evidence of one slice."""
+    """An entity's active tree: the calibration, with the belief and the evidence of one slice.
+
+    `evidence` is a row, followed by the tables of the slice's repeats if the template has any.
+    """
 
     def __init__(self, calibration: Calibration, prior: Floats, evidence: Floats) -> None:
         self._calibration, self._layout = calibration, calibration.lowering.layout
@@ -68,9 +71,7 @@ class SliceTree:
         self._pieces: dict[str, int] = {}
         self._pool = new_pool(self._layout.end, 1)
         self._pool[self._layout.prior :][: len(prior)] = prior
-        self._pool[EVIDENCE:][: len(evidence)] = evidence
-        self._run(calibration.opening)
-        for table in calibration.prior:
+        for table in calibration.factors:
             self._propagation.enter(table)
         self.enter(evidence)
 
@@ -88,9 +89,10 @@ class SliceTree:
     def enter(self, evidence: Floats) -> None:
         """Multiplies in each piece of an evidence row."""
         self._pool[EVIDENCE:][: len(evidence)] = evidence
-        findings = []
-        for column in np.flatnonzero(~np.isnan(evidence[: self._layout.variables])):
-            name = self._calibration.lowering.columns.variables[column].name
+        self._run(self._calibration.opening)
+        findings, columns = [], self._calibration.lowering.columns
+        for column in np.flatnonzero(~np.isnan(evidence[columns.sources])):
+            name = columns.variables[column].name
             self._pieces[name] = self._pieces.get(name, 0) + 1
             findings.append(self._calibration.finding(name, self._pieces[name]))
             self._propagation.enter(findings[-1])

@@ -41,6 +41,8 @@ class Readings:
 
 
 def _as_array(variable: Variable, values: ArrayLike) -> Floats:
+    if variable.source != variable.name:
+        raise EvidenceError(f"{variable.name} is computed from {variable.source}. Pass the readings of that alone.")
     try:
         array: Floats = np.require(np.ma.filled(np.ma.asarray(values, float), np.nan), requirements="A")
     except (TypeError, ValueError) as cause:

@@ -17,6 +17,7 @@ COLUMNS = 14
 
 # Codes. In a `_TABLE` operation, B is in the constants and not in the pool.
 DOT, DOT_TABLE, FULL, FULL_TABLE, ADD, ALIGN, RESCALE, NORMALISE, INVERT, LOG, DENSITY, FINDING, HOLD = range(13)
+BASELINE, CHANGE, AVERAGE, CLIP = range(13, 17)
 
 # The first cells of every pool.
 ZERO_CELL, ONE_CELL, TOTAL, TOTAL_E, EVIDENCE = range(5)
@@ -26,13 +27,19 @@ SOFT = -1.0
 
 
 class Layout(NamedTuple):
-    """Where things are in the pool. A belief is `belief_cells` mantissas, as many exponents, then the regimes' states."""
+    """Where things are in the pool.
+
+    A belief is `belief_cells` mantissas, as many exponents, the regimes' states, then the features' memories.
+    """
 
     variables: int  # evidence is one cell for each variable, then each discrete variable's likelihoods
     evidence_width: int
     belief_cells: int
     belief_width: int
     result_width: int  # the posteriors, then the log likelihood
+    memories: int  # where they start within a belief
+    repeats: int  # their tables, straight after the evidence
+    features: int  # their values in this slice
     prior: int
     next: int
     filtered: int

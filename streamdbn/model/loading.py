@@ -11,6 +11,7 @@ import numpy as np
 from streamdbn import limits
 from streamdbn.documents import validate
 from streamdbn.errors import ModelError, listed, shown, suggest
+from streamdbn.model.features import read_feature
 from streamdbn.model.network import Density, Floats, Law, Model, Node, Table, Variable
 from streamdbn.model.noisy import read_noisy
 from streamdbn.model.regimes import read_regime
@@ -48,7 +49,10 @@ class _VariableReader:
         if entry.static:
             self._check_static_parents(laws[0], place)
         valid = _read_valid(entry.valid, f"{place}.valid")
-        return Variable(name, states, tuple(laws), entry.static, valid=valid, missing=tuple(entry.missing))
+        feature = read_feature(name, self._entries, f"{place}.feature")
+        return Variable(
+            name, states, tuple(laws), entry.static, valid=valid, missing=tuple(entry.missing), feature=feature
+        )
 
     def _law(self, name: str, entry: LawEntry, place: str) -> Law:
         parents = tuple(self._parent(text, f"{place}.parents") for text in entry.parents)
@@ -123,9 +127,9 @@ def _check_keys(entry: VariableEntry, place: str) -> None:
     elif not entry.states:
         kind, foreign = "a variable without `states`", {"static"}
     elif entry.static:
-        kind, foreign = "a static variable", {"initial", "valid", "missing"}
+        kind, foreign = "a static variable", {"initial", "valid", "missing", "feature"}
     else:
-        kind, foreign = "a discrete variable", {"valid", "missing"}
+        kind, foreign = "a discrete variable", {"valid", "missing", "feature"}
     if found := sorted(key for key in foreign & entry.model_fields_set if getattr(entry, key) is not False):
         raise ModelError(f"{place}: `{found[0]}` does not apply to {kind}. Remove it.")
 

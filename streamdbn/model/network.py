@@ -62,6 +62,16 @@ class Regime:
     schedule: tuple[Period, ...] = ()
 
 
+@dataclass(frozen=True)
+class Feature:
+    """`source`'s reading, less a baseline or the reading before, then averaged. A count of 0 leaves that step out."""
+
+    source: str
+    baseline: int
+    change: bool
+    average: int
+
+
 @dataclass(frozen=True, eq=False)
 class Variable:
     """`laws[i]` holds at age i, and the last one from then on. A regime has none."""
@@ -73,6 +83,7 @@ class Variable:
     regime: Regime | None = None
     valid: tuple[float, float] = (-np.inf, np.inf)
     missing: tuple[float, ...] = ()
+    feature: Feature | None = None
 
     @property
     def discrete(self) -> bool:
@@ -81,6 +92,16 @@ class Variable:
     @property
     def scheduled(self) -> bool:
         return self.regime is not None and bool(self.regime.schedule)
+
+    @property
+    def source(self) -> str:
+        """The variable whose readings are evidence on this one."""
+        return self.feature.source if self.feature else self.name
+
+    @property
+    def reported(self) -> bool:
+        """Whether a record can set it."""
+        return not self.scheduled and self.source == self.name
 
     def law_at(self, age: int) -> Law | None:
         """None where nothing is drawn at this age: for a regime, and for a static variable after the first slice."""
@@ -110,7 +131,7 @@ class Model:
         return tuple(
             name
             for name, v in self.variables.items()
-            if not v.scheduled and (v.regime is not None or name not in self.parents)
+            if v.reported and (v.regime is not None or name not in self.parents)
         )
 
     @cached_property
@@ -124,6 +145,7 @@ class Model:
         digest = hashlib.sha256()
         for name, v in sorted(self.variables.items()):
             digest.update(repr((name, v.states, v.static, v.regime, v.valid, v.missing)).encode())
+            digest.update(repr(v.feature).encode() if v.feature else b"")
             for law in v.laws:
                 digest.update(repr(law.parents).encode())
                 for numbers in (law.probabilities,) if isinstance(law, Table) else (law.mean, law.scale, law.df):

@@ -13,7 +13,10 @@ _MODE_CHANGE = 0.05
 
 
 class Sampler:
-    """Each `step` gives every variable's values [entities] in the next slice; a discrete value is its state's index."""
+    """Each `step` gives every variable's values [entities] in the next slice; a discrete value is its state's index.
+
+    A `change` is drawn and added to the reading before. Any other feature is drawn and given as the reading itself.
+    """
 
     def __init__(self, model: Model, entities: int, seed: int) -> None:
         self._model, self._entities, self._random = model, entities, np.random.default_rng(seed)
@@ -29,6 +32,8 @@ class Sampler:
             variable = self._model.variables[name]
             if law := variable.law_at(self._age):
                 values[name] = self._draw(law)
+                if self._age and variable.feature and variable.feature.change:
+                    values[name] = values[name] + self._slices[1][name]
             elif regimes and name in regimes:
                 values[name] = np.full(self._entities, regimes[name], float)
             elif variable.regime:
@@ -60,8 +65,9 @@ class Sampler:
 def sample(model: Model, entities: int, slices: int, seed: int = 0) -> dict[str, Floats]:
     """Every variable's values as [entities, slices], in the form that `Engine.filter` takes."""
     sampler = Sampler(model, entities, seed)
-    values = {name: np.empty((entities, slices)) for name in model.variables}
+    values = {name: np.empty((entities, slices)) for name, v in model.variables.items() if v.source == name}
     for t in range(slices):
-        for name, column in sampler.step().items():
-            values[name][:, t] = column
+        drawn = sampler.step()
+        for name, array in values.items():
+            array[:, t] = drawn[name]
     return values

@@ -53,6 +53,15 @@ class RegimeEntry(Document):
     schedule: list[PeriodEntry] = []
 
 
+class FeatureEntry(Document):
+    of: Name | None = Field(None, description="Another continuous variable, whose readings this one takes.")
+    baseline: int | None = Field(
+        None, ge=1, le=limits.BASELINE, description="Subtract the mean of the entity's first so many readings."
+    )
+    change: bool = Field(False, description="Subtract the reading before.")
+    average: int | None = Field(None, ge=2, le=limits.AVERAGE, description="Then take the mean of the last so many.")
+
+
 class VariableEntry(LawEntry):
     states: list[Name] | None = Field(None, min_length=1, max_length=limits.STATES)
     static: bool = Field(False, description="One value for an entity's whole life.")
@@ -60,6 +69,7 @@ class VariableEntry(LawEntry):
         [], max_length=limits.LAG, description="Entry i holds in slice i of a history."
     )
     regime: RegimeEntry | None = Field(None, description="An input that the clock or the records supply.")
+    feature: FeatureEntry | None = Field(None, description="What the density describes, in place of the reading.")
     valid: Range = Field(None, description="[lowest, highest]. A reading outside is missing.")
     missing: Annotated[list[float], OneOrMore] = Field([], description="Readings that mean there is none.")
 

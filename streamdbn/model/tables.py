@@ -34,21 +34,21 @@ def _number(value: object) -> float:
 
 
 def by_key(given: Mapping[Any, object], keys: Sequence[str], place: str, meaning: str) -> list[Any]:
-    """The value of each of `keys`, or None. Any other key is an error."""
+    """The value of each of `keys`, or None. Any other key is an error, and so is an empty value."""
     values = dict.fromkeys(keys)
     for key, value in given.items():
         if (name := as_name(key)) not in values:
             raise ModelError(f"{place}: {shown(key)} is not {meaning}. {suggest(str(name), keys)}")
+        if value is None:
+            raise ModelError(f"{place}: {name} has no value. Write one.")
         values[name] = value
     return list(values.values())
 
 
 def _in_order(given: Mapping[Any, object], axis: Axis, place: str, omitted: float | None) -> list[object]:
     entries = by_key(given, axis.states, place, f"a state of {axis.label}")
-    # An empty value counts as a slip even where a state may be left out: `{ok: 0,5}` reads as two keys.
-    written = set(map(as_name, given))
     for state, entry in zip(axis.states, entries, strict=True):
-        if entry is None and (omitted is None or state in written):
+        if entry is None and omitted is None:
             raise ModelError(f"{place}: there is no entry for {axis.label}={state}. Add one.")
     return [omitted if entry is None else entry for entry in entries]
 

@@ -5,7 +5,7 @@ so that a record in order costs one propagation. When the columns are full, all 
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Protocol
 from weakref import WeakSet
 
@@ -19,11 +19,13 @@ from streamdbn.errors import ConfigError, StateError, listed, shown
 from streamdbn.inference.lowering import Lowering
 from streamdbn.inference.powers import new_powers
 from streamdbn.inference.program import Program, link, new_pools
+from streamdbn.inference.repeats import READING, new_weigher
 from streamdbn.inference.tape import Ints
 from streamdbn.model import Node
 from streamdbn.operator import rows, state, steps
 from streamdbn.operator.descriptor import Descriptor, compile_for
 from streamdbn.operator.execution import Machine
+from streamdbn.operator.logs import repeat_rules
 from streamdbn.operator.state import Fleet, Shape, Work
 from streamdbn.operator.timing import read_calendar, read_timing
 
@@ -42,21 +44,31 @@ class Tenant(Protocol):
 class Core:
     def __init__(self, config: Config, stored: Descriptor | None = None, active_bytes: int = ACTIVE_BYTES) -> None:
         self.config = config
-        self.template, self.descriptor = compile_for(config, stored)
+        template, self.descriptor = compile_for(config, stored)
+        repeats = repeat_rules(config)
+        self.template = template.repeating(compress(config.model.variables, repeats == state.EACH))
         self.timing = read_timing(config, self.template)
         queries = [(Node(name),) for name in config.published]
         lowering = Lowering(self.template, queries)
         self.columns, self.layout = lowering.columns, lowering.layout
-        self.row_bytes = rows.most_bytes(self.layout, self.descriptor.window)
-        self._allocate(active_bytes)
-        hidden = [column for name, column in self.columns.number.items() if name in config.model.hidden]
-        shape = Shape(self.columns.states, self.columns.soft_at, np.array(hidden, np.int64))
+        shape = self._new_shape(repeats)
+        # A change of `time.repeats` can add one reading of every variable to a full log.
+        log_room = shape.most_logged and shape.most_logged + self.columns.width
+        self.row_bytes = rows.most_bytes(self.layout, self.descriptor.window, log_room)
+        self._allocate(active_bytes, log_room)
         program = self._compile(lowering, queries)
         calendar = read_calendar(config.model, config.time, self.columns)
-        self.machine = Machine(program, new_pools(program), new_powers(self.template), shape, self.timing, calendar)
+        powers, weigher = new_powers(self.template), new_weigher(self.template, self.columns)
+        self.machine = Machine(program, new_pools(program), powers, shape, self.timing, calendar, weigher)
         self._codec = self._new_codec(shape)
         self.tenants: WeakSet[Tenant] = WeakSet()
         self.names: list[str] = []  # of the active rows
+
+    def _new_shape(self, repeats: Ints) -> Shape:
+        columns = self.columns
+        hidden = [column for name, column in columns.number.items() if name in self.config.model.hidden]
+        most_logged = max(limits.READINGS_PER_SLICE, columns.width) if (repeats != state.LAST).any() else 0
+        return Shape(columns.states, columns.soft_at, np.array(hidden, np.int64), repeats, most_logged)
 
     def _compile(self, lowering: Lowering, queries: Sequence[tuple[Node]]) -> Program:
         planners = [Planner(self.template, age) for age in range(self.template.steady_age + 1)]
@@ -66,10 +78,11 @@ class Core:
             plans += [[direction(planner, observed, queries) for planner in planners] for observed in patterns]
         return link(lowering, [[lowering.plan(plan) for plan in family] for family in plans])
 
-    def _allocate(self, active_bytes: int) -> None:
+    def _allocate(self, active_bytes: int, log_room: int) -> None:
         """The arrays are full size from the start. The system backs a page with memory only when it is first used."""
         layout, window, smooth = self.layout, self.descriptor.window, self.timing.smooth
-        slot_bytes = 8 * (layout.belief_width + layout.evidence_width + layout.variables + 1) + state.SLOT.itemsize
+        slot_bytes = 8 * (layout.belief_width + layout.evidence_width + layout.variables + 2)
+        slot_bytes += state.SLOT.itemsize + log_room * READING.itemsize
         self.scratch, most_steps = steps.scratch_slots(smooth), steps.most_steps(window, smooth)
         job_bytes = self.scratch * slot_bytes + most_steps * state.STEP.itemsize
         self._refuse_if_too_large((window + 2) * slot_bytes + job_bytes)
@@ -84,6 +97,9 @@ class Core:
             np.zeros((slots, layout.evidence_width)),
             np.zeros((slots, layout.variables), np.int64),
             np.zeros((slots, layout.belief_width)),
+            np.zeros((slots, log_room), READING),
+            np.zeros(slots, np.int64),
+            np.zeros(layout.variables, np.int64),
         )
         self.fleet.evidence[state.NO_EVIDENCE] = np.nan
         # At worst a record revises every slice of its window, or has every one of them withdrawn.

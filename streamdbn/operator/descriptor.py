@@ -11,14 +11,16 @@ from streamdbn.config import Config
 from streamdbn.durations import format_duration
 from streamdbn.errors import ModelError, StateError, listed
 from streamdbn.model import Model
+from streamdbn.model.network import Feature
 from streamdbn.operator.rows import FORMAT
 
 
-class StoredVariable(msgspec.Struct, frozen=True):
+class StoredVariable(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     states: tuple[str, ...]
     static: bool
     regime: bool
+    feature: Feature | None = None
 
 
 class Descriptor(msgspec.Struct, frozen=True):
@@ -90,7 +92,10 @@ def compile_for(config: Config, stored: Descriptor | None) -> tuple[Template, De
 
 
 def _variables(model: Model) -> dict[str, StoredVariable]:
-    return {name: StoredVariable(name, v.states, v.static, v.regime is not None) for name, v in model.variables.items()}
+    return {
+        name: StoredVariable(name, v.states, v.static, v.regime is not None, v.feature)
+        for name, v in model.variables.items()
+    }
 
 
 def _against(config: Config, stored: Descriptor) -> Template:
@@ -132,14 +137,18 @@ def _check_variables(model: Model, stored: Descriptor) -> None:
     believed.update(parent for dummy in stored.sectioning.dummies for parent in dummy.parents)
     for before in stored.variables:
         if before.name not in now:
-            if before.name in believed or before.regime:
+            if before.name in believed or before.regime or before.feature:
                 raise IncompatibleStateError(f"the model no longer has {before.name}")
         elif now[before.name].states != before.states:
             raise IncompatibleStateError(
                 f"the states of {before.name} were [{listed(before.states)}] and are now "
                 f"[{listed(now[before.name].states)}]"
             )
+        elif now[before.name].feature != before.feature:
+            raise IncompatibleStateError(f"the `feature` of {before.name} has changed")
         elif now[before.name] != before:
             raise IncompatibleStateError(f"`static` or `regime` has changed for {before.name}")
     if added := [v.name for v in now.values() if v.regime and v not in stored.variables]:
         raise IncompatibleStateError(f"they do not hold the state of the new regime {added[0]}")
+    if added := [v.name for v in now.values() if v.feature and v not in stored.variables]:
+        raise IncompatibleStateError(f"they do not hold the earlier readings that the new feature {added[0]} needs")

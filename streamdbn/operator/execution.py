@@ -8,6 +8,7 @@ from streamdbn.inference.jit import inline
 from streamdbn.inference.lanes import Pointer, pointer, shift
 from streamdbn.inference.powers import Powers, leap
 from streamdbn.inference.program import Pools, Program, lanes_for, run
+from streamdbn.inference.repeats import Weigher, weigh
 from streamdbn.inference.tape import EVIDENCE, SOFT, Ints
 from streamdbn.operator.state import EMPTY, PROPAGATIONS, REVERSE_SENSORS, Fleet, Record, Shape, Work
 from streamdbn.operator.timing import SHORTEST_LEAP, Calendar, Timing, period_of
@@ -22,6 +23,7 @@ class Machine(NamedTuple):
     shape: Shape
     timing: Timing
     calendar: Calendar
+    weigher: Weigher
 
 
 @inline
@@ -103,12 +105,17 @@ def _leap_if_far(machine: Machine, fleet: Fleet, job: Record, step: Record) -> N
 @inline
 def _run_group(machine: Machine, fleet: Fleet, work: Work, group: Ints) -> None:
     first = work.steps[work.jobs[group[0]].cursor]
-    family, age, done = first.family, first.age, 0
+    family, age, layout, done = first.family, first.age, machine.program.layout, 0
     while done < len(group):
         lanes = lanes_for(machine.program, len(group) - done)
         pool, block = machine.pools.narrow if lanes == 1 else machine.pools.wide, group[done : done + lanes]
         for lane in range(len(block)):
-            load(machine, fleet, work.steps[work.jobs[block[lane]].cursor], shift(pointer(pool), lane), lanes)
+            step = work.steps[work.jobs[block[lane]].cursor]
+            load(machine, fleet, step, shift(pointer(pool), lane), lanes)
+            if layout.features > layout.repeats and family != EMPTY:
+                tables = shift(pointer(pool), layout.repeats * lanes + lane)
+                log = fleet.logs[step.evidence, : fleet.logged[step.evidence]]
+                weigh(machine.weigher, log, age, tables, lanes)
         run(machine.program, family, age, pool, lanes)
         for lane in range(len(block)):
             _store(machine, fleet, work, work.jobs[block[lane]], shift(pointer(pool), lane), lanes)

@@ -27,7 +27,10 @@ class Refusal(NamedTuple):
     withdrawal: Withdrawal | None = None
 
 
-def explain(timing: Timing, columns: Columns, entity: str, event: tuple[int, ...], notes: Floats) -> Refusal:
+def explain(
+    timing: Timing, columns: Columns, entity: str, event: tuple[int, ...], notes: Floats, each: bool
+) -> Refusal:
+    """`each` says whether a slice can hold several readings of one variable as evidence."""
     record, kind, number, other, detail, source = event
     where = describe_slice(timing, number)
     if kind == state.LATE:
@@ -49,9 +52,17 @@ def explain(timing: Timing, columns: Columns, entity: str, event: tuple[int, ...
             f"The record is for {where}, before this entity's reset at {describe_time(timing, other)}, so it "
             "belongs to a history that has ended. If the reset's time was wrong, send another reset.",
         )
+    if kind == state.CROWDED:
+        return Refusal(
+            record,
+            "too_large",
+            f"The record would take this entity's {where} past the limit of {detail:,} readings. Use a shorter "
+            "`time.slice`, send fewer readings, or use `time.repeats: last`.",
+        )
     if kind == state.IMPOSSIBLE:
         own, rival = (_discrete_findings(columns, evidence) for evidence in notes)
         beside = f"{rival} in {describe_slice(timing, other)} and " if rival else ""
+        beside += "that slice's other readings and " if each else ""
         return Refusal(
             record,
             "impossible",

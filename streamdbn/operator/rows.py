@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from streamdbn.inference.jit import entry, inline
 from streamdbn.inference.lanes import bits_of, float_of, get_word, pointer, put_word
+from streamdbn.inference.repeats import LIKELIHOOD
 from streamdbn.inference.tape import SOFT, Ints, Layout
-from streamdbn.operator.state import NEVER, Fleet, Shape
+from streamdbn.operator.logs import append, summarise
+from streamdbn.operator.state import LAST, NEVER, Fleet, Shape
 
 FORMAT = 1
 Bytes = NDArray[np.uint8]
@@ -31,9 +33,10 @@ class Codec(NamedTuple):
     stored_states: Ints  # by stored number
 
 
-def most_bytes(layout: Layout, window: int) -> int:
+def most_bytes(layout: Layout, window: int, log_room: int = 0) -> int:
     """The largest that a row can be."""
     slice_bytes = 4 * _VARINT_BYTES + layout.variables * (3 + _VARINT_BYTES) + 8 * layout.evidence_width
+    slice_bytes += log_room * (3 + _VARINT_BYTES + 8)
     return 9 * _VARINT_BYTES + 8 * layout.belief_width + window * slice_bytes
 
 
@@ -81,8 +84,10 @@ def _pack_base(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) -> i
             data, at, (int(exponent - before) if near else _ESCAPE) << 52 | bits_of(belief[cell]) & _FRACTION
         )
         at, before = at if near else _put_word(data, at, bits_of(exponent)), exponent
-    for held in belief[2 * width :]:
+    for held in belief[2 * width : codec.layout.memories]:
         at = _put(data, at, int(held))
+    for remembered in belief[codec.layout.memories :]:
+        at = _put_word(data, at, bits_of(remembered))
     return at
 
 
@@ -100,56 +105,81 @@ def _unpack_base(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) ->
             full, at = _get_word(data, at)
             exponent = float_of(full)
         belief[cell], belief[width + cell] = float_of(word & _FRACTION | _ONE), exponent
-    for regime in range(len(belief) - 2 * width):
-        belief[2 * width + regime], at = _get(data, at)
+    for cell in range(2 * width, codec.layout.memories):
+        belief[cell], at = _get(data, at)
+    for cell in range(codec.layout.memories, len(belief)):
+        word, at = _get_word(data, at)
+        belief[cell] = float_of(word)
     return at
 
 
 @inline
+def _put_reading(codec: Codec, data: Bytes, at: int, column: int, elapsed: int, value: float) -> int:
+    at = _put(data, _put(data, at, codec.ids[column]), elapsed)
+    return _put(data, at, int(value)) if codec.shape.states[column] else _put_word(data, at, bits_of(value))
+
+
+@inline
 def _pack_slice(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) -> int:
-    evidence, shape, time = fleet.evidence[slot], codec.shape, 0
-    at = _put(
-        data, _put(data, _put(data, at, fleet.slots[slot].number), fleet.slots[slot].source), fleet.slots[slot].passed
-    )
+    evidence, own, shape, time = fleet.evidence[slot], fleet.slots[slot], codec.shape, 0
+    at = _put(data, _put(data, _put(data, at, own.number), own.source), own.passed)
     for column in range(len(shape.states)):
-        if math.isnan(evidence[column]):
+        if math.isnan(evidence[column]) or shape.repeats[column] != LAST:
             continue
-        at, time = (
-            _put(data, _put(data, at, codec.ids[column]), fleet.times[slot, column] - time),
-            fleet.times[slot, column],
-        )
-        if not shape.states[column]:
-            at = _put_word(data, at, bits_of(evidence[column]))
-            continue
-        at = _put(data, at, int(evidence[column]))
+        at = _put_reading(codec, data, at, column, fleet.times[slot, column] - time, evidence[column])
+        time = fleet.times[slot, column]
         for state in range(shape.states[column] if evidence[column] == SOFT else 0):
             at = _put_word(data, at, bits_of(evidence[shape.soft_at[column] + state]))
+    for reading in fleet.logs[slot, : fleet.logged[slot] if shape.most_logged else 0]:
+        if reading.column == LIKELIHOOD:
+            at = _put_word(data, at, bits_of(reading.value))
+        else:
+            at, time = _put_reading(codec, data, at, reading.column, reading.time - time, reading.value), reading.time
     return _put(data, at, -1)
 
 
 @inline
+def _unpack_reading(codec: Codec, fleet: Fleet, slot: int, stored: int, time: int, data: Bytes, at: int) -> int:
+    """Under the present `time.repeats`, whatever that was when the row was written."""
+    evidence, column, states = fleet.evidence[slot], codec.columns[stored], codec.stored_states[stored]
+    word, at = _get(data, at) if states else _get_word(data, at)
+    if states and not SOFT <= word < states:
+        return -1
+    value = float(word) if states else float_of(word)
+    logged = column >= 0 and codec.shape.repeats[column] != LAST
+    stands = column >= 0 and not logged and (math.isnan(evidence[column]) or time >= fleet.times[slot, column])
+    if logged:
+        append(fleet, slot, column, time, value)
+    elif stands:
+        evidence[column], fleet.times[slot, column] = value, time
+    for state in range(states if word == SOFT else 0):
+        likelihood, at = _get_word(data, at)
+        if logged:
+            append(fleet, slot, LIKELIHOOD, time, float_of(likelihood))
+        elif stands:
+            evidence[codec.shape.soft_at[column] + state] = float_of(likelihood)
+    return at
+
+
+@inline
 def _unpack_slice(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) -> int:
-    evidence, own, time = fleet.evidence[slot], fleet.slots[slot], 0
+    own, time = fleet.slots[slot], 0
     own.number, at = _get(data, at)
     own.source, at = _get(data, at)
     own.passed, at = _get(data, at)
     for column in range(len(codec.ids)):
-        evidence[column] = math.nan
+        fleet.evidence[slot, column] = math.nan
+    fleet.logged[slot] = 0
     stored, at = _get(data, at)
     while 0 <= stored < len(codec.columns) and at <= len(data):
-        column, states = codec.columns[stored], codec.stored_states[stored]
         elapsed, at = _get(data, at)
-        word, at = _get(data, at) if states else _get_word(data, at)
-        if states and not SOFT <= word < states:
-            return -1
         time += elapsed
-        if column >= 0:
-            evidence[column], fleet.times[slot, column] = float(word) if states else float_of(word), time
-        for state in range(states if word == SOFT else 0):
-            likelihood, at = _get_word(data, at)
-            if column >= 0:
-                evidence[codec.shape.soft_at[column] + state] = float_of(likelihood)
+        at = _unpack_reading(codec, fleet, slot, stored, time, data, at)
+        if at < 0 or fleet.logged[slot] > fleet.logs.shape[1]:
+            return -1
         stored, at = _get(data, at)
+    if codec.shape.most_logged:
+        summarise(codec.shape, fleet, slot)
     return at if stored == -1 else -1
 
 

@@ -44,7 +44,9 @@ READINGS, RESET, LOOK = range(3)
 # Families of tapes
 EMPTY, SENSORS, GENERAL, REVERSE_SENSORS, REVERSE_GENERAL = range(5)
 # Kinds of event
-LATE, BEFORE_RESET, IMPOSSIBLE, FAR_FUTURE, OUTDATED = range(5)
+LATE, BEFORE_RESET, IMPOSSIBLE, FAR_FUTURE, OUTDATED, CROWDED = range(6)
+# What becomes of a variable's repeated readings in a slice
+LAST, MEAN, EACH = range(3)
 # Counters
 POSTS, EVENTS, OVERWRITTEN, REPEATED_RESETS, PROPAGATIONS = range(5)
 COUNTERS = 5
@@ -57,6 +59,9 @@ class Fleet(NamedTuple):
     evidence: Floats  # [slots, evidence columns]
     times: Ints  # [slots, variables]: when each reading was taken
     beliefs: Floats  # [slots, belief width]
+    logs: Records  # [slots, room]; there is no room under `time.repeats: last`
+    logged: Ints  # [slots]: the length of each log
+    tally: Ints  # [variables]: scratch
 
 
 class Shape(NamedTuple):
@@ -65,6 +70,8 @@ class Shape(NamedTuple):
     states: Ints  # [variables]; 0 if continuous
     soft_at: Ints
     hidden: Ints  # the columns on which evidence needs the general tape
+    repeats: Ints  # [variables]
+    most_logged: int  # 0 if no variable is logged
 
 
 class Batch(NamedTuple):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamdbn.inference.repeats import weigh_into
 from streamdbn.inference.tape import Ints
 from streamdbn.model.network import Floats
 from streamdbn.operator import state
@@ -80,10 +81,20 @@ class Tracker:
             return None
         fleet, row = core.fleet, self._active[entity]
         *earlier, newest = fleet.order[row, : fleet.entities[row]["length"]]
-        age, evidence = int(fleet.slots[newest]["age"]), fleet.evidence[newest].copy()
-        evidence[core.machine.calendar.columns] = fleet.beliefs[newest, 2 * core.layout.belief_cells :]
+        age = int(fleet.slots[newest]["age"])
         adjacent = age and fleet.slots[earlier[-1]]["age"] == age - 1
-        return Newest(outcome, age, fleet.beliefs[earlier[-1] if adjacent else state.FIRST_SCRATCH].copy(), evidence)
+        prior = fleet.beliefs[earlier[-1] if adjacent else state.FIRST_SCRATCH].copy()
+        return Newest(outcome, age, prior, self._full_evidence(newest, age))
+
+    def _full_evidence(self, slot: int, age: int) -> Floats:
+        """The slot's evidence row with every regime's state, then the tables of its repeats."""
+        fleet, machine, layout = self.core.fleet, self.core.machine, self.core.layout
+        tables = np.zeros(layout.features - layout.repeats)
+        if len(tables):
+            weigh_into(machine.weigher, fleet.logs[slot, : fleet.logged[slot]], age, tables)
+        evidence = np.concatenate([fleet.evidence[slot], tables])
+        evidence[machine.calendar.columns] = fleet.beliefs[slot, 2 * layout.belief_cells : layout.memories]
+        return evidence
 
     def newest_slices(self, entities: Sequence[str]) -> Ints:
         """For each entity, its newest slice with evidence, or else that of its reset."""
@@ -154,7 +165,7 @@ class Tracker:
     def _refusals(self, entities: Sequence[str], start: int) -> list[Refusal]:
         core, events = self.core, self.core.work.events[: self.core.work.counters[state.EVENTS]]
         refusals = [
-            explain(core.timing, core.columns, entities[start + event[0]], event, notes)
+            explain(core.timing, core.columns, entities[start + event[0]], event, notes, bool(core.template.repeated))
             for event, notes in zip(events.tolist(), core.work.notes, strict=False)
         ]
         return sorted(refusals, key=lambda refusal: refusal.record)

@@ -5,11 +5,14 @@ import math
 from streamdbn.inference.jit import inline
 from streamdbn.inference.tape import SOFT, Ints
 from streamdbn.model.network import Floats
+from streamdbn.operator.logs import extend_log, summarise
 from streamdbn.operator.state import (
     BEFORE_RESET,
+    CROWDED,
     EVENTS,
     FAR_FUTURE,
     IMPOSSIBLE,
+    LAST,
     LATE,
     LOOK,
     NO_EVIDENCE,
@@ -92,6 +95,8 @@ def _merge(shape: Shape, fleet: Fleet, batch: Batch, job: Record, existing: int,
     time, reset, given = batch.times[job.record], batch.kinds[job.record] == RESET, batch.evidence[job.record]
     old, merged, changed, filled = fleet.evidence[existing], fleet.evidence[spare], False, False
     for column in range(len(shape.states)):
+        if shape.repeats[column] != LAST:
+            continue
         old_time = fleet.times[existing, column]
         has_old, has_new = not (math.isnan(old[column]) or (reset and old_time <= time)), not math.isnan(given[column])
         same = has_old and has_new and _same_reading(shape, old, given, column)
@@ -176,10 +181,18 @@ def draft(timing: Timing, shape: Shape, fleet: Fleet, batch: Batch, work: Work, 
     exists = position < job.length and fleet.slots[order[position]].number == number
     existing, spare = order[position] if exists else NO_EVIDENCE, order[-1]
     changed, filled = _merge(shape, fleet, batch, job, existing, spare)
+    if shape.most_logged:
+        added = extend_log(shape, fleet, existing, spare, batch.evidence[job.record], time, reset)
+        if added and fleet.logged[spare] > shape.most_logged:
+            _report(work, job, CROWDED, number).detail = shape.most_logged
+            return False
+        summarise(shape, fleet, spare)
+        changed, filled = changed or added, filled or fleet.logged[spare] > 0
     if not changed and not reset:
         # A later time on an equal value changes no posterior, but it decides which reading stands in future.
         for column in range(len(shape.states)):
-            entity.dirty |= fleet.times[existing, column] < fleet.times[spare, column]
+            later = fleet.times[existing, column] < fleet.times[spare, column]
+            entity.dirty |= later and not math.isnan(fleet.evidence[existing, column])
             fleet.times[existing, column] = fleet.times[spare, column]
         work.counters[OVERWRITTEN] += job.overwritten
         return False

@@ -52,7 +52,7 @@ def test_noisy_max_takes_the_most_severe_outcome():
     [
         (pump(health={"table": {"light": WEAR}}), "health.table: there is no entry for duty=heavy"),
         (pump(health={"table": [WEAR, WEAR | {"warn": 1}]}), "for duty=heavy: 'warn' is not a state.*mean 'worn'"),
-        (pump(duty={"table": {"light": 1, "heavy": None}}), "no entry for duty=heavy"),
+        (pump(duty={"table": {"light": 1, "heavy": None}}), "heavy has no value"),
         (pump(duty={"table": {"light": 0.7}}), "sums to 0.7"),
         (pump(temperature={"gaussian": {"mean": {"ok": 60}, "sd": 1}}), "no entry for health=worn"),
         (alarm(states=["off", "soft", "loud"]), "noisy-OR needs 2"),

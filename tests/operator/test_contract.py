@@ -17,16 +17,19 @@ from tests.support.evidence import disorderly
 
 
 def case(seed):
+    """From 100 on, seeds go through `time.repeats`, and every other three have features."""
     spec = (
         models.subsystems(2, True)
-        if seed % 8 == 7
-        else models.random_model(seed, {"default": "s1"} if seed % 3 == 0 else None)
+        if seed % 8 == 7 and seed < 100
+        else models.random_model(seed, {"default": "s1"} if seed % 3 == 0 or seed > 115 else None)
     )
+    spec = models.with_features(spec, seed) if seed >= 100 and seed // 3 % 2 else spec
     time = {
         "slice": "1m",
         "reorder": [4, 1, 2, 6][seed % 4],
         "gaps": "pause" if seed % 5 == 0 else "advance",
         "max_gap": "6m",
+        "repeats": ["each", "mean", "last"][seed % 3] if seed >= 100 else "last",
     }
     publish = {"variables": models.discrete(spec)[:3], "smooth": [0, 2, 0, 1, 3][seed % 5 if seed % 10 else 1]}
     return spec, {
@@ -36,12 +39,21 @@ def case(seed):
     }
 
 
-@pytest.mark.parametrize("seed", range(20))
+def stream(spec, seed, count, entities):
+    """From 100 on, times are squeezed together, so that most slices have several readings of a variable."""
+    records = disorderly(spec, seed, count, entities)
+    for record in records if seed >= 100 and seed % 3 < 2 else ():
+        record["time"] = 1_700_000_040 + (record["time"] - 1_700_000_040) // 60 * 15
+    return records
+
+
+@pytest.mark.parametrize("seed", [*range(20), *range(100, 130)])
 def test_every_record_is_published_or_rejected_as_the_rules_say(seed):
     spec, sections = case(seed)
     time, publish, operator = sections["time"], sections["publish"], models.operator(spec, **sections)
     reference = Reference(spec, publish["variables"], time["reorder"], 6, time["gaps"] == "pause", publish["smooth"])
-    for record in disorderly(spec, seed, count=40, entities=2):
+    reference.repeats = time["repeats"]
+    for record in stream(spec, seed, count=40, entities=2):
         expected, output = reference.apply(record), operator.process(record)
         assert [each["reason"] for each in output.rejections] == ([expected] if isinstance(expected, str) else [])
         for found, wanted in zip(output.posteriors, [] if isinstance(expected, str) else expected, strict=True):
@@ -49,10 +61,10 @@ def test_every_record_is_published_or_rejected_as_the_rules_say(seed):
             unrolled.assert_close(found, wanted, 1e-10)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", [*range(10), *range(100, 112)])
 def test_batch_sizes_and_restarts_change_no_byte(seed):
     spec, sections = case(seed)
-    records, random = disorderly(spec, seed, count=600, entities=40), np.random.default_rng(seed)
+    records, random = stream(spec, seed, count=600, entities=40), np.random.default_rng(seed)
     whole, parts = models.operator(spec, **sections), models.operator(spec, **sections)
     expected, lines, rejections = whole.process(records), [], []
     for batch in np.split(np.array(records), np.sort(random.integers(0, len(records), 30))):
@@ -66,10 +78,10 @@ def test_batch_sizes_and_restarts_change_no_byte(seed):
     assert parts.save() == whole.save()
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [*range(4), *range(102, 108)])
 def test_other_entities_and_a_full_cache_change_no_byte(seed):
     spec, sections = case(seed)
-    records = disorderly(spec, seed, count=400, entities=25)
+    records = stream(spec, seed, count=400, entities=25)
     expected = models.operator(spec, **sections).process(records).lines
     core = Core(build_config({"model": build_model(spec), **sections}), active_bytes=30_000)
     assert core.capacity < 25

@@ -4,12 +4,44 @@ import copy
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tests.support import unrolled
+
+
+def feature_values(feature, readings):
+    """Of one history. NaN is missing."""
+    readings = np.array(readings, float)
+    at = np.flatnonzero(~np.isnan(readings))
+    values = readings[at]
+    if feature.get("baseline"):
+        values = values - [values[: min(k + 1, feature["baseline"])].mean() for k in range(len(values))]
+    if feature.get("change"):
+        at, values = at[1:], np.diff(values)
+    found = np.full(len(readings), np.nan)
+    found[at] = [values[: k + 1][-feature.get("average", 1) :].mean() for k in range(len(values))]
+    return found
+
+
+def with_features(spec, evidence):
+    """The evidence of one history, with each feature in place of its reading."""
+    changed = [dict(found) for found in evidence]
+    for name, entry in spec["variables"].items():
+        if feature := entry.get("feature"):
+            readings = [found.get(feature.get("of", name)) for found in evidence]
+            for found, value in zip(changed, feature_values(feature, readings), strict=True):
+                found[name] = None if np.isnan(value) else value
+    return changed
+
+
+def _later(readings, time):
+    kept = {name: [pair for pair in own if pair[0] > time] for name, own in readings.items()}
+    return {name: own for name, own in kept.items() if own}
 
 
 @dataclass
 class History:
-    slices: dict = field(default_factory=dict)  # number -> {variable: (time, value)}, retired ones included
+    slices: dict = field(default_factory=dict)  # number -> {variable: [(time, value)]}, retired ones included
     retired: float = -math.inf
     reset: float = -math.inf
 
@@ -27,6 +59,7 @@ class Reference:
     smooth: int = 0
     seconds: int = 60
     entities: dict = field(default_factory=dict)
+    repeats: str = "last"
 
     def apply(self, record):
         """A reason for rejection, or the records published."""
@@ -39,16 +72,16 @@ class Reference:
         if not reset and (not readings or late):
             return "late" if readings else "no_evidence"
         if reset:
-            kept = (
-                {} if late else {n: {k: v for k, v in history.slices[n].items() if v[0] > time} for n in history.open()}
-            )
+            kept = {} if late else {n: _later(history.slices[n], time) for n in history.open()}
             history = History({n: found for n, found in kept.items() if found}, reset=time)
         changed = reset
         for name, value in readings.items():
-            before = history.slices.setdefault(number, {}).get(name)
-            if before is None or time >= before[0]:
-                changed = changed or before is None or before[1] != value
-                history.slices[number][name] = (time, value)
+            before = history.slices.setdefault(number, {}).setdefault(name, [])
+            if self._rule(name) != "last":
+                if (time, value) not in before:
+                    changed, before[:] = True, sorted([*before, (time, value)], key=lambda pair: pair[0])
+            elif not before or time >= before[0][0]:
+                changed, before[:] = changed or not before or before[0][1] != value, [(time, value)]
         revised = [n for n in history.open() if n >= number and changed]
         if any(unrolled.log_evidence(self.spec, self._unroll(history, n)[0]) == -math.inf for n in revised):
             return "impossible"
@@ -56,6 +89,19 @@ class Reference:
             history.retired = history.open()[0]
         self.entities[record["entity"]] = history
         return [{"entity": record["entity"], **self._posterior(history, n)} for n in revised]
+
+    def _rule(self, name):
+        variables = self.spec["variables"]
+        sources = {entry["feature"].get("of", own) for own, entry in variables.items() if "feature" in entry}
+        if self.repeats == "last" or "regime" in variables[name]:
+            return "last"
+        if self.repeats == "mean" and "states" in variables[name]:
+            return "last"
+        return "mean" if name in sources else self.repeats
+
+    def _merged(self, name, readings):
+        values = [value for _, value in readings]
+        return {"last": lambda values: values[-1], "mean": np.mean, "each": list}[self._rule(name)](values)
 
     def _unroll(self, history, last):
         numbers = [n for n in sorted(history.slices) if n <= last]
@@ -65,9 +111,9 @@ class Reference:
         held = {name: entry["regime"]["default"] for name, entry in self.spec["variables"].items() if "regime" in entry}
         evidence = []
         for n in numbers:
-            evidence.append(held | {name: value for name, (_, value) in history.slices.get(n, {}).items()})
+            evidence.append(held | {name: self._merged(name, own) for name, own in history.slices.get(n, {}).items()})
             held = {name: evidence[-1][name] for name in held}
-        return evidence, numbers, restarted
+        return with_features(self.spec, evidence), numbers, restarted
 
     def _posterior(self, history, number):
         evidence, numbers, restarted = self._unroll(history, number)

@@ -10,7 +10,7 @@ def sampled(spec, slices, seed, hidden=0.1):
     random, model = np.random.default_rng(seed), streamdbn.build_model(spec)
     drawn, evidence = streamdbn.sample(model, 1, slices, seed), [{} for _ in range(slices)]
     for name, variable in model.variables.items():
-        for found, value in zip(evidence, drawn[name][0], strict=True):
+        for found, value in zip(evidence, drawn[name][0], strict=True) if name in drawn else ():
             if not variable.regime and random.random() > (0.7 if name in model.sensors else hidden):
                 continue
             if not variable.discrete:

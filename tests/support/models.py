@@ -88,6 +88,21 @@ def random_model(seed, regime=None):
     return with_numbers(sizes, parents, seed, static, random.choice([0, 0.3]), {"mode": regime} if regime else None)
 
 
+def with_features(spec, seed):
+    """For a `random_model`: y0 becomes a feature of itself, and z is a new one of y0 or y1."""
+    kinds = [
+        {"baseline": 3},
+        {"change": True},
+        {"average": 3},
+        {"baseline": 2, "average": 4},
+        {"change": True, "average": 2},
+    ]
+    variables = spec["variables"]
+    variables["z"] = variables["y1"] | {"feature": kinds[(seed + 2) % 5] | {"of": f"y{seed % 2}"}}
+    variables["y0"]["feature"] = kinds[seed % 5]
+    return spec
+
+
 def subsystems(count, shared_static=False):
     sizes, parents = {"site": 2} if shared_static else {}, {}
     for k in range(count):

@@ -1,7 +1,7 @@
 """The oracle: variable elimination on the unrolled network, in log space. It shares no code with the product.
 
 Evidence is a list with one mapping for each slice, from a variable to a reading, a state's name, or
-{"likelihood": {...}}. A regime must be given in every slice.
+{"likelihood": {...}}. A regime must be given in every slice. A list is several independent readings, the latest last.
 """
 
 import math
@@ -41,12 +41,23 @@ def factors(spec, evidence):
                     made.append(([*parents, own], np.log(table / table.sum(-1, keepdims=True))))
                 if (value := found.get(name)) is None:
                     continue
-                if "states" not in entry:
-                    made.append((parents, log_density(law, value)))
-                else:
-                    weights = value["likelihood"] if isinstance(value, dict) else {value: 1}
-                    made.append(([own], np.log([float(weights.get(state, 0)) for state in entry["states"]])))
+                for earlier, reading in enumerate(reversed(value) if isinstance(value, list) else [value]):
+                    if "states" not in entry:
+                        made.append((parents, log_density(law, reading)))
+                        continue
+                    given = reading["likelihood"] if isinstance(reading, dict) else {reading: 1}
+                    weights = [float(given.get(state, 0)) for state in entry["states"]]
+                    if earlier and _is_sensor(spec, name):
+                        made.append((parents, np.log(table @ weights / table.sum(-1))))
+                    else:
+                        made.append(([own], np.log(weights)))
     return made
+
+
+def _is_sensor(spec, name):
+    """An earlier reading of a sensor is one of a twin node with the same table."""
+    parents = (p for entry in spec["variables"].values() for p in entry.get("parents", []))
+    return not spec["variables"][name].get("static") and name not in {p.partition("@")[0] for p in parents}
 
 
 def _product(parts):

@@ -1,0 +1,68 @@
+"""Features: what a sensor's density describes, where that is not the reading itself.
+
+They are operations on the tape, so the Operator and the Engine share them. A feature's memory is the last cells of a
+belief, so it goes wherever the belief does: it is revised, retired and restarted with it.
+
+Each operation takes a value from A to OUT, and its memory from B to EXTRA. B has the stride N_EXTRA, which is 0 in a
+history's first slice, where it points at a zero. NaN in gives NaN out, and leaves the memory as it was.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from streamdbn.inference.jit import inline
+from streamdbn.inference.lanes import Pointer, if_equal, if_greater, shift
+from streamdbn.inference.tape import AVERAGE, BASELINE, CHANGE, EXTRA, N_EXTRA, N_TERMS, OUT, A, B
+from streamdbn.model.network import Feature
+
+
+class Stage(NamedTuple):
+    code: int
+    readings: int
+    memory: int  # cells
+
+
+def stages(feature: Feature) -> Iterator[Stage]:
+    if feature.baseline:
+        yield Stage(BASELINE, feature.baseline, 2)
+    if feature.change:
+        yield Stage(CHANGE, 1, 2)
+    if feature.average:
+        yield Stage(AVERAGE, feature.average, feature.average)
+
+
+@inline
+def subtract_baseline(op: Pointer, pool: Pointer) -> None:
+    """The memory is the count and the sum of the first readings."""
+    value, count, total = pool[op[A]], pool[op[B]], pool[op[B] + op[N_EXTRA]]
+    taken = if_equal(value, value, if_greater(float(op[N_TERMS]), count, 1.0, 0.0), 0.0)
+    count, total = count + taken, total + if_equal(taken, 1.0, value, 0.0)
+    pool[op[OUT]], pool[op[EXTRA]], pool[op[EXTRA] + 1] = value - total / count, count, total
+
+
+@inline
+def subtract_previous(op: Pointer, pool: Pointer) -> None:
+    """The memory is whether there has been a reading, and the last one."""
+    value, seen, last = pool[op[A]], pool[op[B]], pool[op[B] + op[N_EXTRA]]
+    pool[op[OUT]] = if_equal(seen, 1.0, value - last, math.nan)
+    pool[op[EXTRA]], pool[op[EXTRA] + 1] = if_equal(value, value, 1.0, seen), if_equal(value, value, value, last)
+
+
+@inline
+def average(op: Pointer, pool: Pointer) -> None:
+    """The memory is a count, then the earlier values, newest first. They are summed afresh, so that none lingers."""
+    value, before, after = pool[op[A]], shift(pool, op[B]), shift(pool, op[EXTRA])
+    count = if_greater(float(op[N_TERMS]), before[0], before[0] + 1.0, before[0])
+    total = newer = value
+    for k in range(1, op[N_TERMS]):
+        older = before[k * op[N_EXTRA]]
+        after[k], total, newer = if_equal(value, value, newer, older), total + older, older
+    after[0], pool[op[OUT]] = if_equal(value, value, count, before[0]), total / count
+
+
+@inline
+def clip(op: Pointer, pool: Pointer, constants: Pointer) -> None:
+    """Keeps a feature within the range in which its density can be weighed."""
+    value, low, high = pool[op[OUT]], constants[op[B]], constants[op[B] + 1]
+    pool[op[OUT]] = if_greater(value, high, high, if_greater(low, value, low, value))
