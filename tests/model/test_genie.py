@@ -147,6 +147,15 @@ def test_the_vehicle_gives_what_pyagrum_infers_from_genies_own_unrolling(shared)
         np.testing.assert_allclose(found[0], [oracle.posterior(name + s).toarray() for s in suffixes], atol=1e-12)
 
 
+def test_a_decision_holds_across_a_long_gap_in_a_stream(shared):
+    model = streamdbn.load_model(shared / "formats/vehicle_noisymax.xdsl")
+    operator = streamdbn.Operator({"model": model, "time": {"slice": "step"}})
+    reports = [{"time": 0, "Comando": "destra"}, {"time": 99, "Comando": "sinistra"}]
+    _, record = operator.process({"entity": "car", **report} for report in reports).posteriors
+    expected = streamdbn.Engine(model).filter({"Comando": [[2] * 99 + [0]]}).posterior["Posizione"][0, -1]
+    np.testing.assert_allclose(list(record["posterior"]["Posizione"].values()), expected, atol=1e-12)
+
+
 def test_the_latch_remembers_as_its_authors_comment_says(shared):
     model = streamdbn.load_model(shared / "formats/rs_latch.xdsl")
     true_at = {"S": 3, "R": 7}
