@@ -22,7 +22,7 @@ class Linkage(NamedTuple):
 
 
 def linkage_tree(interface: Scope, clusters: Sequence[Scope], sizes: Sizes) -> tuple[Linkage, ...]:
-    """Linkages that cover the interface, parents first. Clusters that form a loop are widened until they form a tree."""
+    """Linkages that cover the interface, parents first. Clusters that form a loop are widened to form a tree."""
     if not clusters:
         return (Linkage(interface, ()),)
     present = set(interface)

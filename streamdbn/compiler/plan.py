@@ -64,7 +64,7 @@ class Planner:
         return self._plan(factors, self._subnet.forward, (), maximise=True)
 
     def best_score(self, observed: Collection[str], decoded: Collection[str], last: bool) -> Term:
-        """One collection in the max-product semiring. Except in the last slice, the next slice has fixed the interface."""
+        """One collection in the max-product semiring. Except in the last slice, the next has fixed the interface."""
         factors = self._factors_to_maximise(observed, decoded)
         if last:
             factors = [factor for factor in factors if all(node.lag >= 0 for node in factor.scope)]
@@ -79,7 +79,7 @@ class Planner:
         return self._linkage_tables(self._subnet.backward, Register.PRIOR)
 
     def tables(self, observed: Collection[str], queries: Sequence[Scope]) -> list[Term]:
-        """The tables that matter. That of a barren node, which nothing observed or asked for descends from, sums to 1."""
+        """The tables that matter. That of a barren node, with no observed or queried descendant, sums to 1."""
         discrete = {family.node: family for family in self._subnet.families if self._is_discrete(family)}
         wanted = [node for linkage in self._subnet.backward + self._subnet.forward for node in linkage.nodes]
         wanted += [node for scope in queries for node in scope]

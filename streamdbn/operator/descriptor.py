@@ -76,7 +76,7 @@ def decode_descriptor(data: bytes) -> Descriptor:
 
 
 def compile_for(config: Config, stored: Descriptor | None) -> tuple[Template, Descriptor]:
-    """The template to run, which keeps the stored sectioning if there is one, and the descriptor to store from now on."""
+    """The template to run, which keeps any stored sectioning, and the descriptor to store from now on."""
     template = _against(config, stored) if stored else compile_template(config.model, config.inference)
     known = {variable.name: variable for variable in stored.variables} if stored else {}
     return template, Descriptor(

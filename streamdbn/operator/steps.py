@@ -106,7 +106,7 @@ def _smooth(
 
 @inline
 def list_steps(timing: Timing, shape: Shape, fleet: Fleet, work: Work, job: Record, order: Ints, scratch: int) -> None:
-    """From `job.end` on. Slices before `job.position` are worked out only if their caches are stale, and not published."""
+    """From `job.end` on. Slices before `job.position` are worked out only if stale, and are not published."""
     job.cursor, job.first_post, job.failed = job.end, work.spans[job.record, 0], -1
     # A record that is tried again keeps the posts that it had.
     if job.first_post < 0:

@@ -233,7 +233,7 @@ def commit(timing: Timing, shape: Shape, fleet: Fleet, batch: Batch, work: Work,
 
 @inline
 def _likely_conflict(shape: Shape, fleet: Fleet, job: Record, order: Ints) -> int:
-    """The nearest earlier slot with a discrete reading, for choice one of a variable that the record's slice has too."""
+    """The nearest earlier slot with a discrete reading, for choice of a variable that the record's slice has too."""
     own, nearest = fleet.evidence[order[job.position]], NO_EVIDENCE
     for k in range(job.position - 1, job.based - 1, -1):
         for column in range(len(shape.states)):
@@ -246,7 +246,7 @@ def _likely_conflict(shape: Shape, fleet: Fleet, job: Record, order: Ints) -> in
 
 @inline
 def roll_back(shape: Shape, fleet: Fleet, batch: Batch, work: Work, job: Record, order: Ints) -> bool:
-    """After the slice at `job.failed` proved impossible. True if the record is not to blame, and must be tried again."""
+    """After the slice at `job.failed` proved impossible. True if the record is not to blame, and must be retried."""
     entity = fleet.entities[job.row]
     spoiled = entity.based if batch.kinds[job.record] == RESET else min(job.position, job.failed)
     entity.valid = min(entity.valid, spoiled)

@@ -16,6 +16,10 @@ from tests.support.contract import Reference
 from tests.support.evidence import disorderly
 
 
+def is_squeezed(seed):
+    return seed >= 100 and seed % 3 < 2
+
+
 def case(seed):
     """From 100 on, seeds go through `time.repeats`, and every other three have features."""
     spec = (
@@ -28,7 +32,7 @@ def case(seed):
         "slice": "1m",
         "reorder": [4, 1, 2, 6][seed % 4],
         "gaps": "pause" if seed % 5 == 0 else "advance",
-        "max_gap": "6m",
+        "max_gap": 1 if is_squeezed(seed) else 6,
         "repeats": ["each", "mean", "last"][seed % 3] if seed >= 100 else "last",
     }
     publish = {"variables": models.discrete(spec)[:3], "smooth": [0, 2, 0, 1, 3][seed % 5 if seed % 10 else 1]}
@@ -40,9 +44,9 @@ def case(seed):
 
 
 def stream(spec, seed, count, entities):
-    """From 100 on, times are squeezed together, so that most slices have several readings of a variable."""
+    """Under `each` and `mean`, times are squeezed together, so that most slices have several readings of a variable."""
     records = disorderly(spec, seed, count, entities)
-    for record in records if seed >= 100 and seed % 3 < 2 else ():
+    for record in records if is_squeezed(seed) else ():
         record["time"] = 1_700_000_040 + (record["time"] - 1_700_000_040) // 60 * 15
     return records
 
@@ -51,7 +55,9 @@ def stream(spec, seed, count, entities):
 def test_every_record_is_published_or_rejected_as_the_rules_say(seed):
     spec, sections = case(seed)
     time, publish, operator = sections["time"], sections["publish"], models.operator(spec, **sections)
-    reference = Reference(spec, publish["variables"], time["reorder"], 6, time["gaps"] == "pause", publish["smooth"])
+    reference = Reference(
+        spec, publish["variables"], time["reorder"], time["max_gap"], time["gaps"] == "pause", publish["smooth"]
+    )
     reference.repeats = time["repeats"]
     for record in stream(spec, seed, count=40, entities=2):
         expected, output = reference.apply(record), operator.process(record)
