@@ -59,7 +59,11 @@ class Partitions:
         answers = [each.answered for each in self.fetching.values() if each.answered]
         heard = min(answers, default=math.inf) > time.time() - _SILENT_BROKER_SECONDS
         heard &= max(self._app.confirmed_at, self._assigned_at) > time.monotonic() - _SILENT_BROKER_SECONDS
-        return not (self._closing or self._app.rebalancing) and heard and len(self.shards) == len(self._owners)
+        return (
+            not (self._closing or self._app.rebalancing or self._context.registry.waiting)
+            and heard
+            and len(self.shards) == len(self._owners)
+        )
 
     def assign(self, assigned: set[TopicPartition]) -> None:
         """A partition that stays keeps its shard. If another worker had it meanwhile, its next commit is fenced."""

@@ -7,6 +7,7 @@ records and the input positions go in that partition's transactions, so its fenc
 import time
 import zlib
 from collections import defaultdict
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from streamdbn.durations import SECOND
 from streamdbn.limits import MIB
 from streamdbn.records.rejections import Rejection
-from streamdbn.records.routing import Router
+from streamdbn.records.routing import Routed, Router
 from streamdbn.worker.context import Context
 from streamdbn.worker.hooks import Span
 from streamdbn.worker.merging import Merger
@@ -87,7 +88,8 @@ class Rekeyer:
             reader.seek(source, self._fetched[source])
             return
         for records in records_in(span, span.start):
-            routed, rejected = self._router.route(as_messages(records), time.time_ns() // 1000), defaultdict(list)
+            routed = await self._context.registry.call(partial(self._route_now, records))
+            rejected = defaultdict(list)
             for rejection in routed.rejected:
                 rejected[rejection.position].append(rejection)
             bounds = routed.indices.searchsorted(np.arange(len(records) + 1))
@@ -109,8 +111,12 @@ class Rekeyer:
                 else [1000 * r.timestamp for r in records]
             )
             self._merger.add(source, messages, times, False, time.monotonic())
-            self._context.processor.reasons.update(rejection.reason for rejection in routed.rejected)
         self._fetched[source] = span.end
+
+    def _route_now(self, records: list[Any]) -> Routed:
+        routed = self._router.route(as_messages(records), time.time_ns() // 1000)
+        self._context.processor.reasons.update(rejection.reason for rejection in routed.rejected)
+        return routed
 
     def _release(self, reader: AIOKafkaConsumer) -> None:
         now, caught_up = time.monotonic(), True

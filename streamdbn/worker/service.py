@@ -15,7 +15,7 @@ from streamdbn.records.processor import Processor
 from streamdbn.records.routing import Router
 from streamdbn.worker import topics
 from streamdbn.worker.cluster import KAFKA_ERRORS, Cluster, in_words
-from streamdbn.worker.context import Context
+from streamdbn.worker.context import Context, Patience
 from streamdbn.worker.hooks import BatchApp
 from streamdbn.worker.http import Server
 from streamdbn.worker.manifest import Manifest, continue_from, read_manifest, write_manifest
@@ -115,9 +115,25 @@ class Worker:
             await write_manifest(self._cluster, manifest)
         log.info("Running %s on %s. HTTP is at %s", self._config.model.label, listed(kafka.inputs), self.server.address)
         router = Router(self._config) if self._config.rekeyed else None
+        registry = Patience()
+        avro = await registry.call(self._avro_encoder)
         return Context(
-            self._cluster, found, manifest, processor, router, Metrics(processor, self._gauges, lambda: self.ready)
+            self._cluster,
+            found,
+            manifest,
+            processor,
+            router,
+            avro,
+            registry,
+            Metrics(processor, self._gauges, lambda: self.ready),
         )
+
+    def _avro_encoder(self) -> Any:
+        if not (self._config.avro and self._config.avro.output):
+            return None
+        from streamdbn.records.avro import AvroEncoder
+
+        return AvroEncoder(self._config)
 
     def _compile(self, stored: Manifest | None, partitions: int) -> tuple[Processor, Manifest]:
         core, manifest = continue_from(stored, self._config, partitions, self._afresh)

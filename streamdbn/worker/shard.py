@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,16 +61,18 @@ class Shard:
     async def apply(self, span: Span) -> None:
         """The span starts at or before the position."""
         async for records in self._pacer.turns(records_in(span, self.position)):
-            if self.transactions.ended:
-                return
-            output = self._context.processor.process(
-                self.tracker, messages := as_messages(records), time.time_ns() // 1000
-            )
-            self._add_posteriors(messages.keys or [], output)
-            self._add_rejections(records, output)
-            self.transactions.advance(self.source, records[-1].offset + 1, False, records[0].timestamp)
+            await self._context.registry.call(partial(self._apply_unless_ended, records))
             await self.transactions.wait_for_room()
         self.transactions.advance(self.source, max(self.position, span.end), span.caught_up)
+
+    def _apply_unless_ended(self, records: list[Any]) -> None:
+        if self.transactions.ended:
+            return
+        messages = as_messages(records)
+        output = self._context.processor.process(self.tracker, messages, time.time_ns() // 1000)
+        self._add_posteriors(messages.keys or [], output)
+        self._add_rejections(records, output)
+        self.transactions.advance(self.source, records[-1].offset + 1, False, records[0].timestamp)
 
     async def commit_forever(self) -> None:
         await self.transactions.commit_forever(self._add_changed_rows)
@@ -82,9 +85,11 @@ class Shard:
         for block in output.blocks:
             lines = block.records()
             own, start = keys[start : start + len(lines)], start + len(lines)
-            self.transactions.outbox.add(
-                topic, self.source.partition, own, lines, size=len(block.text) + sum(map(len, own))
-            )
+            if avro := self._context.avro:
+                self.transactions.add(topic.name, own, avro.encode(lines))
+            else:
+                size = len(block.text) + sum(map(len, own))
+                self.transactions.outbox.add(topic, self.source.partition, own, lines, size=size)
 
     def _add_rejections(self, records: list[Any], output: Output) -> None:
         rekeyed = {record.offset: record for record in records} if output.rejected and self._context.router else {}

@@ -1,0 +1,33 @@
+import io
+import json
+
+import avro.io
+import avro.schema
+import pytest
+
+from tests.records.test_avro import FLAT, framed, registry  # noqa: F401 (a fixture)
+from tests.support import models
+from tests.support.broker import wait_for
+from tests.support.deployment import PATIENCE
+
+
+@pytest.mark.parametrize("rekeyed", [False, True])
+def test_avro_in_and_out_and_a_registry_outage_rejects_nothing(app, registry, rekeyed):  # noqa: F811
+    records = [{"entity": "p7", "time": 1_700_000_040 + 60 * t, "temperature": 60.0 + t} for t in range(5)]
+    settings = {"registry": f"http://127.0.0.1:{registry.server_port}", "output": True}
+    app.configure(kafka={"idle_wait": "200ms"}, avro=settings, **({"input": {"entity": "entity"}} if rekeyed else {}))
+    worker = app.start().wait_until_ready()
+    registry.failure = 503
+    app.send((b"p7", framed(1, FLAT, record)) for record in records)
+    wait_for(lambda: "HTTP 503" in worker.log and worker.partitions() is None, PATIENCE, app.logs)
+    registry.failure = None
+    wait_for(lambda: len(app.committed(app.output)) == 5, PATIENCE, app.logs)
+    assert app.rejections() == []
+    reader = avro.io.DatumReader(
+        avro.schema.parse(registry.registered[f"/subjects/{app.output}-value/versions"]["schema"])
+    )
+    published = [
+        reader.read(avro.io.BinaryDecoder(io.BytesIO(message.value()[5:]))) for message in app.committed(app.output)
+    ]
+    expected = models.operator(models.pump(), time={"slice": "1m"}).process(map(json.dumps, records)).posteriors
+    assert [record["posterior"] for record in published] == [record["posterior"] for record in expected]
