@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pydantic_core
 
+from streamdbn import limits
 from streamdbn.config import Config, Input, Source
 from streamdbn.documents import as_name
 from streamdbn.errors import shown
@@ -15,17 +16,22 @@ from streamdbn.records.conversions import converter
 from streamdbn.records.envelopes import Opener, UnusableError
 from streamdbn.records.messages import Messages
 from streamdbn.records.paths import Finder, Place, finder, opened, splitter
-from streamdbn.records.rejections import Faults
+from streamdbn.records.rejections import Fault, Faults
 from streamdbn.records.unpacked import Unpacked
 from streamdbn.records.values import BadValueError
 
 RECORDS_IN_MESSAGE = 50_000
+UNPACKED_BYTES = 16 * limits.MIB  # a value that a message's records share is repeated in each
+_TOO_MUCH = (
+    f"The message holds more than {RECORDS_IN_MESSAGE:,} records, or more than {UNPACKED_BYTES // limits.MIB} MiB "
+    "as flat records. Send fewer in each."
+)
 REASON_FOR = {"entity": "no_entity", "time": "bad_time"}  # any other field's fault is `bad_value`
 
 
 class _Record(NamedTuple):
     fields: dict[str, Any]
-    faults: list[tuple[str, str]]
+    faults: list[Fault]
 
 
 class Mapper:
@@ -58,10 +64,10 @@ class Mapper:
         values: list[bytes] = []
         origins, faults = [], Faults()
         for index in range(len(messages.values)):
-            for fields, own_faults in self._records(messages, index):
+            for value, own_faults in self._encoded(messages, index):
                 for fault in own_faults:
                     faults.add(len(values), *fault)
-                values.append(encode_record(fields))
+                values.append(value)
                 origins.append(index)
         keys, timestamp = messages.keys, messages.timestamp
         records = Messages(
@@ -72,13 +78,21 @@ class Mapper:
         )
         return Unpacked(messages, records, np.array(origins, np.int64), faults)
 
-    def _records(self, messages: Messages, index: int) -> list[_Record]:
+    def _encoded(self, messages: Messages, index: int) -> list[tuple[bytes, list[Fault]]]:
+        encoded, size = [], 0
         try:
-            places = self._places(messages, index)
+            for fields, faults in self._records(messages, index):
+                encoded.append((value := encode_record(fields), faults))
+                if (size := size + len(value)) > UNPACKED_BYTES:
+                    raise UnusableError("too_large", _TOO_MUCH)
         except UnusableError as error:
-            return [_Record({}, [error.args])]
+            return [(b"{}", [error.args])]
         except BadValueError as error:
-            return [_Record({}, [("malformed", str(error))])]
+            return [(b"{}", [("malformed", str(error))])]
+        return encoded
+
+    def _records(self, messages: Messages, index: int) -> list[_Record]:
+        places = self._places(messages, index)
         records = [self._record(place, stamped=messages.timestamp is not None) for place in places]
         if messages.keys is None and self._input.entity is None:
             for record in filter(lambda record: record.fields.get("entity") is None, records):
@@ -89,9 +103,7 @@ class Mapper:
         envelope = self._opener.open(messages, index)
         places = list(islice(self._split(Place(envelope.message, envelope)), RECORDS_IN_MESSAGE + 1))
         if len(places) > RECORDS_IN_MESSAGE:
-            raise UnusableError(
-                "too_large", f"The message holds more than {RECORDS_IN_MESSAGE:,} records. Send fewer in each."
-            )
+            raise UnusableError("too_large", _TOO_MUCH)
         if not places:
             where = f" at {_named(self._input.each, '')}. Check `input.each`" if self._input.each else ". Send one"
             raise UnusableError("malformed", f"The message holds no record{where}.")
@@ -125,16 +137,19 @@ class Mapper:
         """Neighbouring narrow rows become one record where that loses nothing."""
         last = records[0]
         for record in records[1:]:
-            own, kept = record.fields, last.fields
-            alike = own.get("entity") == kept.get("entity") and own.get("time") == kept.get("time")
-            if alike and not (
-                record.faults or last.faults or "reset" in own or (own.keys() & kept) - {"entity", "time"}
-            ):
-                kept.update(own)
+            if _can_merge(last, record):
+                last.fields.update(record.fields)
             else:
                 yield last
                 last = record
         yield last
+
+
+def _can_merge(first: _Record, second: _Record) -> bool:
+    if first.faults or second.faults or "reset" in second.fields:
+        return False
+    alike = all(first.fields.get(name) == second.fields.get(name) for name in ("entity", "time"))
+    return alike and not any(name in first.fields for name in second.fields if name not in ("entity", "time"))
 
 
 def _fill(record: _Record, readers: dict[str, Finder], place: Place) -> None:

@@ -38,8 +38,11 @@ class Rejection(NamedTuple):
         return data
 
 
-class Faults(dict[int, tuple[str, str]]):
-    """For each bad record in a batch, its reason and message."""
+Fault = tuple[str, str]  # a reason and a message
+
+
+class Faults(dict[int, Fault]):
+    """For each bad record in a batch, the first fault that applies."""
 
     def add(self, record: int, reason: str, message: str) -> None:
         if record not in self or REASONS.index(reason) < REASONS.index(self[record][0]):

@@ -155,6 +155,7 @@ def test_a_reset_can_be_mapped():
         ({"entity": "a.b"}, b"{oops", "malformed", "not JSON"),
         ({"entity": "a.b"}, b" " * 1_000_001, "too_large", "1,000,000 bytes"),
         ({"entity": "a.b"}, [1] * (RECORDS_IN_MESSAGE + 1), "too_large", "50,000 records"),
+        ({"each": "*", "entity": "$name"}, {"x" * 100_000: [{}] * 40_000}, "too_large", "16 MiB"),
         ({"entity": "a.b"}, P7, "no_entity", "no entity at 'a.b'"),
         ({"entity": {"field": "entity", "match": "q(.)"}}, P7, "no_entity", "does not match"),
         ({"each": "after"}, {"after": None}, "malformed", "no record at 'after'"),

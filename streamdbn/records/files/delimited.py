@@ -16,10 +16,11 @@ from streamdbn import limits
 from streamdbn.config import Config
 from streamdbn.errors import EvidenceError, shown
 from streamdbn.records.files.headers import loosely, narrow_sources, needs_nesting, table_sources
+from streamdbn.records.files.numbers import Numbers
 from streamdbn.records.files.tables import Rows, Table
 from streamdbn.records.messages import Messages
 from streamdbn.records.parsing import TOO_LARGE
-from streamdbn.records.rejections import Faults
+from streamdbn.records.rejections import Fault, Faults
 from streamdbn.records.unpacked import Unpacked
 
 log = logging.getLogger("streamdbn")
@@ -47,7 +48,7 @@ def read_delimited(batches: Iterator[Messages], name: str, config: Config, count
         return
     separator, header, first_row = _find_layout(_texts(start.values[:HEADER_WITHIN_LINES]), name, config)
     header = [""] * config.file.row_names + header
-    table = Table(config, name, header, counts, expects_points=separator in ", ")
+    table = Table(config, name, header, counts, Numbers(name, config.file.decimal, expects_points=separator in ", "))
     for messages, cells in _split(chain([start.part(first_row, len(start.values))], batches), separator):
         if (rows := _as_columns(messages, cells, len(header))) is not None:
             yield table.unpack(rows)
@@ -147,7 +148,7 @@ def _as_columns(messages: Messages, cells: list[Any], width: int) -> Rows | None
     return Rows(messages, faults, lambda column: list(map(itemgetter(column), cells)))
 
 
-def _fault(row: list[str] | None, line: bytes, width: int) -> tuple[str, str] | None:
+def _fault(row: list[str] | None, line: bytes, width: int) -> Fault | None:
     if len(line) > limits.RECORD_BYTES:
         return "too_large", TOO_LARGE
     if row is None:

@@ -37,7 +37,7 @@ _GROUPED = {style: _cell(rf"{_grouped(group + _SPACES)}(?:[{mark}]\d*)?") for st
 class Numbers:
     """The decimal mark is `style`, or else is settled by the first rows that have one."""
 
-    def __init__(self, file: str, style: str | None, expects_points: bool) -> None:
+    def __init__(self, file: str, style: str | None, expects_points: bool = False) -> None:
         self._file, self._style, self._expects_points = file, style, expects_points
 
     def settle(self, columns: Iterable[Sequence[str]]) -> None:

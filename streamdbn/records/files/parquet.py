@@ -18,6 +18,7 @@ from streamdbn.errors import EvidenceError
 from streamdbn.model.network import Floats
 from streamdbn.records.files.formats import DECOMPRESSORS
 from streamdbn.records.files.headers import narrow_sources, needs_nesting, table_sources
+from streamdbn.records.files.numbers import Numbers
 from streamdbn.records.files.tables import Rows, Table
 from streamdbn.records.mapping import encode_record
 from streamdbn.records.messages import Messages
@@ -51,7 +52,7 @@ def read_parquet(
             scan = pl.scan_parquet(path, glob=False)
             schema, total, done = scan.collect_schema(), scan.select(pl.len()).collect().item(), 0
             table = (
-                None if _nested(schema, config) else Table(config, name, schema.names(), counts, expects_points=True)
+                None if _nested(schema, config) else Table(config, name, schema.names(), counts, Numbers(name, "point"))
             )
             for frame in filter(len, scan.collect_batches(chunk_size=_CELLS_IN_BATCH // (len(schema) + 16) + 1)):
                 numbers, done = np.arange(frame.height) + done + 1, done + frame.height

@@ -3,12 +3,16 @@
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import polars as pl
 
+from streamdbn import limits
 from streamdbn.config import Config
 from streamdbn.errors import StreamDBNError
+
+_PART_BYTES = 8 * limits.MIB
 
 Write = Callable[[bytes], object]
 
@@ -42,6 +46,10 @@ class _Shape:
         self.schema |= dict.fromkeys(flags, pl.Boolean)
         self.columns += [*(pl.col(flag).fill_null(False) for flag in flags), pl.col("model")]
 
+    def table(self, lines: bytes) -> pl.DataFrame:
+        records = pl.read_ndjson(lines, schema=self.schema) if lines else pl.DataFrame(schema=self.schema)
+        return records.select(self.columns)
+
 
 def _probabilities(posterior: pl.Expr, states: dict[str, tuple[str, ...]], prefix: str) -> list[pl.Expr]:
     # By position, because polars takes a name such as * for a pattern.
@@ -65,7 +73,7 @@ def writing_csv(file: BinaryIO, config: Config) -> Iterator[Write]:
     file.write(header.select(_as_text(pl.col("name"))).transpose().write_csv(include_header=False).encode())
 
     def write(lines: bytes) -> None:
-        table = pl.read_ndjson(lines, schema=shape.schema).select(shape.columns)
+        table = shape.table(lines)
         file.write(table.with_columns(_as_text(pl.col("entity", "model"))).write_csv(include_header=False).encode())
 
     yield write
@@ -73,17 +81,28 @@ def writing_csv(file: BinaryIO, config: Config) -> Iterator[Write]:
 
 @contextlib.contextmanager
 def writing_parquet(file: BinaryIO, config: Config) -> Iterator[Write]:
-    """polars cannot add to a Parquet file, so the records wait in a temporary one."""
+    """polars cannot add to a Parquet file, so the rows wait in temporary ones."""
     shape = _Shape(config)
-    with tempfile.NamedTemporaryFile() as waiting:
-        yield waiting.write
-        waiting.flush()
-        table = (
-            pl.scan_ndjson(waiting.name, schema=shape.schema) if waiting.tell() else pl.LazyFrame(schema=shape.schema)
-        )
-        if shape.clock:
-            table = table.with_columns(pl.col("time").str.to_datetime("%Y-%m-%dT%H:%M:%S%.fZ", time_zone="UTC"))
+    with tempfile.TemporaryDirectory() as directory:
+        parts: list[Path] = []
+        waiting = bytearray()
+
+        def save_part() -> None:
+            parts.append(Path(directory, f"{len(parts)}.parquet"))
+            table = shape.table(bytes(waiting))
+            if shape.clock:
+                table = table.with_columns(pl.col("time").str.to_datetime("%Y-%m-%dT%H:%M:%S%.fZ", time_zone="UTC"))
+            table.write_parquet(parts[-1], compression="lz4")
+            waiting.clear()
+
+        def write(lines: bytes) -> None:
+            waiting.extend(lines)
+            if len(waiting) > _PART_BYTES:
+                save_part()
+
         try:
-            table.select(shape.columns).sink_parquet(file)
+            yield write
+            save_part()
+            pl.scan_parquet(parts, glob=False).sink_parquet(file)
         except pl.exceptions.PolarsError as error:
             raise StreamDBNError(f"Cannot write the Parquet file: {error}. Check the free space.") from None

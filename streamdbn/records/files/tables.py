@@ -50,11 +50,9 @@ class _Reading(NamedTuple):
 
 
 class Table:
-    def __init__(
-        self, config: Config, file: str, header: list[str], counts: Counter[str], expects_points: bool
-    ) -> None:
+    def __init__(self, config: Config, file: str, header: list[str], counts: Counter[str], numbers: Numbers) -> None:
         self._file, self._header, self._names, self._counts = file, header, Names(header), counts
-        self._numbers, self._dates = Numbers(file, config.file.decimal, expects_points), Dates(file, config.file.dates)
+        self._numbers, self._dates = numbers, Dates(file, config.file.dates)
         self._clock = config.time.slice is not None
         self._sources, self._narrow = table_sources(config), narrow_sources(config)
         self._places: dict[str, int] = {}  # of the columns that are used
@@ -152,13 +150,12 @@ class Table:
         records: dict[str, list[int]] = defaultdict(list)
         for record, sensor in enumerate(self._converted(rows, "name", self._narrow[0])):
             records[str(sensor)].append(record)
-        sensors, groups, values = Names(list(records)), list(records.values()), self._cells(rows, self._narrow[1])
+        values = self._cells(rows, self._narrow[1])
         columns: list[Sequence[str]] = []
         for reading in self._readings:
             cells = [reading.source.constant or ""] * len(values)
-            for place in (place for field in reading.source.field for place in sensors.places(field)):
-                for record in groups[place]:
-                    cells[record] = values[record]
+            for record in records[" ".join(reading.source.field)]:
+                cells[record] = values[record]
             columns.append(cells)
         return columns
 
