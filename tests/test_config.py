@@ -86,6 +86,13 @@ def test_a_password_in_the_config_is_refused_and_not_repeated(key):
     assert "hunter2" not in str(refusal.value)
 
 
+def test_a_feature_of_another_variable_cannot_be_mapped():
+    spec = pump()
+    spec["variables"]["step"] = {"feature": {"of": "vibration", "change": True}, "gaussian": {"mean": 0, "sd": 1}}
+    with pytest.raises(streamdbn.ConfigError, match="computed from the readings of vibration"):
+        build(model=streamdbn.build_model(spec), input={"variables": {"step": "x"}})
+
+
 def test_the_library_does_not_import_faust():
     program = (
         "import sys; from streamdbn import *; assert not {'faust', 'aiokafka'} & set(sys.modules); "

@@ -148,6 +148,8 @@ def _check_variable(variable: Variable, source: Source) -> None:
     name, states = variable.name, variable.states
     if variable.scheduled:
         raise ConfigError(f"{name} follows the clock, so no message can set it. Remove it here.")
+    if not variable.reported:
+        raise ConfigError(f"{name} is computed from the readings of {variable.source}. Map that in its place.")
     if source.bins and not states:
         raise ConfigError(f"{name} is continuous, so it has no states for `bins` to choose. Remove them.")
     if source.bins and len(source.bins) != len(states) - 1:

@@ -56,7 +56,7 @@ class Decoder:
     def __init__(self, columns: Columns, time: Time, counts: Counter[str]) -> None:
         self._columns, self._counts = columns, counts
         self._parser, self._times = Parser(columns, counts), TimeReader(time)
-        readable = [(k, variable) for k, variable in enumerate(columns.variables) if not variable.scheduled]
+        readable = [(k, variable) for k, variable in enumerate(columns.variables) if variable.reported]
         self._codes = {k: _codes(variable.states) for k, variable in readable if variable.discrete}
         self._expected = listed(variable.name for _, variable in readable)
 

@@ -58,7 +58,7 @@ def _field_type(variable: Variable) -> Any:
 class Parser:
     def __init__(self, columns: Columns, counts: Counter[str]) -> None:
         self._counts = counts
-        self._columns = {v.name: (f"v{k}", v) for k, v in enumerate(columns.variables) if not v.scheduled}
+        self._columns = {v.name: (f"v{k}", v) for k, v in enumerate(columns.variables) if v.reported}
         self._numbers = [columns.number[name] for name in self._columns]
         self._unknown: dict[str, str] = {}  # the attribute for each unknown field that has been seen
         self._build()

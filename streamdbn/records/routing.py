@@ -41,7 +41,7 @@ class Router:
         self.reasons: Counter[str] = Counter()
         columns, self._clock = Columns(config.model), config.time.slice is not None
         self._intake, self._most = Intake(config, columns, self.counts, True), _CELLS_AT_ONCE // columns.width + 1
-        self._columns = [k for k, variable in enumerate(columns.variables) if not variable.scheduled]
+        self._columns = [k for k, variable in enumerate(columns.variables) if variable.reported]
         names = {f"v{k}": columns.variables[k].name for k in self._columns}
         fields = [(name, Any, None) for name in ("entity", "time", "reset", *names)]
         self._record = msgspec.defstruct("Record", fields, rename=names, omit_defaults=True, gc=False)
