@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import arrays, interfaces, latency, pages, papers, scale, throughput
+from benchmarks import arrays, interfaces, latency, pages, papers, scale, shapes, throughput
 from benchmarks.pages import table
 from benchmarks.peers.arrays import MAKERS
 from tests.support.broker import Broker
@@ -106,6 +106,10 @@ def run_arrays(directory, seed):
 
 def run_interfaces(directory, seed):
     pages.fill(PAGE, "interfaces", interfaces.measure(directory, seed))
+
+
+def run_shapes(directory, seed):
+    pages.fill(PAGE, "shapes", shapes.measure(seed))
 
 
 def run_papers(directory, seed):

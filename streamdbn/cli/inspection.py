@@ -25,6 +25,7 @@ from streamdbn.inference.engine import Engine
 from streamdbn.inference.lowering import lay_out
 from streamdbn.model import Node, load_model
 from streamdbn.model.sampling import sample
+from streamdbn.operator.logs import room_for_log
 from streamdbn.operator.rows import most_bytes
 from streamdbn.operator.timing import read_timing
 
@@ -95,7 +96,8 @@ def _cost(config: Config, template: Template) -> Report:
     """What is past a limit is not worked out, and is None."""
     tree = template.steady.tree if template.belief_cells <= limits.BELIEF_CELLS else None
     runs = tree is not None and tree.state_space <= limits.TOTAL_STATE_SPACE
-    layout = lay_out(template, Columns(config.model), ())
+    columns = Columns(config.model)
+    layout, window = lay_out(template, columns, ()), config.time.open_slices + config.smooth
     return {
         "method": template.sectioning.method,
         "exact": template.sectioning.exact,
@@ -104,7 +106,7 @@ def _cost(config: Config, template: Template) -> Report:
         "cliques": tree and len(tree.cliques),
         "total_state_space": tree and tree.state_space,
         "multiply_adds": _plan(config, template).multiply_adds(template.sizes) if runs else None,
-        "bytes_per_entity": most_bytes(layout, config.time.open_slices + config.smooth) if tree else None,
+        "bytes_per_entity": most_bytes(layout, window, room_for_log(config, columns)) if tree else None,
     }
 
 

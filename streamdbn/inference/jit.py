@@ -3,12 +3,13 @@
 import hashlib
 import logging
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,15 +24,25 @@ def _digest(package: Path) -> str:
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:12]
 
 
-def _keyed_by_sources(function: Function) -> Function:
-    """numba's cache notices a change in a function's own file only. After an upgrade it could run stale callees."""
-    function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
-    return function
+def _cached(compiler: Callable[..., Any], function: Any, variant: str = "", **options: Any) -> Any:
+    # numba's cache notices a change in a function's own file only. After an upgrade it could run stale callees.
+    function.__qualname__ = f"{function.__name__}{variant}_{_digest(Path(function.__code__.co_filename).parent)}"
+    try:
+        FunctionCache(function)
+    except RuntimeError:
+        _say_once("No folder can be written, so machine code is compiled at every start. Set NUMBA_CACHE_DIR.")
+        return compiler(**options, **_OPTIONS)(function)
+    return compiler(cache=True, **options, **_OPTIONS)(function)
+
+
+@cache
+def _say_once(message: str) -> None:
+    logging.getLogger("streamdbn").info(message)
 
 
 def entry(function: Function) -> Function:
     """For functions that Python calls. The machine code is cached on disk."""
-    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(_keyed_by_sources(function)))
+    return cast(Function, _cached(numba.njit, function, nogil=True))
 
 
 def inline(function: Function) -> Function:
@@ -46,23 +57,18 @@ def shared(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
-def routine(function: Callable[..., None], signature: object) -> Any:
+def routine(function: Callable[..., None], signature: object, variant: str) -> Any:
     """Compiles now, to be called by `.address`. A caller then does not compile its own copy."""
-    return numba.cfunc(signature, cache=True, **_OPTIONS)(_keyed_by_sources(function))
+    return _cached(partial(numba.cfunc, signature), function, variant)
 
 
-class _FirstCompilation(event.Listener):  # type: ignore[misc]
-    said = False
-
+class _Compilations(event.Listener):  # type: ignore[misc]
     def on_start(self, started: Any) -> None:
-        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("streamdbn."):
-            self.said = True
-            logging.getLogger("streamdbn").info(
-                "Compiling to machine code. This happens once, and takes up to a minute."
-            )
+        if started.data["dispatcher"].py_func.__module__.startswith("streamdbn."):
+            _say_once("Compiling to machine code. This happens once, and takes up to a minute.")
 
     def on_end(self, ended: Any) -> None:
         pass
 
 
-event.register("numba:compile", _FirstCompilation())
+event.register("numba:compile", _Compilations())

@@ -55,20 +55,32 @@ def _accumulate(total: Vector, a: Vector, b: Vector, maximise: int) -> Vector:
 
 
 @inline
-def _dot(op: Pointer, rows: Pointer, terms: Pointer, pool: Pointer, source: Pointer) -> None:
-    """Mantissas only: every term of a sum has the same exponent."""
+def _sums(
+    op: Pointer, rows: Pointer, terms: Pointer, pool: Pointer, source: Pointer, count: int, maximise: int
+) -> None:
     out, left, right = shift(pool, op[OUT]), shift(pool, op[A]), shift(source, op[B])
-    count, maximise = op[N_TERMS], op[MAXIMISE]
-    if count == 1:
-        for row in range(op[N_ROWS]):
-            out[row] = left[rows[2 * row]] * right[rows[2 * row + 1]]
-        return
     for row in range(op[N_ROWS]):
         a, b = shift(left, rows[2 * row]), shift(right, rows[2 * row + 1])
         total = a[0] * b[0]
         for term in range(1, count):
             total = _accumulate(total, a[terms[2 * term]], b[terms[2 * term + 1]], maximise)
         out[row] = total
+
+
+@inline
+def _dot(op: Pointer, rows: Pointer, terms: Pointer, pool: Pointer, source: Pointer) -> None:
+    """Mantissas only: every term of a sum has the same exponent. A count that is a constant unrolls the inner loop."""
+    count = 0 if op[MAXIMISE] else op[N_TERMS]
+    if count == 1:
+        _sums(op, rows, terms, pool, source, 1, 0)
+    elif count == 2:
+        _sums(op, rows, terms, pool, source, 2, 0)
+    elif count == 3:
+        _sums(op, rows, terms, pool, source, 3, 0)
+    elif count == 4:
+        _sums(op, rows, terms, pool, source, 4, 0)
+    else:
+        _sums(op, rows, terms, pool, source, op[N_TERMS], op[MAXIMISE])
 
 
 @inline
@@ -105,18 +117,28 @@ def _top(exponents: Pointer, terms: Pointer, count: int, stride: int) -> Vector:
 
 
 @inline
-def _align(op: Pointer, rows: Pointer, terms: Pointer, index: Pointer, pool: Pointer) -> None:
-    """Gives each row's terms one exponent, ready for `_dot`. EXTRA lists the mantissas that share a term's exponent."""
-    out, out_e, sharing = shift(pool, op[OUT]), shift(pool, op[OUT_E]), shift(index, op[EXTRA])
-    count, shared = op[N_TERMS], op[N_EXTRA]
+def _align_rows(
+    op: Pointer, rows: Pointer, terms: Pointer, sharing: Pointer, pool: Pointer, count: int, shared: int
+) -> None:
+    out, out_e = shift(pool, op[OUT]), shift(pool, op[OUT_E])
+    mantissas, exponents = shift(pool, op[A]), shift(pool, op[A_E])
     for row in range(op[N_ROWS]):
-        a, a_e = shift(pool, op[A] + rows[2 * row]), shift(pool, op[A_E] + rows[2 * row + 1])
+        a, a_e = shift(mantissas, rows[2 * row]), shift(exponents, rows[2 * row + 1])
         top = out_e[row] = _top(a_e, terms, count, 2)
         for term in range(count):
-            scale, mantissas = weight(a_e[terms[2 * term + 1]] - top), shift(a, terms[2 * term])
+            scale, own = weight(a_e[terms[2 * term + 1]] - top), shift(a, terms[2 * term])
             for k in range(shared):
-                out[k] = mantissas[sharing[k]] * scale
+                out[k] = own[sharing[k]] * scale
             out = shift(out, shared)
+
+
+@inline
+def _align(op: Pointer, rows: Pointer, terms: Pointer, index: Pointer, pool: Pointer) -> None:
+    """Gives each row's terms one exponent, ready for `_dot`. EXTRA lists the mantissas that share a term's exponent."""
+    if op[N_EXTRA] == 1:
+        _align_rows(op, rows, terms, shift(index, op[EXTRA]), pool, op[N_TERMS], 1)
+    else:
+        _align_rows(op, rows, terms, shift(index, op[EXTRA]), pool, op[N_TERMS], op[N_EXTRA])
 
 
 @inline
@@ -232,4 +254,4 @@ def _interpret(ops: Pointer, count: int, index: Pointer, constants: Pointer, poo
 def interpreter(width: int) -> Any:
     """The compiled routine (ops, count, index, constants, pool) for a pool with this many lanes."""
     ops, index, constants, pool = map(types.CPointer, (types.int64, types.int32, types.float64, Lanes(width)))
-    return routine(_interpret, types.void(ops, types.int64, index, constants, pool))
+    return routine(_interpret, types.void(ops, types.int64, index, constants, pool), str(width))

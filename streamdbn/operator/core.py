@@ -25,7 +25,7 @@ from streamdbn.model import Node
 from streamdbn.operator import rows, state, steps
 from streamdbn.operator.descriptor import Descriptor, compile_for
 from streamdbn.operator.execution import Machine
-from streamdbn.operator.logs import repeat_rules
+from streamdbn.operator.logs import most_logged, repeat_rules, room_for_log
 from streamdbn.operator.state import Fleet, Shape, Work
 from streamdbn.operator.timing import read_calendar, read_timing
 
@@ -52,8 +52,7 @@ class Core:
         lowering = Lowering(self.template, queries)
         self.columns, self.layout = lowering.columns, lowering.layout
         shape = self._new_shape(repeats)
-        # A change of `time.repeats` can add one reading of every variable to a full log.
-        log_room = shape.most_logged and shape.most_logged + self.columns.width
+        log_room = room_for_log(config, self.columns)
         self.row_bytes = rows.most_bytes(self.layout, self.descriptor.window, log_room)
         self._allocate(active_bytes, log_room)
         program = self._compile(lowering, queries)
@@ -67,8 +66,9 @@ class Core:
     def _new_shape(self, repeats: Ints) -> Shape:
         columns = self.columns
         hidden = [column for name, column in columns.number.items() if name in self.config.model.hidden]
-        most_logged = max(limits.READINGS_PER_SLICE, columns.width) if (repeats != state.LAST).any() else 0
-        return Shape(columns.states, columns.soft_at, np.array(hidden, np.int64), repeats, most_logged)
+        return Shape(
+            columns.states, columns.soft_at, np.array(hidden, np.int64), repeats, most_logged(self.config, columns)
+        )
 
     def _compile(self, lowering: Lowering, queries: Sequence[tuple[Node]]) -> Program:
         planners = [Planner(self.template, age) for age in range(self.template.steady_age + 1)]

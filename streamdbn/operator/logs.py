@@ -7,7 +7,9 @@ import math
 
 import numpy as np
 
+from streamdbn import limits
 from streamdbn.config import Config
+from streamdbn.inference.columns import Columns
 from streamdbn.inference.jit import inline
 from streamdbn.inference.repeats import LIKELIHOOD, Log
 from streamdbn.inference.tape import SOFT, Ints
@@ -30,6 +32,16 @@ def repeat_rules(config: Config) -> Ints:
         return MEAN if variable.name in sources else EACH
 
     return np.array(list(map(rule, variables)), np.int64)
+
+
+def most_logged(config: Config, columns: Columns) -> int:
+    return max(limits.READINGS_PER_SLICE, columns.width) if (repeat_rules(config) != LAST).any() else 0
+
+
+def room_for_log(config: Config, columns: Columns) -> int:
+    """A change of `time.repeats` can add one reading of every variable to a full log."""
+    most = most_logged(config, columns)
+    return most and most + columns.width
 
 
 @inline
