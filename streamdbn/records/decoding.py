@@ -116,16 +116,20 @@ class Decoder:
 
     def _read_states(self, column: int, values: Sequence[Any], evidence: Floats, faults: Faults) -> None:
         variable, codes, at = self._columns.variables[column], self._codes[column], self._columns.soft_at[column]
-        states, likelihoods = [], evidence[:, at : at + len(variable.states)]
+        states, soft, likelihoods = [], [], []
         for record, value in enumerate(values):
             try:
-                state = None if isinstance(value, dict) else codes.get(value)
-                raw = value.value if isinstance(value, Loose) else value
-                states.append(read_state(variable, raw, likelihoods[record]) if state is None else state)
+                state = None if type(value) is dict else codes.get(value)
+                if state is None:
+                    state, numbers = read_state(variable, value.value if type(value) is Loose else value)
+                    soft += [record] * bool(numbers)
+                    likelihoods += numbers
             except BadValueError as error:
                 faults.add(record, "bad_value", str(error))
-                states.append(math.nan)
+                state = math.nan
+            states.append(state)
         evidence[:, column] = states
+        evidence[soft, at : at + len(variable.states)] = np.reshape(likelihoods, (len(soft), len(variable.states)))
 
 
 def _codes(states: tuple[str, ...]) -> dict[object, float]:

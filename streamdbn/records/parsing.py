@@ -5,11 +5,13 @@ either fitted into the same struct or found at fault.
 """
 
 import logging
+import struct
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 import pydantic_core
 from msgspec.structs import astuple
 
@@ -17,6 +19,7 @@ from streamdbn import limits
 from streamdbn.errors import shown, suggest
 from streamdbn.inference.columns import Columns
 from streamdbn.model import Variable
+from streamdbn.model.network import Floats
 from streamdbn.records.rejections import Faults
 from streamdbn.records.values import BadValueError, read_number, read_reset
 
@@ -27,6 +30,8 @@ _Scalar = str | float | bool | None
 _Shallow = _Scalar | list[_Scalar] | dict[str, _Scalar | list[_Scalar] | dict[str, _Scalar]]
 _SoftEvidence = dict[str, dict[str, int | float]]
 _LONGEST_LEARNED_NAME = 200
+# Few enough that their objects are made, read and freed within the CPU's cache.
+_FIELDS_AT_ONCE, _FEWEST_AT_ONCE = 8192, 64
 TOO_LARGE = f"The record is over the limit of {limits.RECORD_BYTES:,} bytes. Send one slice's readings in each."
 
 
@@ -55,6 +60,14 @@ def _field_type(variable: Variable) -> Any:
     )
 
 
+def _floats(values: tuple[float | None, ...]) -> Floats:
+    """Packing is three times as quick, but only numpy takes a null for NaN."""
+    try:
+        return np.frombuffer(struct.pack(f"{len(values)}d", *values))
+    except struct.error:
+        return np.fromiter(values, float, len(values))
+
+
 class Parser:
     def __init__(self, columns: Columns, counts: Counter[str]) -> None:
         self._counts = counts
@@ -68,9 +81,13 @@ class Parser:
             ("entity", str | int | None, None),
             ("time", str | int | float | None, None),
             ("reset", bool | None, None),
-            *((name, _field_type(variable), None) for name, variable in self._columns.values()),
+            *(
+                (name, _field_type(variable), None if variable.discrete else np.nan)
+                for name, variable in self._columns.values()
+            ),
             *((name, _Shallow | msgspec.UnsetType, msgspec.UNSET) for name in self._unknown.values()),
         ]
+        self._numeric = [default is np.nan for _, _, default in fields]
         names = {name: field for field, (name, _) in self._columns.items()} | {a: f for f, a in self._unknown.items()}
         self._struct = msgspec.defstruct("Record", fields, rename=names, gc=False, forbid_unknown_fields=True)
         self._decode, self._learned = msgspec.json.Decoder(self._struct).decode, len(self._unknown)
@@ -80,18 +97,27 @@ class Parser:
             self._build()
         if max(map(len, messages), default=0) > limits.RECORD_BYTES:
             messages = [self._unless_too_large(record, message, faults) for record, message in enumerate(messages)]
-        # Each struct is dropped at once, so that the next one reuses memory that is still in the CPU's cache.
+        count = len(messages)
+        columns: list[Any] = [np.empty(count) if numeric else [] for numeric in self._numeric]
+        step = max(_FIELDS_AT_ONCE // len(columns), _FEWEST_AT_ONCE)
+        for start in range(0, count, step):
+            rows = self._rows(messages[start : start + step], start, faults)
+            for column, values in zip(columns, zip(*rows, strict=True), strict=True):
+                column[start : start + len(rows)] = values if type(column) is list else _floats(values)
+        entities, times, resets, *rest = columns
+        for unknown in rest[len(self._numbers) :]:
+            self._counts["unknown_fields"] += count - unknown.count(msgspec.UNSET)
+        return Fields(entities, times, resets, dict(zip(self._numbers, rest, strict=False)))
+
+    def _rows(self, messages: Sequence[bytes], first: int, faults: Faults) -> list[tuple[Any, ...]]:
         rows: list[tuple[Any, ...]] = []
         remaining = iter(messages)
         while len(rows) < len(messages):
             try:
                 rows.extend(map(astuple, map(self._decode, remaining)))
             except (msgspec.DecodeError, UnicodeDecodeError):
-                rows.append(astuple(self._loosely(len(rows), messages[len(rows)], faults)))
-        entities, times, resets, *rest = zip(*rows, strict=True)
-        for unknown in rest[len(self._numbers) :]:
-            self._counts["unknown_fields"] += len(unknown) - unknown.count(msgspec.UNSET)
-        return Fields(entities, times, resets, dict(zip(self._numbers, rest, strict=False)))
+                rows.append(astuple(self._loosely(first + len(rows), messages[len(rows)], faults)))
+        return rows
 
     def _unless_too_large(self, record: int, message: bytes, faults: Faults) -> bytes:
         if len(message) <= limits.RECORD_BYTES:
@@ -113,20 +139,20 @@ class Parser:
         return self._fit(record, fields, faults)
 
     def _fit(self, record: int, fields: dict[str, Any], faults: Faults) -> Any:
-        struct: Any = self._struct()
+        fitted: Any = self._struct()
         entity, time, reset = (fields.pop(name, None) for name in ("entity", "time", "reset"))
         if entity is None or type(entity) in (str, int):
-            struct.entity = entity
+            fitted.entity = entity
         else:
             faults.add(
                 record, "no_entity", f"`entity` is {shown(entity)}. Name the entity with a string or a whole number."
             )
         if time is None or type(time) in (str, int, float):
-            struct.time = time
+            fitted.time = time
         else:
             faults.add(record, "bad_time", f"`time` is {shown(time)}. Send a string or a number.")
         try:
-            struct.reset = read_reset(reset)
+            fitted.reset = read_reset(reset)
         except BadValueError as error:
             faults.add(record, "bad_value", str(error))
         for field, value in fields.items():
@@ -135,10 +161,10 @@ class Parser:
                 continue
             name, variable = self._columns[field]
             try:
-                setattr(struct, name, Loose(value) if variable.discrete else read_number(field, value))
+                setattr(fitted, name, Loose(value) if variable.discrete else read_number(field, value))
             except BadValueError as error:
                 faults.add(record, "bad_value", str(error))
-        return struct
+        return fitted
 
     def _note_unknown(self, field: str) -> None:
         self._counts["unknown_fields"] += 1

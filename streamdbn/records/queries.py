@@ -69,7 +69,7 @@ class ActiveTree:
         )
 
     def observe(self, evidence: Evidence) -> None:
-        """Adds evidence for all later queries, and passes it to the clique that was last asked. An error adds nothing."""
+        """Adds evidence for all later queries, and passes it to the clique last asked. An error adds nothing."""
         row = self._read(evidence)
         tree = self._with(row)
         self._ask(tree, evidence)
@@ -115,7 +115,9 @@ class ActiveTree:
         columns, variable = self._core.columns, self._core.columns.variables[column]
         try:
             if variable.discrete:
-                return read_state(variable, value, likelihoods)
+                state, numbers = read_state(variable, value)
+                likelihoods[: len(numbers)] = numbers
+                return state
             number = read_number(variable.name, value)
         except BadValueError as error:
             raise EvidenceError(str(error)) from None

@@ -15,7 +15,7 @@ try:
     from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
     from confluent_kafka.schema_registry.error import SchemaRegistryError
 except ImportError:
-    raise ConfigError("The `avro` section needs more packages. Run: pip install 'streamdbn[avro]'") from None
+    raise ConfigError("The `avro` section needs more packages. Run: pip install 'confluent-kafka[avro]'") from None
 
 TIMEOUT_SECONDS = 3
 NESTING = 64

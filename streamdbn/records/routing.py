@@ -1,5 +1,6 @@
 """The first stage of re-keying: users' messages to standard flat records, each with its entity as the key."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import compress, repeat
@@ -12,6 +13,7 @@ from streamdbn.config import Config
 from streamdbn.durations import format_time
 from streamdbn.inference.columns import Columns
 from streamdbn.inference.tape import Ints
+from streamdbn.model.network import Floats
 from streamdbn.records.decoding import Decoded
 from streamdbn.records.intake import Intake
 from streamdbn.records.messages import Messages
@@ -70,5 +72,10 @@ class Router:
             for record in np.flatnonzero(decoded.batch.times < _FIRST_IN_MICROSECONDS).tolist():
                 times[record] = None if record in decoded.faults else format_time(times[record])
         columns = [fields.variables.get(column, repeat(None)) for column in self._columns]
-        readings = [values.tolist() if isinstance(values, np.ndarray) else values for values in columns]
+        readings = [_without_nan(values) if isinstance(values, np.ndarray) else values for values in columns]
         return map(self._record, decoded.entities, times, fields.resets, *readings)
+
+
+def _without_nan(readings: Floats) -> list[float | None]:
+    """None is left out of a record, where NaN would be written as null."""
+    return [None if math.isnan(reading) else reading for reading in readings.tolist()]

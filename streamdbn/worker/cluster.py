@@ -66,7 +66,7 @@ class Cluster:
         )
 
     async def probe(self) -> str | None:
-        """Why no broker answers, or None if one does. aiokafka's own start would hide a refused login or certificate."""
+        """Why no broker answers, or None if one does. aiokafka would hide a refused login or certificate."""
         problem = None
         for host, port, _ in collect_hosts(self.settings.brokers):
             try:

@@ -146,7 +146,7 @@ async def close_client(client: Any) -> None:
 
 
 async def abandon_transaction(producer: Any) -> None:
-    """Aborts if that can be done at once. An open transaction holds up every reader until the partition's next claim."""
+    """Aborts if that can be done at once. An open transaction holds up every reader until the next claim."""
     if producer._txn_manager.is_in_transaction():
         aborting = asyncio.create_task(producer.abort_transaction())
         aborting.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -250,7 +250,7 @@ class _Transport(driver.Transport):  # type: ignore[misc]
 
 
 class _Tables(TableManager):  # type: ignore[misc]
-    """Faust's recovery is slow, hangs on a transaction marker and does not fence. The worker claims partitions itself."""
+    """Faust's recovery is slow, hangs on a transaction marker and does not fence. The worker has its own."""
 
     async def on_start(self) -> None:
         await self._update_channels()

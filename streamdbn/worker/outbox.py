@@ -31,7 +31,7 @@ class Outbox:
         *,
         size: int = 0,
     ) -> None:
-        """`headers` has an entry for each message, or none at all. `size`, if known, is at least the bytes of it all."""
+        """`headers` has an entry for each message, or none. `size`, if known, is at least all their bytes."""
         if not keys:
             return
         size = size or sum(map(len, filter(None, chain(keys, values)))) + sum(

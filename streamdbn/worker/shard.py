@@ -33,7 +33,7 @@ class Shard:
 
     @classmethod
     async def recover(cls, context: Context, source: TopicPartition, producer: AIOKafkaProducer) -> "Shard":
-        """`producer` has started, which fenced the former owner and ended its transaction. So the changelog is final."""
+        """`producer` has started, which fenced the former owner and ended its transaction: the changelog is final."""
         changelog = TopicPartition(context.cluster.settings.changelog, source.partition)
         stored, held = await context.cluster.bounds(changelog, source)
         rows, positions, manifest = await read_changelog(context.cluster, changelog, stored)

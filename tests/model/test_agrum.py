@@ -108,5 +108,5 @@ def test_a_broken_file_another_object_and_a_missing_pyagrum_are_explained(tmp_pa
     with pytest.raises(streamdbn.ModelError, match="use build_model"):
         streamdbn.load_model({"variables": {}})
     monkeypatch.setitem(sys.modules, "pyagrum", None)
-    with pytest.raises(streamdbn.ModelError, match=r"pip install 'streamdbn\[agrum\]'"):
+    with pytest.raises(streamdbn.ModelError, match=r"pip install pyagrum"):
         streamdbn.load_model(path)

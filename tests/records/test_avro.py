@@ -199,6 +199,6 @@ def test_mistakes_in_the_setup_are_named(registry):
 def test_without_the_extra_the_error_says_what_to_install():
     program = "import sys; sys.modules['fastavro'] = None; import streamdbn.records.avro"
     assert (
-        "pip install 'streamdbn[avro]'"
+        "pip install 'confluent-kafka[avro]'"
         in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     )

@@ -231,3 +231,8 @@ def test_an_original_is_cut_only_as_far_as_its_message_needs(original):
     assert 8000 < len(data := rejection.encode({"line": 1}, 10_000)) <= 10_000
     assert json.loads(data)["cut"] is True
     assert "cut" not in json.loads(rejection.encode({"line": 1}, 400_000))
+
+
+def test_booleans_match_the_states_true_and_false_in_any_case():
+    spec = {"variables": {"x": {"states": ["False", "True"], "table": [0.5, 0.5]}}}
+    assert process(GOOD | {"x": True}, spec).posteriors[0]["posterior"]["x"] == {"False": 0, "True": 1}

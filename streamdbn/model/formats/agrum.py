@@ -17,7 +17,7 @@ def read_agrum_file(path: Path) -> Conversion:
         import pyagrum  # type: ignore[import-untyped, unused-ignore]
     except ImportError:
         raise ModelError(
-            f"reading {path.suffix} needs pyAgrum. Install it with: pip install 'streamdbn[agrum]'"
+            f"reading {path.suffix} needs pyAgrum. Install it with: pip install pyagrum"
         ) from None
     try:
         network = pyagrum.loadBN(str(path))
