@@ -48,7 +48,7 @@ class Merger(Generic[Item]):
         source = self._sources.setdefault(name, _Source(now))
         source.items += items
         source.times += times
-        source.caught_up, source.heard = caught_up, now if items else source.heard
+        source.caught_up, source.heard = caught_up, now if items or self.is_full(name) else source.heard
 
     def is_full(self, name: Hashable) -> bool:
         return len(self._sources[name].items) >= _ENOUGH

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 from aiokafka import AIOKafkaProducer, TopicPartition
 
@@ -85,6 +86,9 @@ class Shard:
         for block in output.blocks:
             lines = block.records()
             own, start = keys[start : start + len(lines)], start + len(lines)
+            if self._context.processor.core.config.reads_avro:
+                # The input's keys may be Avro too.
+                own = [msgspec.json.decode(line)["entity"].encode() for line in lines]
             if avro := self._context.avro:
                 self.transactions.add(topic.name, own, avro.encode(lines))
             else:

@@ -18,11 +18,13 @@ def test_avro_in_and_out_and_a_registry_outage_rejects_nothing(app, registry, re
     app.configure(kafka={"idle_wait": "200ms"}, avro=settings, **({"input": {"entity": "entity"}} if rekeyed else {}))
     worker = app.start().wait_until_ready()
     registry.failure = 503
-    app.send((b"p7", framed(1, FLAT, record)) for record in records)
+    registry.hold(2, {"type": "string"})
+    app.send((framed(2, {"type": "string"}, "p7"), framed(1, FLAT, record)) for record in records)
     wait_for(lambda: "HTTP 503" in worker.log and worker.partitions() is None, PATIENCE, app.logs)
     registry.failure = None
     wait_for(lambda: len(app.committed(app.output)) == 5, PATIENCE, app.logs)
     assert app.rejections() == []
+    assert {message.key() for message in app.committed(app.output)} == {b"p7"}
     reader = avro.io.DatumReader(
         avro.schema.parse(registry.registered[f"/subjects/{app.output}-value/versions"]["schema"])
     )

@@ -2,11 +2,14 @@
 
 import json
 
+import msgspec
 import pytest
+import yaml
 from confluent_kafka.admin import NewPartitions
 
+import streamdbn
 from tests.support import models, unrolled
-from tests.support.broker import wait_for
+from tests.support.broker import ROOT, wait_for
 from tests.support.deployment import command
 
 CURRENT = {"parents": ["duty"], "gaussian": {"mean": [10, 20], "sd": 4}}
@@ -112,3 +115,29 @@ def test_a_damaged_row_ends_the_worker_and_its_record_is_not_skipped(used):
     assert "The stored state of the entity 'p' is damaged" in used.refusal()
     assert used.broker.committed(used.app, used.input) == before
     assert len(used.posteriors()) == 8
+
+
+def test_a_changelog_in_format_1_still_opens(app):
+    sample = ROOT / "tests/operator/format1"
+    snapshot = msgspec.msgpack.decode((sample / "state.bin").read_bytes()[20:])
+    manifest = b'{"descriptor":%s,"input":"%s","partitions":1,"generation":0}' % (
+        snapshot["descriptor"],
+        app.input.encode(),
+    )
+    stored = [(b"\xffmanifest", manifest), (b"\xffpositions", b'[["%s",0,10]]' % app.input.encode())]
+    app.partitions = 1
+    app.configure(**yaml.safe_load((sample / "config.yaml").read_text()) | {"model": str(sample / "model.yaml")})
+    for topic, messages in [
+        (f"{app.app}-descriptor", stored[:1]),
+        (app.changelog, [*stored, *snapshot["rows"].items()]),
+    ]:
+        app.broker.create(topic, cleanup_policy="compact")
+        app.broker.send(topic, messages)
+    history, following = ((sample / f"{name}.jsonl").read_bytes().splitlines() for name in ("history", "following"))
+    app.send((json.loads(line)["entity"].encode(), line) for line in history + following)
+    app.start()
+    app.wait_until_done()
+    operator = streamdbn.Operator(sample / "config.yaml")
+    operator.process(history)
+    for found, expected in zip(app.posteriors(), operator.process(following).posteriors, strict=True):
+        unrolled.assert_close(found, expected)
