@@ -24,12 +24,14 @@ def _compact(broker, topic):
     altering.result(30)
 
     def is_clean():
+        # The cleaner leaves the newest segment alone, and only a write starts another.
+        broker.send(topic, [{"key": b"nobody", "value": None, "partition": k} for k in range(programs.PARTITIONS)])
         checkpoints = (broker.directory / "data/cleaner-offset-checkpoint").read_text().splitlines()
         return sum(int(line.split()[2]) for line in checkpoints if line.startswith(f"{topic} ")) > 0.98 * sum(
             broker.offsets(topic)
         )
 
-    wait_for(is_clean, 400, "compaction")
+    wait_for(is_clean, 150, "compaction")
 
 
 def _recover(program, broker, directory, app):

@@ -72,7 +72,8 @@ def _take_span(result: Any, max_records: int | None = None, stock: Any = FetchRe
         return []
     start, batches = source.next_fetch_offset, list(_committed_batches(source))
     result._update_position()
-    result._partition_records = None
+    # Its unused generator refers back to it, which would keep the fetched bytes until the next, rare, collection.
+    result._partition_records = source._records_iterator = None
     stable = result._assignment.state_value(result._topic_partition).lso
     return [Span(start, source.next_fetch_offset, batches, source.next_fetch_offset >= (stable or 0))]
 

@@ -1,15 +1,17 @@
 """The private parts of aiokafka and Faust that the worker relies on, where a broker cannot be made to show them."""
 
 import asyncio
+import gc
 import socket
 import struct
+import weakref
 from types import SimpleNamespace
 
 import pytest
 import uvloop
 from aiokafka import TopicPartition
 from aiokafka.conn import AIOKafkaConnection
-from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.consumer.fetcher import FetchResult, PartitionRecords
 from aiokafka.errors import KafkaConnectionError
 from aiokafka.producer.transaction_manager import TransactionManager
 from aiokafka.protocol.metadata import MetadataRequest
@@ -34,6 +36,21 @@ def test_the_sequence_number_wraps_to_zero():
         return manager.sequence_number(PARTITION)
 
     assert asyncio.run(wrap()) == 3
+
+
+def test_fetched_bytes_are_freed_without_the_cycle_collector():
+    state = SimpleNamespace(position=0, paused=False, lso=0, consumed_to=lambda offset: None)
+    source = PartitionRecords(PARTITION, MemoryRecords(b""), [], 0, None, hooks.as_spans, True, 1)
+    assignment = SimpleNamespace(active=True, state_value=lambda partition: state)
+    result = FetchResult(PARTITION, assignment=assignment, partition_records=source, backoff=0)
+    alive = weakref.ref(source)
+    del source
+    gc.disable()
+    try:
+        assert result.getall() == [Span(0, 0, [], caught_up=True)]
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 def test_a_marker_that_compaction_has_emptied_is_passed_over():
