@@ -29,7 +29,7 @@ from streamdbn.operator.logs import most_logged, repeat_rules, room_for_log
 from streamdbn.operator.state import Fleet, Shape, Work
 from streamdbn.operator.timing import read_calendar, read_timing
 
-ACTIVE_BYTES = 512 * limits.MIB
+ACTIVE_BYTES = 256 * limits.MIB
 _BATCH_BYTES = 256 * limits.MIB
 _PACKING_BYTES = 256 * 1024
 _MOST_RECORDS = 16_384

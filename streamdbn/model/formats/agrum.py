@@ -16,9 +16,7 @@ def read_agrum_file(path: Path) -> Conversion:
     try:
         import pyagrum  # type: ignore[import-untyped, unused-ignore]
     except ImportError:
-        raise ModelError(
-            f"reading {path.suffix} needs pyAgrum. Install it with: pip install pyagrum"
-        ) from None
+        raise ModelError(f"reading {path.suffix} needs pyAgrum. Install it with: pip install pyagrum") from None
     try:
         network = pyagrum.loadBN(str(path))
     except (pyagrum.GumException, SyntaxError, UnicodeError) as cause:
