@@ -87,9 +87,7 @@ class Partitions:
             return
         if span.start > shard.position:
             # A rebalance can drop a fetched span. Nothing past the hole may be applied.
-            if partition not in self._holes:
-                self._holes.add(partition)
-                self._spawn(self._refetch(shard))
+            self._mend_hole(shard)
             return
         self._applying = True
         await shard.apply(span)
@@ -104,8 +102,7 @@ class Partitions:
             if out_of_step and not (self._applying or self._app.rebalancing or partition in self._holes):
                 self._stalled[partition] = shard.position, shard.transactions.commits
                 if before.get(partition) == self._stalled[partition]:
-                    self._holes.add(partition)
-                    self._spawn(self._refetch(shard))
+                    self._mend_hole(shard)
 
     async def check_membership(self) -> None:
         """Raises if the broker has long been up and yet the group has not confirmed this worker."""
@@ -136,6 +133,11 @@ class Partitions:
         self.abandon()
         if self._owners:
             await asyncio.wait(self._owners.values(), timeout=5)
+
+    def _mend_hole(self, shard: Shard) -> None:
+        if shard.source not in self._holes:
+            self._holes.add(shard.source)
+            self._spawn(self._refetch(shard))
 
     async def _refetch(self, shard: Shard) -> None:
         with contextlib.suppress(*KAFKA_ERRORS):
