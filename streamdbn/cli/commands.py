@@ -7,10 +7,12 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from streamdbn.cli import learning
 from streamdbn.cli.logs import start_logging
 from streamdbn.formats import Format
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(learning.app)
 
 ConfigPath = Annotated[Path, Argument(metavar="CONFIG", help="The config file.", show_default=False)]
 Brokers = Annotated[str | None, Option(envvar="STREAMDBN_BROKERS", help="In place of kafka.brokers.")]

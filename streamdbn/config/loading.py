@@ -14,6 +14,7 @@ from streamdbn.config.avro import Avro
 from streamdbn.config.clock import Time
 from streamdbn.config.files import File
 from streamdbn.config.kafka import Kafka
+from streamdbn.config.learning import Learn
 from streamdbn.config.mapping import Input
 from streamdbn.documents import Document, Name, OneOrMore, read_document, validate
 from streamdbn.errors import ConfigError, shown
@@ -41,6 +42,7 @@ class ConfigFile(Document):
     input: Input | None = None
     file: File = File()
     avro: Avro | None = None
+    learn: Learn = Learn()
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Config:
     input: Input | None
     file: File
     avro: Avro | None
+    learn: Learn
 
     @property
     def reads_avro(self) -> bool:
@@ -116,4 +119,5 @@ def build_config(data: object, path: Path | None = None) -> Config:
         file.input,
         file.file,
         file.avro,
+        file.learn,
     )

@@ -1,0 +1,5 @@
+"""The options of `fit` and `evaluate`."""
+
+import typer
+
+app = typer.Typer()
