@@ -23,8 +23,14 @@ def _as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _switch(value: object) -> object:
+    """`true` turns a section on with its defaults."""
+    return {"true": {}, "false": None}.get(str(value).lower(), value) if isinstance(value, str | bool) else value
+
+
 Name = Annotated[str, BeforeValidator(as_name)]
 OneOrMore = BeforeValidator(_as_list)
+Switch = BeforeValidator(_switch)
 
 
 class Document(BaseModel):

@@ -49,7 +49,7 @@ async def _check(config: Config) -> int:
     tracked = found.get(topics.tracked_topic(config))
     partitions = tracked.partitions if tracked else kafka.partitions
     processor = Processor(continue_from(stored, config, partitions, afresh=False)[0])
-    topics.check_sizes(found, kafka, processor.core, processor.encoder.longest)
+    topics.check_sizes(found, kafka, processor)
     print(f"The state stored by {stored.descriptor.model} can be kept." if stored else "There is no stored state.")
     sources = [TopicPartition(name, k) for name in kafka.inputs if name in found for k in range(found[name].partitions)]
     sample = await _sample(cluster, sources)

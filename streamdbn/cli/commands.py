@@ -65,6 +65,7 @@ def replay(
     file: Annotated[str, Argument(help="CSV, JSON Lines or Parquet, or - for standard input.", show_default=False)],
     output: Annotated[Path | None, Option("--output", "-o", help="A file, in place of standard output.")] = None,
     rejected: Annotated[Path | None, Option(help="Write the rejected records here.")] = None,
+    alerts: Annotated[Path | None, Option(help="Write the alert events here.")] = None,
     sort: Annotated[bool, Option("--sort", help="Put the records in order of time first.")] = False,
     source: Annotated[Format | None, Option("--from", help="The file's format, if its name does not say.")] = None,
     target: Annotated[Format | None, Option("--to", help="The output's format, if its name does not say.")] = None,
@@ -72,7 +73,7 @@ def replay(
     """Run the operator over a file, with no broker. Posteriors go to standard output."""
     from streamdbn.cli.replay import Options, replay_file
 
-    replay_file(config, file, Options(output, rejected, sort, source, target))
+    replay_file(config, file, Options(output, rejected, alerts, sort, source, target))
 
 
 @app.command()

@@ -97,7 +97,7 @@ def _cost(config: Config, template: Template) -> Report:
     tree = template.steady.tree if template.belief_cells <= limits.BELIEF_CELLS else None
     runs = tree is not None and tree.state_space <= limits.TOTAL_STATE_SPACE
     columns = Columns(config.model)
-    layout, window = lay_out(template, columns, ()), config.time.open_slices + config.smooth
+    layout, window = lay_out(template, columns, ()), config.time.open_slices + config.kept_slices
     return {
         "method": template.sectioning.method,
         "exact": template.sectioning.exact,

@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 from streamdbn import limits
 from streamdbn.cli.streams import progress, reading, writing
 from streamdbn.config import Config, load_config
-from streamdbn.errors import EvidenceError, StreamDBNError
+from streamdbn.errors import ConfigError, EvidenceError, StreamDBNError
 from streamdbn.formats import Format
 from streamdbn.operator.core import Core
 from streamdbn.operator.tracker import Tracker
@@ -21,7 +21,7 @@ from streamdbn.records.encoding import Block
 from streamdbn.records.files.formats import DECOMPRESSORS, format_of
 from streamdbn.records.files.reading import read_evidence
 from streamdbn.records.messages import Messages
-from streamdbn.records.processor import Processor
+from streamdbn.records.processor import Output, Processor
 from streamdbn.records.rejections import Rejection
 from streamdbn.records.routing import Router
 from streamdbn.records.unpacked import Unpacked
@@ -37,6 +37,7 @@ Batches = Iterable[tuple[Messages | Unpacked, float]]
 class Options(NamedTuple):
     output: Path | None = None
     rejected: Path | None = None
+    alerts: Path | None = None
     sort: bool = False
     source: Format | None = None
     target: Format | None = None
@@ -58,24 +59,46 @@ class _Rejections:
 
 def replay_file(config_path: Path, name: str, options: Options) -> None:
     config = _overridden(load_config(config_path), options)
+    if options.alerts and not config.alerts:
+        raise ConfigError(
+            f"{config_path} has no `alerts`, so {options.alerts} would be empty. Add some, or drop --alerts."
+        )
     with reading(name) as file, contextlib.ExitStack() as stack:
         processor, inputs = Processor(Core(config)), [Path(name), *config.files]
-        rejected = stack.enter_context(writing(options.rejected, inputs)) if options.rejected else None
-        write = stack.enter_context(_writing_posteriors(config, options, [*inputs, *filter(None, [options.rejected])]))
+
+        def opened(path: Path | None) -> BinaryIO | None:
+            inputs.extend(filter(None, [path]))
+            return stack.enter_context(writing(path, inputs[:-1])) if path else None
+
+        rejected, alerts = opened(options.rejected), opened(options.alerts)
+        write = stack.enter_context(_writing_posteriors(config, options, inputs))
         total = _PROGRESS_STEPS if os.fstat(file.fileno()).st_size else None
         advance = stack.enter_context(progress("Replaying", total, to_stdout=options.output is None))
         tracker, rejections = Tracker(processor.core), _Rejections(rejected)
         batches: Batches = read_evidence(file, name, config, processor.counts)
+        batches = _in_time_order(batches, processor, rejections, advance) if config.file.sort else batches
         gc.freeze()
-        for batch, done in _in_time_order(batches, processor, rejections, advance) if config.file.sort else batches:
-            result = processor.process(tracker, batch, time.time_ns() // 1000)
+        for result, done in run_batches(processor, tracker, batches):
             write(result.blocks)
             rejections.add(result.rejected)
+            if alerts and result.events:
+                alerts.write(result.alert_lines)
+                alerts.flush()
             advance(int(done * _PROGRESS_STEPS))
     summarise(processor, rejections.examples, "line")
+    if config.alerts:
+        log.info(
+            "%s alert events.%s", f"{processor.counts['alerts']:,}", "" if alerts else " Write them with --alerts."
+        )
     _warn_of_order(processor)
     if not processor.counts["accepted"]:
         raise EvidenceError(f"Nothing was accepted from {'standard input' if name == '-' else name}. {_why(processor)}")
+
+
+def run_batches(processor: Processor, tracker: Tracker, batches: Batches) -> Iterator[tuple[Output, float]]:
+    for batch, done in batches:
+        yield processor.process(tracker, batch, time.time_ns() // 1000), done
+    yield processor.obey(tracker, tracker.timers.flush()), 1.0
 
 
 def _overridden(config: Config, options: Options) -> Config:

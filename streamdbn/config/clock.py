@@ -67,7 +67,7 @@ class Time(Document):
             )
         return self
 
-    def _slices(self, key: str, text: str, round_up: bool) -> int:
+    def count_slices(self, key: str, text: str, round_up: bool) -> int:
         if re.fullmatch(r"-?\d{1,30}", text):
             return min(int(text), 2 * limits.STEP)
         if self.slice is None:
@@ -80,16 +80,16 @@ class Time(Document):
     @property
     def open_slices(self) -> int:
         if self.reorder is not None:
-            return self._slices("reorder", self.reorder, round_up=True)
+            return self.count_slices("reorder", self.reorder, round_up=True)
         return max(4, min(64, -(-10 * SECOND // self.slice))) if self.slice else 4
 
     @property
     def expire_slices(self) -> int:
-        return 2 * limits.STEP if self.expire is None else self._slices("expire", self.expire, round_up=False)
+        return 2 * limits.STEP if self.expire is None else self.count_slices("expire", self.expire, round_up=False)
 
     @property
     def gap_slices(self) -> int:
         """`max_gap` in slices, before any bound that the model's size sets on the default."""
         if self.max_gap is not None:
-            return self._slices("max_gap", self.max_gap, round_up=False)
+            return self.count_slices("max_gap", self.max_gap, round_up=False)
         return max(1, 365 * DAY // self.slice) if self.slice else 2 * limits.STEP

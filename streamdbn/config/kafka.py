@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from streamdbn.config.clock import Duration
-from streamdbn.documents import Document, Name, OneOrMore
+from streamdbn.documents import Document, Name, OneOrMore, Switch
 from streamdbn.durations import SECOND
 from streamdbn.errors import shown
 
@@ -31,11 +31,6 @@ def broker_addresses(brokers: list[str]) -> list[str]:
                 "localhost:9092."
             )
     return addresses
-
-
-def _switch(value: object) -> object:
-    """`true` turns a section on with its defaults."""
-    return {"true": {}, "false": None}.get(str(value).lower(), value) if isinstance(value, str | bool) else value
 
 
 TopicName = Annotated[Name, AfterValidator(_topic_name)]
@@ -73,10 +68,11 @@ class Kafka(Document):
     inputs: Annotated[list[TopicName], OneOrMore] = Field(alias="input", min_length=1)
     output: TopicName
     rejected: TopicName | None = None
+    alerts: TopicName | None = None
     partitions: int = Field(4, ge=1, le=10_000)
     session_timeout: Duration = Field(10 * SECOND, ge=SECOND, le=300 * SECOND)
     idle_wait: Duration = Field(5 * SECOND, ge=0)  # how long re-keying waits for an idle source
-    tls: Annotated[Tls | None, BeforeValidator(_switch)] = None
+    tls: Annotated[Tls | None, Switch] = None
     sasl: Sasl | None = None
 
     @property
@@ -93,6 +89,10 @@ class Kafka(Document):
         return self.rejected or f"{self.app}.rejected"
 
     @property
+    def alerts_topic(self) -> str:
+        return self.alerts or f"{self.app}.alerts"
+
+    @property
     def changelog(self) -> str:
         return f"{self.app}-trees-changelog"
 
@@ -107,11 +107,12 @@ class Kafka(Document):
             self.output,
             self.rekeyed_topic,
             self.rejected_topic,
+            self.alerts_topic,
             self.changelog,
             self.descriptor_topic,
         ]
         if shared := [topic for topic in topics if topics.count(topic) > 1]:
             raise ValueError(
-                f"the topic {shared[0]} is given two jobs. Name a different one for input, output and rejected."
+                f"the topic {shared[0]} is given two jobs. Name a different one for input, output, rejected and alerts."
             )
         return self

@@ -2,28 +2,37 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from streamdbn import limits
 from streamdbn.compiler import Inference
+from streamdbn.config.alerts import Alert, AlertEntry, read_alerts
 from streamdbn.config.avro import Avro
-from streamdbn.config.clock import Time
+from streamdbn.config.clock import Duration, Time
 from streamdbn.config.files import File
+from streamdbn.config.forecasts import QUANTILES, Forecast, ForecastEntry, NumberPath, Surprise, read_forecasts
 from streamdbn.config.kafka import Kafka
 from streamdbn.config.learning import Learn
 from streamdbn.config.mapping import Input
-from streamdbn.documents import Document, Name, OneOrMore, read_document, validate
+from streamdbn.documents import Document, Name, OneOrMore, Switch, read_document, validate
+from streamdbn.durations import SECOND
 from streamdbn.errors import ConfigError, shown
 from streamdbn.model import Model, load_model
+
+RuleName = Annotated[Name, Field(min_length=1, max_length=limits.RULE_NAME)]
 
 
 class Publish(Document):
     variables: Annotated[list[Name], OneOrMore] | None = None
     smooth: int = Field(0, ge=0, le=limits.SMOOTH)
+    when: Literal["record", "slice"] = "record"
+    wait: Duration = Field(5 * SECOND, ge=SECOND, le=limits.STEP)  # for more of a slice that has ended
+    min_change: float = Field(0.0, ge=0, le=1)
 
 
 class Http(Document):
@@ -36,6 +45,9 @@ class ConfigFile(Document):
     model: Any
     time: Time
     publish: Publish = Publish()
+    forecasts: dict[RuleName, ForecastEntry] = Field({}, max_length=limits.FORECASTS)
+    surprise: Annotated[Surprise | None, Switch] = None
+    alerts: dict[RuleName, AlertEntry] = Field({}, max_length=limits.ALERTS)
     inference: Inference = Inference()
     kafka: Kafka | None = None
     http: Http = Http()
@@ -60,6 +72,31 @@ class Config:
     file: File
     avro: Avro | None
     learn: Learn
+    publish: Publish
+    forecasts: dict[str, Forecast]
+    alerts: dict[str, Alert]
+    surprise: Surprise
+    scored: tuple[str, ...]  # the sensors whose surprise is published
+
+    @cached_property
+    def numbers(self) -> list[NumberPath]:
+        """Where each number is in a posterior record, in order."""
+        paths: list[NumberPath] = [
+            ("posterior", name, state) for name in self.published for state in self.model.variables[name].states
+        ]
+        paths.append(("log_likelihood",))
+        paths += [("forecast", name, *keys) for name, each in self.forecasts.items() for keys in each.keys(self.model)]
+        paths += [("surprise", "overall")] * bool(self.scored)
+        return paths + [("surprise", "sensors", name) for name in self.scored]
+
+    def is_whole(self, path: NumberPath) -> bool:
+        """Whether that number is a count of slices."""
+        return path[0] == "forecast" and self.forecasts[path[1]].kind == "until" and path[2] in QUANTILES
+
+    @property
+    def kept_slices(self) -> int:
+        """How many retired slices an entity keeps, for smoothing and for drivers."""
+        return max([self.smooth, *(each.explained_slices - self.time.open_slices for each in self.alerts.values())])
 
     @property
     def reads_avro(self) -> bool:
@@ -106,6 +143,9 @@ def build_config(data: object, path: Path | None = None) -> Config:
         )
     if file.input:
         file.input.check(model)
+    foreseen, surprise = read_forecasts(file.forecasts, model, file.time), file.surprise or Surprise()
+    watched = any(each.when.strip().partition(".")[0] == "surprise" for each in file.alerts.values())
+    scored = surprise.chosen(model) if file.surprise or watched else ()
     return Config(
         model,
         file.time,
@@ -120,4 +160,9 @@ def build_config(data: object, path: Path | None = None) -> Config:
         file.file,
         file.avro,
         file.learn,
+        file.publish,
+        foreseen,
+        read_alerts(file.alerts, model, file.time, foreseen, scored),
+        surprise,
+        scored,
     )

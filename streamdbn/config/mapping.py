@@ -114,6 +114,7 @@ class Input(Document):
     entity: Source | None = None
     time: Source | None = None
     reset: Source | None = None
+    delete: Source | None = None
     readings: Source | None = None
     narrow: Narrow | None = None
     variables: dict[Name, Source] = {}
@@ -139,7 +140,13 @@ class Input(Document):
             except ConfigError as error:
                 raise ConfigError(f"input.variables.{name}: {error}") from None
         narrow = {"narrow.name": self.narrow.name, "narrow.value": self.narrow.value} if self.narrow else {}
-        for key, other in {"entity": self.entity, "time": self.time, "reset": self.reset, **narrow}.items():
+        for key, other in {
+            "entity": self.entity,
+            "time": self.time,
+            "reset": self.reset,
+            "delete": self.delete,
+            **narrow,
+        }.items():
             if other and other.bins:
                 raise ConfigError(f"input.{key}: `bins` choose a variable's state. Move them to `input.variables`.")
 

@@ -52,6 +52,11 @@ def inline(function: Function) -> Function:
     )
 
 
+def apart(function: Function) -> Function:
+    """For large functions that compiled code calls from several places."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+
+
 def shared(function: Function) -> Function:
     """For small functions that stay plain Python when Python calls them, and that compiled code can call too."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))

@@ -97,14 +97,17 @@ def _log2_weight(weigher: Weigher, log: Log, at: int, law: int, row: int) -> flo
 
 
 @inline
-def weigh(weigher: Weigher, log: Log, age: int, tables: Pointer, lanes: int) -> None:
-    """Fills one lane of the tables. Whole parts of the logarithms are summed apart, so a wild one blurs no other."""
+def weigh(weigher: Weigher, log: Log, age: int, tables: Pointer, lanes: int, blank: int) -> None:
+    """Fills one lane of the tables, without the column `blank`.
+
+    Whole parts of the logarithms are summed apart, so a wild one blurs no other.
+    """
     places = weigher.places[min(age, len(weigher.places) - 1)]
     for place in places:
         for cell in range(place[_CELL], place[_CELL] + 2 * place[_ROWS]):
             tables[cell * lanes] = 0.0
     for at in range(len(log)):
-        if log[at]["column"] == LIKELIHOOD or log[at]["stands"]:
+        if log[at]["column"] == LIKELIHOOD or log[at]["stands"] or log[at]["column"] == blank:
             continue
         place = places[log[at]["column"]]
         for row in range(place[_ROWS]):
@@ -120,4 +123,4 @@ def weigh(weigher: Weigher, log: Log, age: int, tables: Pointer, lanes: int) -> 
 
 @entry
 def weigh_into(weigher: Weigher, log: Log, age: int, tables: Floats) -> None:
-    weigh(weigher, log, age, pointer(tables), 1)
+    weigh(weigher, log, age, pointer(tables), 1, -1)

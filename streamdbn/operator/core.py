@@ -4,7 +4,7 @@ Every entity's state is a stored row. The active ones are also unpacked here, wi
 so that a record in order costs one propagation. When the columns are full, all are packed away and activated on demand.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import compress, pairwise
 from typing import Protocol
 from weakref import WeakSet
@@ -23,10 +23,16 @@ from streamdbn.inference.repeats import READING, new_weigher
 from streamdbn.inference.tape import Ints
 from streamdbn.model import Node
 from streamdbn.operator import rows, state, steps
+from streamdbn.operator.alerts import KEPT, read_rules
 from streamdbn.operator.descriptor import Descriptor, compile_for
 from streamdbn.operator.execution import Machine
 from streamdbn.operator.logs import most_logged, repeat_rules, room_for_log
-from streamdbn.operator.state import Fleet, Shape, Work
+from streamdbn.operator.measures import REMEMBERED
+from streamdbn.operator.outlook import Outlook
+from streamdbn.operator.sections import list_sections
+from streamdbn.operator.sheet import Sheet
+from streamdbn.operator.state import Batch, Fleet, Shape, Work
+from streamdbn.operator.thinning import Thinning, read_thinning
 from streamdbn.operator.timing import read_calendar, read_timing
 
 ACTIVE_BYTES = 256 * limits.MIB
@@ -48,18 +54,23 @@ class Core:
         repeats = repeat_rules(config)
         self.template = template.repeating(compress(config.model.variables, repeats == state.EACH))
         self.timing = read_timing(config, self.template)
-        queries = [(Node(name),) for name in config.published]
-        lowering = Lowering(self.template, queries)
+        self.sheet = Sheet(config)
+        self._outlook = outlook = Outlook(config, self.template, self.sheet)
+        asked = map(outlook.queries, range(self.template.steady_age + 1))
+        lowering = Lowering(self.template, max(asked, key=lambda own: sum(cells(q, template.sizes) for q in own)))
         self.columns, self.layout = lowering.columns, lowering.layout
-        shape = self._new_shape(repeats)
-        log_room = room_for_log(config, self.columns)
-        self.row_bytes = rows.most_bytes(self.layout, self.descriptor.window, log_room)
-        self._allocate(active_bytes, log_room)
-        program = self._compile(lowering, queries)
-        calendar = read_calendar(config.model, config.time, self.columns)
-        powers, weigher = new_powers(self.template), new_weigher(self.template, self.columns)
-        self.machine = Machine(program, new_pools(program), powers, shape, self.timing, calendar, weigher)
-        self._codec = self._new_codec(shape)
+        shape, log_room = self._new_shape(repeats), room_for_log(config, self.columns)
+        self.rules = read_rules(config, self.sheet)
+        thinning = read_thinning(config, self.sheet, state.ALERTS + KEPT * len(config.alerts))
+        self._codec = self._new_codec(shape, list_sections(config, thinning))
+        section_ints = int((2 + self._codec.sections[:, rows.LENGTH]).sum())
+        self.row_bytes = rows.most_bytes(self.layout, self.descriptor.window, log_room, section_ints)
+        self._allocate(active_bytes, log_room, thinning.reference + 1 + len(thinning.columns))
+        self.machine = self._new_machine(lowering, shape, thinning)
+        if outlook.horizon:
+            self.most_records: int = min(
+                self.most_records, max(1, outlook.most_variants // (self.descriptor.window + 1))
+            )
         self.tenants: WeakSet[Tenant] = WeakSet()
         self.names: list[str] = []  # of the active rows
 
@@ -70,23 +81,58 @@ class Core:
             columns.states, columns.soft_at, np.array(hidden, np.int64), repeats, most_logged(self.config, columns)
         )
 
-    def _compile(self, lowering: Lowering, queries: Sequence[tuple[Node]]) -> Program:
+    def _new_machine(self, lowering: Lowering, shape: Shape, thinning: Thinning) -> Machine:
+        program, address = self._compile(lowering), self._outlook.addresses(self.layout)
+        return Machine(
+            program,
+            new_pools(program),
+            new_powers(self.template),
+            shape,
+            self.timing,
+            read_calendar(self.config.model, self.config.time, self.columns),
+            new_weigher(self.template, self.columns),
+            self._outlook.forecaster(address),
+            self._outlook.scorer(address, self.layout, self.columns),
+            self.rules,
+            thinning,
+            self.sheet.probabilities,
+        )
+
+    def _compile(self, lowering: Lowering) -> Program:
         planners = [Planner(self.template, age) for age in range(self.template.steady_age + 1)]
         patterns = (self.config.model.sensors, tuple(self.config.model.variables))
         plans = [[planner.forward((), ()) for planner in planners]]
-        for direction in (Planner.forward, Planner.reverse)[: 2 if self.timing.smooth else 1]:
-            plans += [[direction(planner, observed, queries) for planner in planners] for observed in patterns]
+        for observed in patterns:
+            plans.append(
+                [planner.forward(observed, self._outlook.queries(age)) for age, planner in enumerate(planners)]
+            )
+        for observed in patterns if self.timing.smooth else ():
+            plans.append(
+                [planner.reverse(observed, [(Node(n),) for n in self.config.published]) for planner in planners]
+            )
         return link(lowering, [[lowering.plan(plan) for plan in family] for family in plans])
 
-    def _allocate(self, active_bytes: int, log_room: int) -> None:
+    def machine_for(self, active: Ints, batch: Batch) -> Machine:
+        """The machine, with the forecasts of every slice that these records can post."""
+        machine, timing, fleet = self.machine, self.timing, self.fleet
+        if not self._outlook.horizon:
+            return machine
+        held = fleet.order[active][np.arange(fleet.order.shape[1]) < fleet.entities["length"][active, None]]
+        numbers = np.append(fleet.slots["number"][held], (batch.times - timing.offset) // timing.slice)
+        return machine._replace(
+            forecaster=self._outlook.scheduled(machine.forecaster, numbers, timing, machine.calendar)
+        )
+
+    def _allocate(self, active_bytes: int, log_room: int, watch_width: int) -> None:
         """The arrays are full size from the start. The system backs a page with memory only when it is first used."""
         layout, window, smooth = self.layout, self.descriptor.window, self.timing.smooth
-        slot_bytes = 8 * (layout.belief_width + layout.evidence_width + layout.variables + 2)
+        remembered = REMEMBERED * len(self.config.scored)
+        slot_bytes = 8 * (layout.belief_width + layout.evidence_width + layout.variables + remembered + 2)
         slot_bytes += state.SLOT.itemsize + log_room * READING.itemsize
         self.scratch, most_steps = steps.scratch_slots(smooth), steps.most_steps(window, smooth)
         job_bytes = self.scratch * slot_bytes + most_steps * state.STEP.itemsize
         self._refuse_if_too_large((window + 2) * slot_bytes + job_bytes)
-        self.capacity = max(1, active_bytes // ((window + 2) * slot_bytes))
+        self.capacity = max(1, active_bytes // ((window + 2) * slot_bytes + 8 * watch_width))
         jobs = max(1, min(_MOST_JOBS, _BATCH_BYTES // job_bytes))
         self._first_slot = state.FIRST_SCRATCH + jobs * self.scratch
         slots = self._first_slot + self.capacity * (window + 2)
@@ -100,29 +146,34 @@ class Core:
             np.zeros((slots, log_room), READING),
             np.zeros(slots, np.int64),
             np.zeros(layout.variables, np.int64),
+            np.zeros((self.capacity, watch_width), np.int64),
+            np.zeros((slots, remembered)),
         )
         self.fleet.evidence[state.NO_EVIDENCE] = np.nan
         # At worst a record revises every slice of its window, or has every one of them withdrawn.
-        result_width, each = layout.result_width * (2 if smooth else 1), window + 2
-        self.most_records = max(
-            1, min(_MOST_RECORDS, _BATCH_BYTES // (8 * each * (result_width + 2 * layout.evidence_width)))
-        )
-        posts = self.most_records * each
-        self.work = Work(
+        record_bytes = 8 * (window + 2) * (self.sheet.width + 2 * layout.evidence_width)
+        record_bytes += 2 * len(self.config.alerts) * state.NOTICE.itemsize
+        self.most_records = max(1, min(_MOST_RECORDS, _BATCH_BYTES // record_bytes))
+        self.work, self.trials = (self._new_work(jobs, most_steps, count) for count in (self.most_records, jobs))
+        self.published = np.zeros(len(self.work.posts), np.int64)
+        self._packed = np.zeros(_PACKING_BYTES + self.row_bytes, np.uint8)
+
+    def _new_work(self, jobs: int, most_steps: int, records: int) -> Work:
+        slots = self.descriptor.window + 2
+        return Work(
             np.zeros(jobs, state.JOB),
-            np.zeros((jobs, window + 2), np.int64),
+            np.zeros((jobs, slots), np.int64),
             np.zeros(jobs * most_steps, state.STEP),
             np.zeros((2, jobs), np.int64),
-            np.zeros(self.most_records, np.int64),
-            np.zeros((self.most_records, 2), np.int64),
-            np.zeros(posts, state.POST),
-            np.zeros((posts, result_width)),
-            np.zeros(posts, state.EVENT),
-            np.zeros((posts, 2, layout.evidence_width)),
+            np.zeros(records, np.int64),
+            np.zeros((records, 2), np.int64),
+            np.zeros(records * slots, state.POST),
+            np.zeros((records * slots, self.sheet.width)),
+            np.zeros(records * slots, state.EVENT),
+            np.zeros((records * slots, 2, self.layout.evidence_width)),
             np.zeros(state.COUNTERS, np.int64),
+            np.zeros(2 * records * len(self.config.alerts), state.NOTICE),
         )
-        self.published = np.zeros(posts, np.int64)
-        self._packed = np.zeros(_PACKING_BYTES + self.row_bytes, np.uint8)
 
     def _refuse_if_too_large(self, entity_bytes: int) -> None:
         if entity_bytes > limits.ENTITY_BYTES:
@@ -133,7 +184,7 @@ class Core:
                 "fewer states."
             )
 
-    def _new_codec(self, shape: Shape) -> rows.Codec:
+    def _new_codec(self, shape: Shape, sections: Ints) -> rows.Codec:
         stored = self.descriptor.variables
         ids = {variable.name: number for number, variable in enumerate(stored)}
         used = [sum(cells(each.nodes, self.template.sizes) for each in age) for age in self.descriptor.linkages]
@@ -144,6 +195,7 @@ class Core:
             np.array([ids[name] for name in self.columns.number], np.int64),
             np.array([self.columns.number.get(variable.name, -1) for variable in stored], np.int64),
             np.array([len(variable.states) for variable in stored], np.int64),
+            sections,
         )
 
     def evict(self) -> None:

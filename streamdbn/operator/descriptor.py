@@ -84,7 +84,7 @@ def compile_for(config: Config, stored: Descriptor | None) -> tuple[Template, De
         config.model.label,
         config.time.slice,
         config.time.offset,
-        max(config.time.open_slices + config.smooth, stored.window if stored else 0),
+        max(config.time.open_slices + config.kept_slices, stored.window if stored else 0),
         tuple((known | _variables(config.model)).values()),
         template.sectioning,
         tuple(template.linkages(age) for age in range(template.steady_age)),

@@ -4,13 +4,17 @@ import math
 from typing import NamedTuple
 
 from streamdbn.inference.extended import NEARLY_ZERO
-from streamdbn.inference.jit import inline
+from streamdbn.inference.jit import apart, inline
 from streamdbn.inference.lanes import Pointer, pointer, shift
 from streamdbn.inference.powers import Powers, leap
 from streamdbn.inference.program import Pools, Program, lanes_for, run
 from streamdbn.inference.repeats import Weigher, weigh
 from streamdbn.inference.tape import EVIDENCE, SOFT, Ints
+from streamdbn.model.network import Floats
+from streamdbn.operator.alerts import Rules
+from streamdbn.operator.measures import Forecaster, Scorer, forecast, report_scores, score
 from streamdbn.operator.state import EMPTY, PROPAGATIONS, REVERSE_SENSORS, Fleet, Record, Shape, Work
+from streamdbn.operator.thinning import Thinning
 from streamdbn.operator.timing import SHORTEST_LEAP, Calendar, Timing, period_of
 
 
@@ -24,6 +28,11 @@ class Machine(NamedTuple):
     timing: Timing
     calendar: Calendar
     weigher: Weigher
+    forecaster: Forecaster
+    scorer: Scorer
+    rules: Rules
+    thinning: Thinning
+    probabilities: int  # the first results
 
 
 @inline
@@ -50,6 +59,8 @@ def load(machine: Machine, fleet: Fleet, step: Record, lane: Pointer, lanes: int
         if evidence[column] == SOFT:
             at = shape.soft_at[column]
             _to_lane(shift(evidence, at), lane, EVIDENCE + at, lanes, shape.states[column])
+    if step.blank >= 0:
+        lane[(EVIDENCE + step.blank) * lanes] = math.nan
     for regime in range(len(calendar.columns)):
         state = calendar.week_states[period_of(machine.timing, calendar, step.number)[0], regime]
         if not math.isnan(state):
@@ -72,12 +83,27 @@ def _advance(job: Record, step: Record, slices: int) -> None:
 
 
 @inline
+def _post(machine: Machine, fleet: Fleet, step: Record, lane: Pointer, lanes: int, result: Floats) -> None:
+    layout, count, out = machine.program.layout, machine.probabilities, pointer(result)
+    if step.family >= REVERSE_SENSORS:
+        _from_lane(lane, layout.results, lanes, count, shift(out, len(result) - count))
+        return
+    _from_lane(lane, layout.results, lanes, count, out)
+    out[count] = lane[(layout.end - 1) * lanes]
+    forecast(machine.forecaster, step.age, step.number, lane, lanes, out)
+    if fleet.scores.shape[1] and step.position >= 0:
+        report_scores(machine.scorer, pointer(fleet.scores[step.next]), out)
+
+
+@inline
 def _store(machine: Machine, fleet: Fleet, work: Work, job: Record, lane: Pointer, lanes: int) -> None:
     layout, step = machine.program.layout, work.steps[job.cursor]
     _from_lane(lane, layout.next, lanes, layout.belief_width, pointer(fleet.beliefs[step.next]))
+    if fleet.scores.shape[1] and step.position >= 0:
+        before, after = pointer(fleet.scores[step.earlier]), pointer(fleet.scores[step.next])
+        score(machine.scorer, step.age, lane, lanes, before, after)
     if step.result >= 0:
-        results = shift(pointer(work.results[step.result]), layout.result_width * (step.family >= REVERSE_SENSORS))
-        _from_lane(lane, layout.results, lanes, layout.result_width, results)
+        _post(machine, fleet, step, lane, lanes, work.results[step.result])
     _advance(job, step, 1)
     if step.position >= 0 and lane[(layout.end - 1) * lanes] < NEARLY_ZERO:
         job.failed, job.cursor = step.position, job.end
@@ -115,7 +141,7 @@ def _run_group(machine: Machine, fleet: Fleet, work: Work, group: Ints) -> None:
             if layout.features > layout.repeats and family != EMPTY:
                 tables = shift(pointer(pool), layout.repeats * lanes + lane)
                 log = fleet.logs[step.evidence, : fleet.logged[step.evidence]]
-                weigh(machine.weigher, log, age, tables, lanes)
+                weigh(machine.weigher, log, age, tables, lanes, step.blank)
         run(machine.program, family, age, pool, lanes)
         for lane in range(len(block)):
             _store(machine, fleet, work, work.jobs[block[lane]], shift(pointer(pool), lane), lanes)
@@ -123,7 +149,7 @@ def _run_group(machine: Machine, fleet: Fleet, work: Work, group: Ints) -> None:
     work.counters[PROPAGATIONS] += len(group)
 
 
-@inline
+@apart
 def execute(machine: Machine, fleet: Fleet, work: Work, jobs: int) -> None:
     """Runs the first `jobs` jobs to their ends, or to an impossible slice."""
     waiting, group, steady = work.pending[0], work.pending[1], machine.program.tapes.shape[1] - 1

@@ -11,7 +11,7 @@ from streamdbn.inference.lanes import bits_of, float_of, get_word, pointer, put_
 from streamdbn.inference.repeats import LIKELIHOOD
 from streamdbn.inference.tape import SOFT, Ints, Layout
 from streamdbn.operator.logs import append, summarise
-from streamdbn.operator.state import LAST, NEVER, Fleet, Shape
+from streamdbn.operator.state import DUE, HEARD, JUDGED, LAST, NEVER, Fleet, Shape
 
 FORMAT = 1
 Bytes = NDArray[np.uint8]
@@ -22,6 +22,9 @@ _ONE = 1023 << 52
 # A cell's top 12 bits give its exponent's difference from the cell before. This value says that it follows in full.
 _ESCAPE = -2048
 _VARINT_BYTES = 10
+_FLAGS_SHIFT = 5  # a slice's flags share an int with its count of passes
+# The fields of a section. Its values are in the entity's watch, or else in its base's scores.
+TAG, IN_WATCH, START, LENGTH = range(4)
 
 
 class Codec(NamedTuple):
@@ -31,13 +34,14 @@ class Codec(NamedTuple):
     ids: Ints  # [variables]: each column's number in stored rows
     columns: Ints  # the reverse; -1 for a variable that the model no longer has
     stored_states: Ints  # by stored number
+    sections: Ints  # [sections, fields]
 
 
-def most_bytes(layout: Layout, window: int, log_room: int = 0) -> int:
+def most_bytes(layout: Layout, window: int, log_room: int = 0, section_ints: int = 0) -> int:
     """The largest that a row can be."""
     slice_bytes = 4 * _VARINT_BYTES + layout.variables * (3 + _VARINT_BYTES) + 8 * layout.evidence_width
     slice_bytes += log_room * (3 + _VARINT_BYTES + 8)
-    return 9 * _VARINT_BYTES + 8 * layout.belief_width + window * slice_bytes
+    return (9 + section_ints) * _VARINT_BYTES + 8 * layout.belief_width + window * slice_bytes
 
 
 @inline
@@ -122,7 +126,7 @@ def _put_reading(codec: Codec, data: Bytes, at: int, column: int, elapsed: int, 
 @inline
 def _pack_slice(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) -> int:
     evidence, own, shape, time = fleet.evidence[slot], fleet.slots[slot], codec.shape, 0
-    at = _put(data, _put(data, _put(data, at, own.number), own.source), own.passed)
+    at = _put(data, _put(data, _put(data, at, own.number), own.source), own.passed | own.flags << _FLAGS_SHIFT)
     for column in range(len(shape.states)):
         if math.isnan(evidence[column]) or shape.repeats[column] != LAST:
             continue
@@ -166,7 +170,8 @@ def _unpack_slice(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) -
     own, time = fleet.slots[slot], 0
     own.number, at = _get(data, at)
     own.source, at = _get(data, at)
-    own.passed, at = _get(data, at)
+    passed, at = _get(data, at)
+    own.passed, own.flags = passed % (1 << _FLAGS_SHIFT), passed >> _FLAGS_SHIFT
     for column in range(len(codec.ids)):
         fleet.evidence[slot, column] = math.nan
     fleet.logged[slot] = 0
@@ -183,14 +188,63 @@ def _unpack_slice(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) -
     return at if stored == -1 else -1
 
 
+@inline
+def _pack_sections(codec: Codec, fleet: Fleet, row: int, data: Bytes, at: int) -> int:
+    for section in codec.sections:
+        if section[IN_WATCH] or fleet.entities[row].based:
+            at = _put(data, _put(data, at, section[TAG]), section[LENGTH])
+            for k in range(section[START], section[START] + section[LENGTH]):
+                value = fleet.watch[row, k] if section[IN_WATCH] else bits_of(fleet.scores[fleet.order[row, 0], k])
+                at = _put(data, at, value)
+    return at
+
+
+@inline
+def _unpack_section(codec: Codec, fleet: Fleet, row: int, data: Bytes, at: int, expected: int) -> int:
+    """A section that the config no longer has is passed over. The search starts at the `expected` one."""
+    tag, at = _get(data, at)
+    length, at = _get(data, at)
+    if not 0 < length <= len(data) - at:
+        return -1
+    found = -1
+    for k in range(len(codec.sections)):
+        section = codec.sections[(expected + k) % len(codec.sections)]
+        if section[TAG] == tag and section[LENGTH] == length:
+            found = (expected + k) % len(codec.sections)
+            break
+    for k in range(length):
+        value, at = _get(data, at)
+        if found >= 0 and codec.sections[found, IN_WATCH]:
+            fleet.watch[row, codec.sections[found, START] + k] = value
+        elif found >= 0:
+            fleet.scores[fleet.order[row, 0], codec.sections[found, START] + k] = float_of(value)
+    return at
+
+
+@inline
+def clear(fleet: Fleet, row: int) -> None:
+    """Makes the entity one that has never sent anything."""
+    entity = fleet.entities[row]
+    entity.length = entity.based = entity.closed = entity.valid = entity.retired = entity.dirty = entity.due = 0
+    entity.reset_at = NEVER
+    for k in range(fleet.watch.shape[1]):
+        fleet.watch[row, k] = NEVER if k in (HEARD, JUDGED) else 0
+
+
 @entry
 def pack(codec: Codec, fleet: Fleet, rows: Ints, data: Bytes, most: int, ends: Ints) -> int:
-    """Packs as many of `rows` as are sure to fit, and returns how many. Row k ends at `ends[k + 1]`."""
+    """Packs as many of `rows` as are sure to fit, and returns how many. Row k ends at `ends[k + 1]`.
+
+    That of an entity with no state is empty.
+    """
     at = ends[0] = 0
     for k, row in enumerate(rows):
         if at + most > len(data):
             return k
         entity = fleet.entities[row]
+        if not entity.length and entity.reset_at == NEVER:
+            ends[k + 1], entity.dirty = at, 0
+            continue
         data[at] = FORMAT
         at = _put(data, at + 1, _BASED * entity.based + _RESET * (entity.reset_at != NEVER))
         at = at if entity.reset_at == NEVER else _put(data, at, entity.reset_at)
@@ -198,6 +252,7 @@ def pack(codec: Codec, fleet: Fleet, rows: Ints, data: Bytes, most: int, ends: I
         at = _pack_base(codec, fleet, fleet.order[row, 0], data, at) if entity.based else at
         for slot in fleet.order[row, entity.based : entity.length]:
             at = _pack_slice(codec, fleet, slot, data, at)
+        at = _pack_sections(codec, fleet, row, data, at)
         ends[k + 1], entity.dirty = at, 0
     return len(rows)
 
@@ -217,6 +272,12 @@ def _unpack(codec: Codec, fleet: Fleet, row: int, data: Bytes) -> bool:
     at = _unpack_base(codec, fleet, fleet.order[row, 0], data, at) if entity.based else at
     for slot in fleet.order[row, entity.based : entity.length]:
         at = _unpack_slice(codec, fleet, slot, data, at) if at >= 0 else at
+        entity.due |= fleet.slots[slot].flags & DUE
+    for k in range(fleet.scores.shape[1]):
+        fleet.scores[fleet.order[row, 0], k] = 0.0
+    sections = 0
+    while 0 <= at < len(data):
+        at, sections = _unpack_section(codec, fleet, row, data, at, sections), sections + 1
     return at == len(data)
 
 
@@ -224,9 +285,8 @@ def _unpack(codec: Codec, fleet: Fleet, row: int, data: Bytes) -> bool:
 def activate(codec: Codec, fleet: Fleet, first_row: int, first_slot: int, data: Bytes, ends: Ints) -> int:
     """Fills rows from stored ones, where an empty one is a new entity. Returns the first that is damaged, or -1."""
     for k in range(len(ends) - 1):
-        row, entity = first_row + k, fleet.entities[first_row + k]
-        entity.length = entity.based = entity.closed = entity.valid = entity.retired = entity.dirty = 0
-        entity.reset_at = NEVER
+        row = first_row + k
+        clear(fleet, row)
         for position in range(fleet.order.shape[1]):
             fleet.order[row, position] = first_slot + row * fleet.order.shape[1] + position
         if ends[k + 1] > ends[k] and not _unpack(codec, fleet, row, data[ends[k] : ends[k + 1]]):

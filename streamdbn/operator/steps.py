@@ -40,7 +40,8 @@ def _add(work: Work, job: Record, family: int, age: int, number: int, prior: int
     step = work.steps[job.end]
     job.end += 1
     step.family, step.age, step.number, step.times = family, age, number, 1
-    step.prior, step.next, step.evidence, step.result, step.position = prior, target, evidence, -1, -1
+    step.prior, step.next, step.evidence = prior, target, evidence
+    step.result = step.position = step.blank = -1
     return step
 
 
@@ -100,19 +101,19 @@ def _smooth(
             work, job, _family(shape, fleet, own) - SENSORS + REVERSE_SENSORS, age, number, prior, travelling, own
         )
         step.filtered, step.later, later = own if filled else scratch + age - oldest + 1, later, travelling
-    step.result = job.first_post + position - job.position
+    step.result = job.first_post + position - job.first
     return number
 
 
 @inline
 def list_steps(timing: Timing, shape: Shape, fleet: Fleet, work: Work, job: Record, order: Ints, scratch: int) -> None:
-    """From `job.end` on. Slices before `job.position` are worked out only if stale, and are not published."""
+    """From `job.end` on. Slices before `job.first` are worked out only if stale, and are not published."""
     job.cursor, job.first_post, job.failed = job.end, work.spans[job.record, 0], -1
     # A record that is tried again keeps the posts that it had.
     if job.first_post < 0:
         job.first_post = work.counters[POSTS]
-        work.counters[POSTS] += job.length - job.position + (job.withdrawn >= 0)
-    for position in range(min(fleet.entities[job.row].valid, job.position), job.length):
+        work.counters[POSTS] += job.length - job.first + (job.withdrawn >= 0)
+    for position in range(min(fleet.entities[job.row].valid, job.first), job.length):
         own, slot, prior, restarted = order[position], fleet.slots[order[position]], NO_EVIDENCE, False
         slot.age = 0
         if position:
@@ -122,15 +123,31 @@ def list_steps(timing: Timing, shape: Shape, fleet: Fleet, work: Work, job: Reco
                 slot.age = previous.age + (1 if timing.pause else slot.number - previous.number)
                 prior = _cross(fleet, work, job, order[position - 1], scratch, slot.age - 1)
         step = _add(work, job, _family(shape, fleet, own), slot.age, slot.number, prior, own, own)
-        step.position = position
+        step.position, step.earlier = position, order[position - 1] if slot.age else NO_EVIDENCE
         # A whole wave is listed before any of it runs, which is time enough to fetch these from memory.
         for cell in range(0, fleet.beliefs.shape[1] if fleet.beliefs.shape[1] <= _MOST_PREFETCHED else 0, 8):
             prefetch(shift(pointer(fleet.beliefs[prior]), cell))
             prefetch(shift(pointer(fleet.beliefs[own]), cell))
-        if position >= job.position:
-            step.result = job.first_post + position - job.position
+        if position >= job.first:
+            step.result = job.first_post + position - job.first
             post = work.posts[step.result]
             post.record, post.number, post.restarted = job.record, slot.number, restarted
+            post.shown, post.newest = 1, 0
             post.smoothed = (
                 _smooth(timing, shape, fleet, work, job, order, position, scratch + 1) if timing.smooth else NEVER
             )
+
+
+@inline
+def list_trial(shape: Shape, fleet: Fleet, work: Work, job: Record, order: Ints, start: int, scratch: int) -> None:
+    """Filters the slices from `start` on again, in the scratch slot, without the column `job.position`."""
+    job.cursor, prior = job.end, order[start - 1] if fleet.slots[order[start]].age else NO_EVIDENCE
+    for position in range(start, len(order)):
+        own, slot = order[position], fleet.slots[order[position]]
+        gap = slot.age - 1 - fleet.slots[order[position - 1]].age if slot.age else 0
+        if gap:
+            number = fleet.slots[order[position - 1]].number + 1
+            _add(work, job, EMPTY, slot.age - gap, number, prior, scratch, NO_EVIDENCE).times, prior = gap, scratch
+        step = _add(work, job, _family(shape, fleet, own), slot.age, slot.number, prior, scratch, own)
+        step.blank, prior = job.position, scratch
+    work.steps[job.end - 1].result = job.first_post

@@ -40,6 +40,7 @@ class Timing(NamedTuple):
     max_gap: int  # slices
     reorder: int
     smooth: int
+    kept: int = 0  # retired slices
 
 
 class Calendar(NamedTuple):
@@ -70,6 +71,7 @@ def read_timing(config: Config, template: Template) -> Timing:
         max_gap,
         time.open_slices,
         config.smooth,
+        config.kept_slices,
     )
 
 
@@ -147,7 +149,7 @@ def describe_slice(timing: Timing, number: int) -> str:
 
 
 @shared
-def _last_at_or_before(bounds: Ints, value: int) -> int:
+def last_at_or_before(bounds: Ints, value: int) -> int:
     low, high = 0, len(bounds) - 1
     while high - low > 1:
         middle = (low + high) // 2
@@ -161,8 +163,8 @@ def period_of(timing: Timing, calendar: Calendar, number: int) -> tuple[int, int
     if len(calendar.week_states) == 1:
         return 0, FOREVER
     start = number * timing.slice + timing.offset
-    zone = _last_at_or_before(calendar.zone_from, start)
+    zone = last_at_or_before(calendar.zone_from, start)
     local = (start + calendar.zone_offset[zone] - _MONDAY_BEFORE_EPOCH) % _WEEK
-    period = _last_at_or_before(calendar.week_from, local)
+    period = last_at_or_before(calendar.week_from, local)
     left = min(calendar.week_from[period + 1] - local, calendar.zone_from[zone + 1] - start)
     return period, -(-left // timing.slice)

@@ -1,19 +1,22 @@
 """The state of one set of entities, such as those of one partition."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import filterfalse, repeat
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress, filterfalse, repeat
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdbn.inference.repeats import weigh_into
 from streamdbn.inference.tape import Ints
 from streamdbn.model.network import Floats
 from streamdbn.operator import state
+from streamdbn.operator.alerts import CHANGES, KEPT
 from streamdbn.operator.core import Core
 from streamdbn.operator.refusals import Refusal, explain
 from streamdbn.operator.state import Batch, Records
+from streamdbn.operator.timers import Command, Timers, with_commands
 from streamdbn.operator.waves import track
 
 _COUNTED = {
@@ -24,11 +27,14 @@ _COUNTED = {
 
 
 class Outcome(NamedTuple):
-    """In the order of the records. `record` counts within the part."""
+    """What came of a part of a batch, in the order of its records. Every `record` counts within the part."""
 
-    posts: Records
-    results: Floats  # [posts, result width]
+    entities: Sequence[str]  # [records]
+    origins: Ints  # [records]: the index in the batch, or -1 for a command
+    posts: Records  # those that are held back too
+    results: Floats  # [posts, the sheet's columns]
     refusals: list[Refusal]
+    notices: Records
 
 
 class Newest(NamedTuple):
@@ -39,8 +45,8 @@ class Newest(NamedTuple):
 
 
 class Tracker:
-    def __init__(self, core: Core) -> None:
-        self.core = core
+    def __init__(self, core: Core, live: bool = False) -> None:
+        self.core, self.timers = core, Timers(core.config, live)
         self.stored: dict[str, bytes] = {}  # up to date after `take_changes`
         self.stored_bytes = 0
         self._active: dict[str, int] = {}
@@ -48,35 +54,70 @@ class Tracker:
         self._changes: dict[str, bytes | None] = {}
         core.tenants.add(self)
 
-    def restore(self, stored: dict[str, bytes]) -> None:
-        """Before any record is applied."""
+    def restore(self, stored: dict[str, bytes], clock: bytes | None = None) -> None:
+        """Before any record is applied. `clock` is from `timers.save`."""
         self.stored, self.stored_bytes = stored, sum(map(len, stored.values()))
+        if self.timers.needed:
+            fleet, entities = self.core.fleet, list(stored)
+            heard, due = self.read(
+                entities, lambda rows: np.c_[fleet.watch[rows, state.HEARD], fleet.entities["due"][rows]]
+            ).T
+            self.timers.restore(clock, entities, heard, compress(entities, due))
 
-    def apply(self, entities: Sequence[str], batch: Batch, counts: Counter[str]) -> Iterator[tuple[int, int, Outcome]]:
-        """Takes the records in order, a part at a time. Yields each part's first record, its length and its outcome."""
-        core, work = self.core, self.core.work
-        start = 0
+    def apply(self, entities: Sequence[str], batch: Batch, counts: Counter[str], now: int) -> Iterator[Outcome]:
+        """Takes the records in order, a part at a time."""
+        commands, heard = self.timers.take(entities, batch, now) if self.timers.needed else ([], None)
+        return self._run(entities, batch, commands, counts, heard)
+
+    def obey(self, commands: list[Command], counts: Counter[str] | None = None) -> Iterator[Outcome]:
+        none = np.zeros(0, np.int64)
+        batch = Batch(none, np.zeros((0, 1)), np.zeros(0, np.int8), none)
+        return self._run([], batch, commands, Counter() if counts is None else counts)
+
+    def _run(
+        self,
+        entities: Sequence[str],
+        batch: Batch,
+        commands: list[Command],
+        counts: Counter[str],
+        heard: Ints | None = None,
+    ) -> Iterator[Outcome]:
+        core, work, start, origins = self.core, self.core.work, 0, np.arange(len(entities))
+        if commands:
+            entities, batch, origins = with_commands(entities, batch, commands)
         while start < len(entities):
             rows = self.locate(entities[start : start + core.most_records])
-            part = batch.select(slice(start, start + len(rows)))
-            work.counters[:] = 0
-            published = core.published[
-                : track(core.machine, core.fleet, part, rows, work, core.scratch, core.published)
+            own = slice(start, start + len(rows))
+            part, work.counters[:] = batch.select(own), 0
+            machine = core.machine_for(rows, part)
+            posted = core.published[
+                : track(machine, core.fleet, part, rows, work, core.trials, core.scratch, core.published)
             ]
             counts.update({name: int(work.counters[counter]) for name, counter in _COUNTED.items()})
+            if heard is not None:
+                senders = rows[sent := origins[own] >= 0]
+                core.fleet.watch[senders, state.HEARD], core.fleet.entities["dirty"][senders] = (
+                    heard[origins[own][sent]],
+                    1,
+                )
             self._note_touched(rows)
-            refusals = self._refusals(entities, start)
-            yield start, len(rows), Outcome(work.posts.take(published), work.results.take(published, axis=0), refusals)
+            notices, names = work.notices[: work.counters[state.NOTICES]], entities[own]
+            posts, results = work.posts.take(posted), work.results.take(posted, axis=0)
+            yield Outcome(
+                names,
+                origins[own],
+                posts,
+                results,
+                self._refusals(names),
+                notices[notices["record"].argsort(kind="stable")],
+            )
             start += len(rows)
 
     def look(self, entity: str) -> Newest | None:
         """The entity's newest slice, or None if it has none that is open. Changes no state."""
         if entity not in self._active and entity not in self.stored:
             return None
-        core, zero = self.core, np.zeros(1, np.int64)
-        ((_, _, outcome),) = self.apply(
-            [entity], Batch(zero, np.zeros((1, 1)), np.array([state.LOOK], np.int8), zero), Counter()
-        )
+        core, (outcome,) = self.core, self.obey([Command(0, entity, state.LOOK)])
         if not len(outcome.posts):
             return None
         fleet, row = core.fleet, self._active[entity]
@@ -96,26 +137,33 @@ class Tracker:
         evidence[machine.calendar.columns] = fleet.beliefs[slot, 2 * layout.belief_cells : layout.memories]
         return evidence
 
+    def read(self, entities: Sequence[str], reader: Callable[[Ints], Ints]) -> Ints:
+        """What `reader` finds in the entities' active rows."""
+        parts, start = [reader(np.zeros(0, np.int64))], 0
+        while start < len(entities):
+            parts.append(reader(self.locate(entities[start : start + self.core.most_records])))
+            start += len(parts[-1])
+        return np.concatenate(parts)
+
     def newest_slices(self, entities: Sequence[str]) -> Ints:
         """For each entity, its newest slice with evidence, or else that of its reset."""
-        fleet, timing, numbers = self.core.fleet, self.core.timing, [np.zeros(0, np.int64)]
-        while len(entities):
-            rows = self.locate(entities)
-            lengths, resets = fleet.entities["length"][rows], fleet.entities["reset_at"][rows]
-            newest = fleet.slots["number"][fleet.order[rows, lengths - 1]]
-            numbers.append(np.where(lengths > 0, newest, (resets - timing.offset) // timing.slice))
-            entities = entities[len(rows) :]
-        return np.concatenate(numbers)
+        fleet, timing = self.core.fleet, self.core.timing
 
-    def forget(self, entities: Sequence[str]) -> None:
-        self._pack_changed()
-        for entity in entities:
-            self._active.pop(entity, None)
-            self.stored_bytes -= len(self.stored.pop(entity))
-            self._changes[entity] = None
+        def newest(rows: Ints) -> Ints:
+            lengths, resets = fleet.entities["length"][rows], fleet.entities["reset_at"][rows]
+            numbers = fleet.slots["number"][fleet.order[rows, lengths - 1]]
+            found: Ints = np.where(lengths > 0, numbers, (resets - timing.offset) // timing.slice)
+            return found
+
+        return self.read(entities, newest)
+
+    def firing(self, entities: Sequence[str]) -> NDArray[np.bool_]:
+        """[entities, alerts]"""
+        changes = state.ALERTS + CHANGES + KEPT * np.arange(len(self.core.config.alerts))
+        return self.read(entities, lambda rows: self.core.fleet.watch[rows[:, None], changes]) % 2 == 1
 
     def take_changes(self) -> dict[str, bytes | None]:
-        """The rows that have changed since the last call. That of a forgotten entity is None."""
+        """The rows that have changed since the last call. That of a deleted entity is None."""
         self._pack_changed()
         changes, self._changes = self._changes, {}
         return changes
@@ -159,13 +207,18 @@ class Tracker:
             self.stored_bytes += sum(map(len, packed.values())) - sum(
                 map(len, map(self.stored.get, packed, repeat(b"")))
             )
+            gone = [] if all(packed.values()) else [entity for entity, row in packed.items() if not row]
+            for entity in gone:
+                del packed[entity]
+                if self.stored.pop(entity, None):
+                    self._changes[entity] = None
             self.stored.update(packed)
             self._changes.update(packed)
 
-    def _refusals(self, entities: Sequence[str], start: int) -> list[Refusal]:
+    def _refusals(self, entities: Sequence[str]) -> list[Refusal]:
         core, events = self.core, self.core.work.events[: self.core.work.counters[state.EVENTS]]
         refusals = [
-            explain(core.timing, core.columns, entities[start + event[0]], event, notes, bool(core.template.repeated))
+            explain(core.timing, core.columns, entities[event[0]], event, notes, bool(core.template.repeated))
             for event, notes in zip(events.tolist(), core.work.notes, strict=False)
         ]
         return sorted(refusals, key=lambda refusal: refusal.record)

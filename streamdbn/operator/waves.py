@@ -2,9 +2,26 @@
 
 from streamdbn.inference.jit import entry, inline
 from streamdbn.inference.tape import Ints
+from streamdbn.operator.alerts import BY_DELETE, BY_RESET, HEARD_AGAIN, judge, newest_post, report_silence, resolve
+from streamdbn.operator.drivers import explain
 from streamdbn.operator.execution import Machine, execute
-from streamdbn.operator.state import FIRST_SCRATCH, Batch, Fleet, Record, Work
+from streamdbn.operator.rows import clear
+from streamdbn.operator.state import (
+    DELETE,
+    EXPLAIN,
+    FIRST_SCRATCH,
+    FLUSH,
+    LOOK,
+    NOTICES,
+    RESET,
+    SILENT,
+    Batch,
+    Fleet,
+    Record,
+    Work,
+)
 from streamdbn.operator.steps import list_steps
+from streamdbn.operator.thinning import thin
 from streamdbn.operator.windows import commit, draft, roll_back
 
 
@@ -20,10 +37,40 @@ def _chain(fleet: Fleet, work: Work, rows: Ints) -> None:
 
 
 @inline
+def _open(machine: Machine, fleet: Fleet, batch: Batch, work: Work, job: Record, order: Ints) -> bool:
+    """False if the record needs no propagation."""
+    kind, timing = batch.kinds[job.record], machine.timing
+    if kind < FLUSH and (len(machine.rules.alerts) or kind == DELETE):
+        number = (batch.times[job.record] - timing.offset) // timing.slice
+        if kind == SILENT:
+            report_silence(fleet, work, job, batch.sources[job.record], number)
+            return False
+        resolve(machine.rules, fleet, work, job, number, BY_DELETE if kind == DELETE else HEARD_AGAIN)
+        if kind == DELETE:
+            clear(fleet, job.row)
+            fleet.entities[job.row].dirty = 1
+            return False
+    return draft(timing, machine.shape, fleet, batch, work, job, order)
+
+
+@inline
+def _accept(machine: Machine, fleet: Fleet, batch: Batch, work: Work, job: Record, order: Ints) -> None:
+    kind, timing = batch.kinds[job.record], machine.timing
+    if kind < LOOK:
+        thin(machine.thinning, fleet, work, job, order, kind == RESET)
+    commit(timing, machine.shape, fleet, batch, work, job, order)
+    work.spans[job.record, 0], work.spans[job.record, 1] = job.first_post, job.length - job.first
+    if kind == RESET:
+        resolve(machine.rules, fleet, work, job, (batch.times[job.record] - timing.offset) // timing.slice, BY_RESET)
+    post = newest_post(fleet, work, job)
+    if post >= 0 and len(machine.rules.alerts) and (kind <= RESET or kind == EXPLAIN):
+        judge(machine.rules, fleet, work, job, post, kind == EXPLAIN)
+
+
+@inline
 def _settle(machine: Machine, fleet: Fleet, batch: Batch, work: Work, job: Record, order: Ints) -> None:
     if job.failed < 0:
-        commit(machine.timing, machine.shape, fleet, batch, work, job, order)
-        work.spans[job.record, 0], work.spans[job.record, 1] = job.first_post, job.length - job.position
+        _accept(machine, fleet, batch, work, job, order)
     elif roll_back(machine.shape, fleet, batch, work, job, order):
         work.spans[job.record, 0] = job.first_post
         return
@@ -31,7 +78,9 @@ def _settle(machine: Machine, fleet: Fleet, batch: Batch, work: Work, job: Recor
 
 
 @entry
-def track(machine: Machine, fleet: Fleet, batch: Batch, rows: Ints, work: Work, scratch: int, published: Ints) -> int:
+def track(
+    machine: Machine, fleet: Fleet, batch: Batch, rows: Ints, work: Work, trials: Work, scratch: int, published: Ints
+) -> int:
     """Applies every record. Lists its posts in `published`, in the order of the records, and returns their number.
 
     A job stays with one entity until that has no record left, so the entity's state is read from memory once.
@@ -49,7 +98,7 @@ def track(machine: Machine, fleet: Fleet, batch: Batch, rows: Ints, work: Work, 
                     unclaimed += 1
                     continue
                 job.row, job.end = rows[job.record], busy * room
-                if draft(machine.timing, machine.shape, fleet, batch, work, job, order):
+                if _open(machine, fleet, batch, work, job, order):
                     list_steps(machine.timing, machine.shape, fleet, work, job, order, FIRST_SCRATCH + busy * scratch)
                     busy += 1
                     break
@@ -58,8 +107,10 @@ def track(machine: Machine, fleet: Fleet, batch: Batch, rows: Ints, work: Work, 
                 break
         jobs = busy
         execute(machine, fleet, work, jobs)
+        explained = work.counters[NOTICES]
         for number in range(jobs):
             _settle(machine, fleet, batch, work, work.jobs[number], work.drafts[number])
+        explain(machine, fleet, work, trials, explained, scratch)
     count = 0
     for record in range(len(rows)):
         for k in range(work.spans[record, 1]):

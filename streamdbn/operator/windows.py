@@ -9,8 +9,10 @@ from streamdbn.operator.logs import extend_log, summarise
 from streamdbn.operator.state import (
     BEFORE_RESET,
     CROWDED,
+    DUE,
     EVENTS,
     FAR_FUTURE,
+    FLUSH,
     IMPOSSIBLE,
     LAST,
     LATE,
@@ -20,6 +22,7 @@ from streamdbn.operator.state import (
     OVERWRITTEN,
     REPEATED_RESETS,
     RESET,
+    UNSEEN,
     Batch,
     Fleet,
     Record,
@@ -158,13 +161,30 @@ def _begin(fleet: Fleet, job: Record, order: Ints) -> None:
 
 
 @inline
+def _first_due(fleet: Fleet, job: Record, order: Ints) -> int:
+    for position in range(job.based, job.position if fleet.entities[job.row].due else 0):
+        if fleet.slots[order[position]].flags & DUE:
+            return position
+    return int(job.position)
+
+
+@inline
+def _draft_command(fleet: Fleet, job: Record, order: Ints, kind: int) -> bool:
+    _begin(fleet, job, order)
+    job.position, job.closing = job.length, 0
+    if kind == FLUSH:
+        job.first = _first_due(fleet, job, order)
+    else:
+        job.first = max(job.closed, job.length - 1 if kind == LOOK else 0)
+    return bool(job.first < job.length)
+
+
+@inline
 def draft(timing: Timing, shape: Shape, fleet: Fleet, batch: Batch, work: Work, job: Record, order: Ints) -> bool:
     """Fills `order` with the window as it would be. False if that settles the record, with nothing to propagate."""
     entity, time, reset = fleet.entities[job.row], batch.times[job.record], batch.kinds[job.record] == RESET
-    if batch.kinds[job.record] == LOOK:
-        _begin(fleet, job, order)
-        job.position = entity.length - 1
-        return bool(entity.length > entity.closed)
+    if batch.kinds[job.record] >= FLUSH:
+        return _draft_command(fleet, job, order, batch.kinds[job.record])
     number = (time - timing.offset) // timing.slice
     if reset and timing.clock and time <= entity.reset_at:
         work.counters[REPEATED_RESETS] += 1
@@ -198,6 +218,7 @@ def draft(timing: Timing, shape: Shape, fleet: Fleet, batch: Batch, work: Work, 
         return False
     slot, job.position, job.opened = fleet.slots[spare], position, filled and not exists
     slot.number, slot.passed = number, fleet.slots[existing].passed
+    slot.flags = fleet.slots[existing].flags if exists else UNSEEN
     slot.source = fleet.slots[existing].source if exists else batch.sources[job.record]
     if exists and filled:
         order[position], order[-1] = spare, existing
@@ -206,14 +227,15 @@ def draft(timing: Timing, shape: Shape, fleet: Fleet, batch: Batch, work: Work, 
     elif filled:
         job.length = _insert_spare(order, job.length, position)
     _plan_retirement(timing, fleet, job, order)
+    job.first = _first_due(fleet, job, order)
     return True
 
 
 @inline
 def commit(timing: Timing, shape: Shape, fleet: Fleet, batch: Batch, work: Work, job: Record, order: Ints) -> None:
     entity = fleet.entities[job.row]
-    if batch.kinds[job.record] == LOOK:
-        entity.valid = entity.length
+    if batch.kinds[job.record] >= FLUSH:
+        entity.valid, entity.dirty = entity.length, entity.dirty or batch.kinds[job.record] == FLUSH
         return
     if batch.kinds[job.record] == RESET:
         entity.reset_at, entity.retired = batch.times[job.record], 0
@@ -222,8 +244,8 @@ def commit(timing: Timing, shape: Shape, fleet: Fleet, batch: Batch, work: Work,
     for k in range(job.position + 1, job.length if job.opened else 0):
         fleet.slots[order[k]].passed = min(fleet.slots[order[k]].passed + 1, PASSED_LIMIT)
     closed = job.closed + job.closing
-    entity.based = job.based or closed > timing.smooth
-    folded = max(closed - timing.smooth - 1, 0)
+    entity.based = job.based or closed > timing.kept
+    folded = max(closed - timing.kept - 1, 0)
     entity.length = entity.valid = _remove(order, job.length, 0, folded)
     entity.closed, entity.retired, entity.dirty = closed - folded, entity.retired + job.closing, 1
     for k in range(len(order)):
@@ -250,7 +272,9 @@ def roll_back(shape: Shape, fleet: Fleet, batch: Batch, work: Work, job: Record,
     entity = fleet.entities[job.row]
     spoiled = entity.based if batch.kinds[job.record] == RESET else min(job.position, job.failed)
     entity.valid = min(entity.valid, spoiled)
-    if job.failed < job.position and batch.kinds[job.record] != LOOK:
+    if batch.kinds[job.record] >= LOOK:
+        return False
+    if job.failed < job.position:
         # Only a change of model or config can make accepted evidence impossible. It must not block the entity.
         _withdraw(shape, fleet, work, job, OUTDATED, order[job.failed])
         entity.length = _remove(fleet.order[job.row], entity.length, job.failed, 1)

@@ -92,12 +92,20 @@ def posterior_schema(clock: bool) -> dict[str, Any]:
     """Variables and states are maps' keys, so any name will do, and a new model needs no new schema."""
     posterior = {"name": "posterior", "type": {"type": "map", "values": {"type": "map", "values": "double"}}}
     smoothed = {"type": "record", "name": "Smoothed", "fields": [{"name": "slice", "type": "long"}, posterior]}
+    forecast = ["double", {"type": "map", "values": ["null", "double"]}]
+    scores = [{"name": "overall", "type": "double"}, {"name": "sensors", "type": {"type": "map", "values": "double"}}]
     fields = [
         {"name": "entity", "type": "string"},
         {"name": "slice", "type": "long"},
         {"name": "time", "type": {"type": "long", "logicalType": "timestamp-micros"} if clock else "long"},
         posterior,
         {"name": "log_likelihood", "type": "double"},
+        {"name": "forecast", "type": {"type": "map", "values": forecast}, "default": {}},
+        {
+            "name": "surprise",
+            "type": ["null", {"type": "record", "name": "Surprise", "fields": scores}],
+            "default": None,
+        },
         {"name": "smoothed", "type": ["null", smoothed], "default": None},
         {"name": "restarted", "type": "boolean", "default": False},
         {"name": "approximate", "type": "boolean", "default": False},

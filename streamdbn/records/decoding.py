@@ -15,7 +15,7 @@ from streamdbn.inference.columns import Columns, Rules, screen
 from streamdbn.inference.jit import entry
 from streamdbn.inference.tape import Ints
 from streamdbn.model.network import Floats
-from streamdbn.operator.state import RESET, Batch
+from streamdbn.operator.state import DELETE, RESET, Batch
 from streamdbn.records.messages import Messages as Messages
 from streamdbn.records.parsing import Fields, Loose, Parser
 from streamdbn.records.rejections import Faults
@@ -65,7 +65,10 @@ class Decoder:
         fields, count = fields or self._parser.parse(messages.values, faults), len(messages.values)
         entities = _entities(list(fields.entities), messages.keys, faults)
         times = self._read_times(list(fields.times), messages.timestamp, now, faults)
-        kinds = np.array(fields.resets, bool) * np.int8(RESET) if any(fields.resets) else np.zeros(count, np.int8)
+        kinds = np.zeros(count, np.int8)
+        for kind, flags in [(RESET, fields.resets), (DELETE, fields.deletes)]:
+            if any(flags):
+                kinds[np.array(flags, bool)] = kind
         evidence, verdicts = self._read_evidence(fields.variables, count, faults), np.empty(count, np.int64)
         usable, blanked = _screen_all(self._columns.rules, evidence, verdicts)
         self._counts.update(readings=usable, invalid_readings=blanked)

@@ -1,13 +1,15 @@
 """Posteriors to JSON Lines. All of a model's records have one shape, so they are written into a template."""
 
 import io
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from streamdbn import limits
+from streamdbn.config.forecasts import NumberPath
 from streamdbn.durations import SECOND
 from streamdbn.inference.jit import entry, inline
 from streamdbn.inference.lanes import Pointer, get_word, pointer, put_word
@@ -16,14 +18,15 @@ from streamdbn.model.network import Floats
 from streamdbn.operator.core import Core
 from streamdbn.operator.rows import Bytes
 from streamdbn.operator.state import NEVER, Records
-from streamdbn.operator.tracker import Outcome
+from streamdbn.operator.timing import Timing
 from streamdbn.records.digits import LONGEST, write_float, write_integer
 
-# The template's pieces. One follows for each probability, to go before it.
-_ENTITY, _SLICE, _TIME, _POSTERIOR, _LIKELIHOOD, _SMOOTHED, _SMOOTHED_END, _RESTARTED, _END, _PROBABILITIES = range(10)
+# The template's pieces. One follows for each number, to go before it, and then those for the smoothed ones.
+_ENTITY, _SLICE, _TIME, _CLOSING, _SMOOTHED, _SMOOTHED_END, _RESTARTED, _END, _NULL, _NUMBERS = range(10)
 _PADDING = bytes(8)  # pieces are copied 8 bytes at a time
 _NEWLINE = ord("\n")
 _CHUNK_BYTES = 256 * 1024
+_UNITS: list[tuple[Any, int]] = [("s", SECOND), ("ms", 1000), ("us", 1)]
 _encode = msgspec.json.Encoder()
 
 
@@ -47,6 +50,12 @@ def _pieces(texts: Sequence[bytes]) -> Pieces:
     return Pieces(np.frombuffer(b"".join([*texts, _PADDING]), np.uint8), np.cumsum([0, *map(len, texts)]))
 
 
+def _quoted(texts: Sequence[str]) -> Pieces:
+    """As JSON, each with a newline after it."""
+    quoted = np.frombuffer(_encode.encode_lines(texts) + _PADDING, np.uint8)
+    return Pieces(quoted, np.concatenate([[0], np.flatnonzero(quoted == _NEWLINE) + 1]))
+
+
 @inline
 def _copy(source: Bytes, start: int, end: int, text: Pointer, at: int) -> int:
     for k in range(0, end - start, 8):
@@ -61,16 +70,25 @@ def _piece(pieces: Pieces, piece: int, text: Pointer, at: int) -> int:
 
 
 @inline
-def _probabilities(template: Pieces, values: Floats, text: Pointer, at: int) -> int:
-    at = _piece(template, _POSTERIOR, text, at)
+def _line(lines: Pieces, line: int, text: Pointer, at: int) -> int:
+    return _piece(lines, line, text, at) - 1
+
+
+@inline
+def _numbers(template: Pieces, first: int, values: Floats, whole: Bytes, text: Pointer, at: int) -> int:
     for k in range(len(values)):
-        at = write_float(text, _piece(template, _PROBABILITIES + k, text, at), values[k])
+        at = _piece(template, first + k, text, at)
+        if values[k] == math.inf:
+            at = _piece(template, _NULL, text, at)
+        else:
+            at = write_integer(text, at, int(values[k])) if whole[k] else write_float(text, at, values[k])
     return at
 
 
 @entry
 def _write(
     template: Pieces,
+    whole: Bytes,
     names: Pieces,
     times: Pieces,
     time_of: Ints,
@@ -81,79 +99,72 @@ def _write(
     lengths: Ints,
 ) -> tuple[int, int]:
     """Writes lines while `room` bytes are left for one more. Returns how many lines and bytes."""
-    text, at, count = pointer(out), 0, len(template.ends) - 1 - _PROBABILITIES
+    text, at, smoothed = pointer(out), 0, len(template.ends) - 1 - _NUMBERS - len(whole)
     for k in range(len(posts)):
         if at + room > len(out):
             return k, at
         post, result, start = posts[k], results[k], at
-        at = _copy(
-            names.text,
-            names.ends[post.record],
-            names.ends[post.record + 1] - 1,
-            text,
-            _piece(template, _ENTITY, text, at),
-        )
+        at = _line(names, post.record, text, _piece(template, _ENTITY, text, at))
         at = _piece(template, _TIME, text, write_integer(text, _piece(template, _SLICE, text, at), post.number))
-        at = _piece(times, time_of[k], text, at) if len(time_of) else write_integer(text, at, post.number)
-        at = write_float(
-            text, _piece(template, _LIKELIHOOD, text, _probabilities(template, result[:count], text, at)), result[count]
-        )
+        at = _line(times, time_of[k], text, at) if len(time_of) else write_integer(text, at, post.number)
+        at = _piece(template, _CLOSING, text, _numbers(template, _NUMBERS, result[: len(whole)], whole, text, at))
         if post.smoothed != NEVER:
             at = write_integer(text, _piece(template, _SMOOTHED, text, at), post.smoothed)
-            at = _piece(
-                template, _SMOOTHED_END, text, _probabilities(template, result[count + 1 : 2 * count + 1], text, at)
-            )
+            at = _numbers(template, _NUMBERS + len(whole), result[len(result) - smoothed :], whole, text, at)
+            at = _piece(template, _SMOOTHED_END, text, at)
         at = _piece(template, _END, text, _piece(template, _RESTARTED, text, at) if post.restarted else at)
         lengths[2 * k], lengths[2 * k + 1] = at - start - 1, 1
     return len(posts), at
 
 
+def _keys(paths: Sequence[NumberPath]) -> tuple[list[bytes], bytes]:
+    """The text before each number, within an object that has a member already, and the text after the last."""
+    texts, inside = [], tuple[str, ...]()
+    for path in paths:
+        shared = max(k for k in range(len(path)) if inside[:k] == path[:k])
+        opened = b":{".join(map(_encode.encode, path[shared:]))
+        texts.append(b"}" * (len(inside) - shared) + b"," + opened + b":")
+        inside = path[:-1]
+    return texts, b"}" * len(inside)
+
+
+def slice_starts(timing: Timing, numbers: Ints) -> tuple[list[str], Ints]:
+    """With clock time: the start of each distinct slice, and each number's place among them."""
+    first, last = int(numbers.min()), int(numbers.max())
+    if last - first < len(numbers):
+        distinct, places = np.arange(first, last + 1), numbers - first
+    else:
+        distinct, places = np.unique(numbers, return_inverse=True)
+    unit = next(unit for unit, length in _UNITS if timing.slice % length == timing.offset % length == 0)
+    starts = (distinct * timing.slice + timing.offset).astype("M8[us]")
+    return np.datetime_as_string(starts, unit, "UTC").tolist(), places
+
+
 class Encoder:
     def __init__(self, core: Core) -> None:
-        self._timing = timing = core.timing
-        self._unit = next(
-            unit
-            for unit, length in [("s", SECOND), ("ms", 1000), ("us", 1)]
-            if timing.slice % length == timing.offset % length == 0
-        )
-        keys: list[bytes] = []
-        for name in core.config.published:
-            first, *rest = (_encode.encode(state) + b":" for state in core.config.model.variables[name].states)
-            keys += [b"}," * bool(keys) + _encode.encode(name) + b":{" + first, *(b"," + key for key in rest)]
-        closing = b"}}" if keys else b"}"
+        self._timing, config, count = core.timing, core.config, core.sheet.probabilities
+        (keys, closing), (smoothed, smoothed_closing) = _keys(config.numbers), _keys(config.numbers[:count])
+        if not count:
+            keys[0] = (smoothed_closing := b',"posterior":{}') + keys[0]
+        keys += smoothed if config.smooth else []
         approximate = b"" if core.template.sectioning.exact else b',"approximate":true'
-        texts = [
-            b'{"entity":',
-            b',"slice":',
-            b',"time":',
-            b',"posterior":{',
-            closing + b',"log_likelihood":',
-            b',"smoothed":{"slice":',
-        ]
-        texts += [
-            closing + b"}",
-            b',"restarted":true',
-            approximate + b',"model":' + _encode.encode(core.config.model.label) + b"}\n",
-            *keys,
-        ]
+        end = approximate + b',"model":' + _encode.encode(config.model.label) + b"}\n"
+        texts = [b'{"entity":', b',"slice":', b',"time":', closing, b',"smoothed":{"slice":', smoothed_closing + b"}"]
+        texts += [b',"restarted":true', end, b"null", *keys]
         self._template = _pieces(texts)
+        self._whole = np.array(list(map(config.is_whole, config.numbers)), np.uint8)
         # A name's control characters take six bytes each in JSON.
-        self.longest = (sum(map(len, texts)) + LONGEST * (len(keys) + 4)) * (
-            2 if timing.smooth else 1
-        ) + 6 * limits.ENTITY_NAME_BYTES
+        self.longest = sum(map(len, texts)) + LONGEST * (len(keys) + 4) + 6 * limits.ENTITY_NAME_BYTES
         self._out = np.zeros(_CHUNK_BYTES + self.longest, np.uint8)
 
-    def encode(self, entities: Sequence[str], outcome: Outcome) -> list[Block]:
+    def encode(self, entities: Sequence[str], posts: Records, results: Floats) -> list[Block]:
         """`entities` are those of the batch's records."""
-        posts, results = outcome.posts, outcome.results
         blocks: list[Block] = []
-        quoted = np.frombuffer(_encode.encode_lines(entities) + _PADDING, np.uint8)
-        names = Pieces(quoted, np.concatenate([[0], np.flatnonzero(quoted == _NEWLINE) + 1]))
-        times, time_of = self._times(posts["number"])
+        names, (times, time_of) = _quoted(entities), self._times(posts["number"])
         while True:
             lengths = np.empty(2 * len(posts), np.int64)
             lines, size = _write(
-                self._template, names, times, time_of, posts, results, self._out, self.longest, lengths
+                self._template, self._whole, names, times, time_of, posts, results, self._out, self.longest, lengths
             )
             if not lines:
                 return blocks
@@ -163,16 +174,6 @@ class Encoder:
     def _times(self, numbers: Ints) -> tuple[Pieces, Ints]:
         """The start of each distinct slice, and each post's place among them. With `step` there are none."""
         if not self._timing.clock or not len(numbers):
-            return _pieces([]), np.zeros(0, np.int64)
-        first, last = int(numbers.min()), int(numbers.max())
-        if last - first < len(numbers):
-            distinct, places = np.arange(first, last + 1), numbers - first
-        else:
-            distinct, places = np.unique(numbers, return_inverse=True)
-        starts = (
-            (distinct * self._timing.slice + self._timing.offset)
-            .astype("M8[us]")
-            .astype(f"M8[{self._unit}]")
-            .astype("S")
-        )
-        return _pieces([b'"%sZ"' % start for start in starts.tolist()]), places
+            return _quoted([]), np.zeros(0, np.int64)
+        starts, places = slice_starts(self._timing, numbers)
+        return _quoted(starts), places

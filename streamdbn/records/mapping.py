@@ -18,7 +18,7 @@ from streamdbn.records.messages import Messages
 from streamdbn.records.paths import Finder, Place, finder, opened, splitter
 from streamdbn.records.rejections import Fault, Faults
 from streamdbn.records.unpacked import Unpacked
-from streamdbn.records.values import BadValueError
+from streamdbn.records.values import FLAGS, BadValueError
 
 RECORDS_IN_MESSAGE = 50_000
 UNPACKED_BYTES = 16 * limits.MIB  # a value that a message's records share is repeated in each
@@ -38,8 +38,8 @@ class Mapper:
     def __init__(self, config: Config) -> None:
         self._input = mapping = config.input or Input()
         self._opener, self._split = Opener(config), splitter(mapping.each)
-        own = {"entity": mapping.entity, "time": mapping.time, "reset": mapping.reset}
-        self._frame = {name: _reader(source or Source(), name, name != "reset") for name, source in own.items()}
+        own = {"entity": mapping.entity, "time": mapping.time, "reset": mapping.reset, "delete": mapping.delete}
+        self._frame = {name: _reader(source or Source(), name, name not in FLAGS) for name, source in own.items()}
         self._required = {name: source for name, source in own.items() if source and name in REASON_FOR}
         self._variables = {
             name: _reader(source, name, states=config.model.variables[name].states)
@@ -146,7 +146,7 @@ class Mapper:
 
 
 def _can_merge(first: _Record, second: _Record) -> bool:
-    if first.faults or second.faults or "reset" in second.fields:
+    if first.faults or second.faults or "delete" in first.fields or FLAGS.keys() & second.fields:
         return False
     alike = all(first.fields.get(name) == second.fields.get(name) for name in ("entity", "time"))
     return alike and not any(name in first.fields for name in second.fields if name not in ("entity", "time"))

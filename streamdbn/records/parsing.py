@@ -21,7 +21,7 @@ from streamdbn.inference.columns import Columns
 from streamdbn.model import Variable
 from streamdbn.model.network import Floats
 from streamdbn.records.rejections import Faults
-from streamdbn.records.values import BadValueError, read_number, read_reset
+from streamdbn.records.values import FLAGS, BadValueError, read_flag, read_number
 
 log = logging.getLogger("streamdbn")
 
@@ -41,11 +41,13 @@ class Fields(NamedTuple):
     entities: Sequence[Any]
     times: Sequence[Any]
     resets: Sequence[Any]
+    deletes: Sequence[Any]
     variables: dict[int, Sequence[Any]]  # by evidence column; a table's numbers come as arrays
 
     def part(self, start: int, end: int) -> "Fields":
-        variables = {column: values[start:end] for column, values in self.variables.items()}
-        return Fields(self.entities[start:end], self.times[start:end], self.resets[start:end], variables)
+        own = slice(start, end)
+        variables = {column: values[own] for column, values in self.variables.items()}
+        return Fields(self.entities[own], self.times[own], self.resets[own], self.deletes[own], variables)
 
 
 def _field_type(variable: Variable) -> Any:
@@ -80,7 +82,7 @@ class Parser:
         fields: list[tuple[str, Any, Any]] = [
             ("entity", str | int | None, None),
             ("time", str | int | float | None, None),
-            ("reset", bool | None, None),
+            *((flag, bool | None, None) for flag in FLAGS),
             *(
                 (name, _field_type(variable), None if variable.discrete else np.nan)
                 for name, variable in self._columns.values()
@@ -104,10 +106,10 @@ class Parser:
             rows = self._rows(messages[start : start + step], start, faults)
             for column, values in zip(columns, zip(*rows, strict=True), strict=True):
                 column[start : start + len(rows)] = values if type(column) is list else _floats(values)
-        entities, times, resets, *rest = columns
+        entities, times, resets, deletes, *rest = columns
         for unknown in rest[len(self._numbers) :]:
             self._counts["unknown_fields"] += count - unknown.count(msgspec.UNSET)
-        return Fields(entities, times, resets, dict(zip(self._numbers, rest, strict=False)))
+        return Fields(entities, times, resets, deletes, dict(zip(self._numbers, rest, strict=False)))
 
     def _rows(self, messages: Sequence[bytes], first: int, faults: Faults) -> list[tuple[Any, ...]]:
         rows: list[tuple[Any, ...]] = []
@@ -140,7 +142,7 @@ class Parser:
 
     def _fit(self, record: int, fields: dict[str, Any], faults: Faults) -> Any:
         fitted: Any = self._struct()
-        entity, time, reset = (fields.pop(name, None) for name in ("entity", "time", "reset"))
+        entity, time = fields.pop("entity", None), fields.pop("time", None)
         if entity is None or type(entity) in (str, int):
             fitted.entity = entity
         else:
@@ -151,10 +153,11 @@ class Parser:
             fitted.time = time
         else:
             faults.add(record, "bad_time", f"`time` is {shown(time)}. Send a string or a number.")
-        try:
-            fitted.reset = read_reset(reset)
-        except BadValueError as error:
-            faults.add(record, "bad_value", str(error))
+        for flag in FLAGS:
+            try:
+                setattr(fitted, flag, read_flag(flag, fields.pop(flag, None)))
+            except BadValueError as error:
+                faults.add(record, "bad_value", str(error))
         for field, value in fields.items():
             if field not in self._columns:
                 self._note_unknown(field)

@@ -1,7 +1,8 @@
-"""Messages in, posteriors and rejections out: the one path that `replay`, the worker and the library share."""
+"""Messages in; posteriors, alerts and rejections out: the one path that `replay`, the worker and the library share."""
 
 import logging
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -13,9 +14,11 @@ import numpy as np
 from streamdbn.inference.tape import Ints
 from streamdbn.operator.core import Core
 from streamdbn.operator.refusals import Refusal
-from streamdbn.operator.tracker import Tracker
+from streamdbn.operator.timers import Command
+from streamdbn.operator.tracker import Outcome, Tracker
 from streamdbn.records.decoding import Decoded
 from streamdbn.records.encoding import Block, Encoder
+from streamdbn.records.events import Announcer, Event
 from streamdbn.records.intake import Intake
 from streamdbn.records.messages import Messages
 from streamdbn.records.rejections import Rejection
@@ -27,7 +30,9 @@ log = logging.getLogger("streamdbn")
 @dataclass
 class Output:
     blocks: list[Block] = field(default_factory=list)  # the posterior records
-    causes: list[Ints] = field(default_factory=list)  # in parts: for each line, the index of the message behind it
+    causes: list[Ints] = field(default_factory=list)  # in parts: for each line, the index of its message, or -1
+    named: list[tuple[Sequence[str], Ints]] = field(default_factory=list)  # in parts: entities, and each line's index
+    events: list[Event] = field(default_factory=list)
     rejected: list[Rejection] = field(default_factory=list)
 
     @property
@@ -38,6 +43,19 @@ class Output:
     @cached_property
     def posteriors(self) -> list[dict[str, Any]]:
         return [record for block in self.blocks for record in msgspec.json.Decoder().decode_lines(block.text)]
+
+    @property
+    def entities(self) -> list[str]:
+        """That of each posterior record."""
+        return [name for names, records in self.named for name in map(names.__getitem__, records.tolist())]
+
+    @property
+    def alert_lines(self) -> bytes:
+        return msgspec.json.Encoder().encode_lines(self.events)
+
+    @cached_property
+    def alerts(self) -> list[dict[str, Any]]:
+        return msgspec.json.Decoder().decode_lines(self.alert_lines)
 
     @cached_property
     def rejections(self) -> list[dict[str, Any]]:
@@ -51,6 +69,8 @@ class Processor:
         self.counts: Counter[str] = Counter()
         self.reasons: Counter[str] = Counter()
         self._intake, self.encoder = Intake(core.config, core.columns, self.counts, mapped), Encoder(core)
+        self.announcer = Announcer(core)
+        self.observer: Callable[[Tracker, Outcome], None] | None = None  # sees every post, published or not
         self._warned_of_overwriting = False
 
     def process(self, tracker: Tracker, messages: Messages | Unpacked, now: int) -> Output:
@@ -59,13 +79,34 @@ class Processor:
         output, total = Output(), len(unpacked.origins)
         rejected: list[tuple[int, Rejection]] = []
         for start, decoded in self._intake.decode(unpacked, now, self.core.most_records):
-            rejected += self._apply_part(tracker, unpacked, start, decoded, output)
+            rejected += self._apply_part(tracker, unpacked, start, decoded, output, now)
         rejected.sort(key=lambda pair: pair[0])
         output.rejected = unpacked.condense(rejected)
         self.reasons.update(rejection.reason for _, rejection in rejected)
         refused = sum(not rejection.withdrawn for _, rejection in rejected)
-        self.counts.update(records=total, accepted=total - refused, posteriors=sum(map(len, output.causes)))
+        self.counts.update(records=total, accepted=total - refused)
         return output
+
+    def obey(self, tracker: Tracker, commands: list[Command]) -> Output:
+        """What comes of commands from the tracker's timers, or of deleting entities."""
+        output = Output()
+        for outcome in tracker.obey(commands, self.counts):
+            self._publish(tracker, outcome, np.full(1, -1), output)
+            output.rejected += [_withdrawn(outcome.entities[each.record], each) for each in outcome.refusals]
+        self.reasons.update(rejection.reason for rejection in output.rejected)
+        return output
+
+    def _publish(self, tracker: Tracker, outcome: Outcome, sources: Ints, output: Output) -> None:
+        posts, results, events = outcome.posts, outcome.results, self.announcer.events(outcome)
+        if not posts["shown"].all():
+            posts, results = (each.compress(posts["shown"], axis=0) for each in (posts, results))
+        output.blocks += self.encoder.encode(outcome.entities, posts, results)
+        output.causes.append(sources[outcome.origins[posts["record"]]])
+        output.named.append((outcome.entities, posts["record"]))
+        output.events += events
+        self.counts.update(posteriors=len(posts), alerts=len(events))
+        if self.observer:
+            self.observer(tracker, outcome)
 
     def warm_up(self) -> None:
         """Loads or compiles the machine code now, so that the first real record does not wait for it."""
@@ -87,7 +128,7 @@ class Processor:
             )
 
     def _apply_part(
-        self, tracker: Tracker, unpacked: Unpacked, start: int, decoded: Decoded, output: Output
+        self, tracker: Tracker, unpacked: Unpacked, start: int, decoded: Decoded, output: Output, now: int
     ) -> list[tuple[int, Rejection]]:
         """Returns the rejections, each with its record's index."""
         entities, batch, faults, _ = decoded
@@ -98,10 +139,10 @@ class Processor:
             usable[list(faults)] = False
             entities, indices = list(compress(entities, usable.tolist())), indices[usable]
             batch = batch.select(usable)
-        for first, count, outcome in tracker.apply(entities, batch, self.counts):
-            own, names = indices[first : first + count], entities[first : first + count]
-            output.blocks += self.encoder.encode(names, outcome)
-            output.causes.append(unpacked.origins[own[outcome.posts["record"]]])
+        sources = np.append(unpacked.origins[indices], -1)
+        for outcome in tracker.apply(entities, batch, self.counts, now):
+            self._publish(tracker, outcome, sources, output)
+            own, names = np.append(indices, start)[outcome.origins], outcome.entities
             rejected += [
                 (own[each.record], _rejection(unpacked, own[each.record], names[each.record], each))
                 for each in outcome.refusals
@@ -110,7 +151,16 @@ class Processor:
 
 
 def _rejection(unpacked: Unpacked, index: int, entity: str, refusal: Refusal) -> Rejection:
-    if withdrawal := refusal.withdrawal:
-        original = msgspec.json.encode(withdrawal.fields)
-        return Rejection(refusal.reason, refusal.message, withdrawal.source, entity.encode(), original, withdrawn=True)
-    return unpacked.rejection(index, refusal.reason, refusal.message)
+    return (
+        _withdrawn(entity, refusal)
+        if refusal.withdrawal
+        else unpacked.rejection(index, refusal.reason, refusal.message)
+    )
+
+
+def _withdrawn(entity: str, refusal: Refusal) -> Rejection:
+    assert refusal.withdrawal
+    source, fields = refusal.withdrawal
+    return Rejection(
+        refusal.reason, refusal.message, source, entity.encode(), msgspec.json.encode(fields), withdrawn=True
+    )

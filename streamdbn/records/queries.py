@@ -135,7 +135,11 @@ class Inquirer:
     def current(self, tracker: Tracker, entity: str) -> bytes | None:
         """The posterior record of the entity's newest slice."""
         newest = tracker.look(entity)
-        return newest and self._encoder.encode([entity], newest.outcome)[0].text
+        return newest and self._record(newest)
+
+    def _record(self, newest: Newest) -> bytes:
+        outcome = newest.outcome
+        return self._encoder.encode(outcome.entities, outcome.posts, outcome.results)[0].text
 
     def open(self, tracker: Tracker, entity: str) -> ActiveTree | None:
         if (newest := tracker.look(entity)) is None:
@@ -144,6 +148,4 @@ class Inquirer:
         kept = self._calibrations.get(phase)
         if not kept or kept.terms > _MOST_TERMS or kept.lowering.assembler.pool_cells > _MOST_POOL_CELLS:
             kept = self._calibrations[phase] = Calibration(self._core.template, phase)
-        return ActiveTree(
-            self._core, kept, newest, msgspec.json.decode(self._encoder.encode([entity], newest.outcome)[0].text)
-        )
+        return ActiveTree(self._core, kept, newest, msgspec.json.decode(self._record(newest)))

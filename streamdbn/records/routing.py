@@ -45,7 +45,7 @@ class Router:
         self._intake, self._most = Intake(config, columns, self.counts, True), _CELLS_AT_ONCE // columns.width + 1
         self._columns = [k for k, variable in enumerate(columns.variables) if variable.reported]
         names = {f"v{k}": columns.variables[k].name for k in self._columns}
-        fields = [(name, Any, None) for name in ("entity", "time", "reset", *names)]
+        fields = [(name, Any, None) for name in ("entity", "time", "reset", "delete", *names)]
         self._record = msgspec.defstruct("Record", fields, rename=names, omit_defaults=True, gc=False)
         self._encode = msgspec.json.Encoder(enc_hook=lambda loose: loose.value).encode
 
@@ -73,7 +73,7 @@ class Router:
                 times[record] = None if record in decoded.faults else format_time(times[record])
         columns = [fields.variables.get(column, repeat(None)) for column in self._columns]
         readings = [_without_nan(values) if isinstance(values, np.ndarray) else values for values in columns]
-        return map(self._record, decoded.entities, times, fields.resets, *readings)
+        return map(self._record, decoded.entities, times, fields.resets, fields.deletes, *readings)
 
 
 def _without_nan(readings: Floats) -> list[float | None]:

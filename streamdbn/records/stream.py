@@ -26,14 +26,17 @@ _MAGIC = b"streamdbn state\n"
 Record = Mapping[str, Any] | bytes | str
 
 
-class _Snapshot(msgspec.Struct):
+class _Snapshot(msgspec.Struct, omit_defaults=True):
     descriptor: bytes
     records: int
     rows: dict[str, bytes]
+    clock: bytes | None = None
 
 
 class Operator:
-    """Records in, posteriors and rejections out. `config` is a config's path or contents; `state` is from `save`."""
+    """Records in; posteriors, alerts and rejections out. `config` is a config's path or contents; `state` is from
+    `save`.
+    """
 
     def __init__(self, config: Config | Mapping[str, Any] | str | PathLike[str], state: bytes | None = None) -> None:
         if not isinstance(config, Config):
@@ -41,7 +44,7 @@ class Operator:
         snapshot = None if state is None else _read_snapshot(state)
         core = Core(config, decode_descriptor(snapshot.descriptor) if snapshot else None)
         self._tracker, self._records = Tracker(core), snapshot.records if snapshot else 0
-        self._tracker.restore(snapshot.rows if snapshot else {})
+        self._tracker.restore(*((snapshot.rows, snapshot.clock) if snapshot else ({}, None)))
         self._processor = Processor(core)
         self._inquirer = Inquirer(self._processor)
 
@@ -54,9 +57,19 @@ class Operator:
         """Takes records in order, each a mapping or JSON text. `now`, a Unix time, stands in for the clock."""
         values = list(map(_as_json, [records] if isinstance(records, Mapping | bytes | str) else records))
         lines, self._records = np.arange(len(values)) + self._records + 1, self._records + len(values)
-        return self._processor.process(
-            self._tracker, Messages(values, lines), round((time.time() if now is None else now) * SECOND)
+        return self._processor.process(self._tracker, Messages(values, lines), _microseconds(now))
+
+    def wait(self, seconds: float, now: float | None = None) -> Output:
+        """Says that so long has passed with no record waiting. Gives alerts of silence, and quiet entities' slices."""
+        if not 0 <= seconds <= 1e10:
+            raise EvidenceError(f"A wait cannot last {shown(seconds)} seconds. Pass the time since the last call.")
+        return self._processor.obey(
+            self._tracker, self._tracker.timers.wait(round(seconds * SECOND), _microseconds(now))
         )
+
+    def flush(self) -> Output:
+        """Publishes every slice that `publish.when: slice` is holding back."""
+        return self._processor.obey(self._tracker, self._tracker.timers.flush())
 
     def tree(self, entity: str) -> ActiveTree:
         """The entity's newest slice, for on-demand queries."""
@@ -69,8 +82,14 @@ class Operator:
     def save(self) -> bytes:
         self._tracker.take_changes()
         rows = dict(sorted(self._tracker.stored.items()))
-        body = msgspec.msgpack.encode(_Snapshot(self._tracker.core.descriptor.encode(), self._records, rows))
+        body = msgspec.msgpack.encode(
+            _Snapshot(self._tracker.core.descriptor.encode(), self._records, rows, self._tracker.timers.save())
+        )
         return _MAGIC + zlib.crc32(body).to_bytes(4) + body
+
+
+def _microseconds(now: float | None) -> int:
+    return round((time.time() if now is None else now) * SECOND)
 
 
 def _read_snapshot(state: bytes) -> _Snapshot:

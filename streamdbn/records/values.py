@@ -28,9 +28,12 @@ def read_number(name: str, value: object) -> float:
     )
 
 
-def read_reset(value: object) -> bool:
+FLAGS = {"reset": "for a repair", "delete": "to forget the entity"}
+
+
+def read_flag(flag: str, value: object) -> bool:
     if (name := as_name(value)) not in (None, "", "false", "0", "true", "1"):
-        raise BadValueError(f"`reset` is {shown(value)}. Send true for a repair, or leave it out.")
+        raise BadValueError(f"`{flag}` is {shown(value)}. Send true {FLAGS[flag]}, or leave it out.")
     return name in ("true", "1")
 
 

@@ -11,6 +11,8 @@ from itertools import compress, islice
 import numpy as np
 
 from streamdbn.durations import SECOND
+from streamdbn.operator.state import DELETE, FLUSH
+from streamdbn.operator.timers import Command
 from streamdbn.operator.tracker import Tracker
 
 _WITNESSES, _FEWEST_WITNESSES = 15, 3
@@ -27,19 +29,25 @@ class Expiry:
         self._heard: set[str] = set()  # since the last sweep began
         self._due: int | None = None
 
-    def sweep(self, changed: dict[str, bytes | None]) -> int:
-        """Call with each commit's changes. Looks at a part of the table, and returns how many entities it forgot."""
+    def sweep(self, changed: dict[str, bytes | None]) -> list[Command]:
+        """Call with each commit's changes. Looks at a part of the table, and returns the commands that delete."""
         self._heard.update(changed)
         if (present := self._present(changed)) is None:
-            return 0
+            return []
         if self._due is None or (present >= self._due and not self._unswept):
             self._unswept = [] if self._due is None else list(self._tracker.stored.keys() - self._heard)
             self._due, self._heard = present + self._interval, set()
         part = [entity for entity in self._unswept[-_SWEPT_AT_ONCE:] if entity not in self._heard]
         del self._unswept[-_SWEPT_AT_ONCE:]
-        idle = list(compress(part, self._tracker.newest_slices(part) < present - self._slices))
-        self._tracker.forget(idle)
-        return len(idle)
+        idle, timing = (
+            compress(part, self._tracker.newest_slices(part) < present - self._slices),
+            self._tracker.core.timing,
+        )
+        return [
+            Command(0, entity, kind, timing.offset + present * timing.slice)
+            for entity in idle
+            for kind in (FLUSH, DELETE)
+        ]
 
     def _present(self, changed: dict[str, bytes | None]) -> int | None:
         lately = dict.fromkeys([*islice(reversed(changed), _WITNESSES), *self._witnesses])

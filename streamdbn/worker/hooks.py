@@ -187,6 +187,10 @@ class Fetching(NamedTuple):
     end: int | None  # of the committed input, as of the last answer
     answered: float | None  # when that was, as a Unix time
 
+    def has_nothing_after(self, offset: int) -> bool:
+        """As far as a fresh answer shows. An idle fetch is answered twice a second."""
+        return self.end is not None and offset >= self.end and (self.answered or 0) > time.time() - 2
+
 
 class _DaemonThread(WorkerThread):  # type: ignore[misc]
     """The consumer's thread must never keep a process alive that has stopped working."""

@@ -14,6 +14,7 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 36
 _COUNTS = {
     "records": "Input records processed",
     "posteriors": "Posterior records made",
+    "alerts": "Alert events made",
     "readings": "Usable readings",
     "overwritten": "Readings that lost to another in their slice",
     "invalid_readings": "Readings that were sentinels or outside `valid`",

@@ -94,7 +94,7 @@ class Partitions:
         self._applying = False
 
     async def watch(self) -> None:
-        """Call every second. Catches a span that was dropped with none after it to show the hole."""
+        """Call every second. Runs the timers, and catches a dropped span that has none after it to show the hole."""
         self.fetching, before, self._stalled = await self._app.fetching(), self._stalled, {}
         for partition, shard in list(self.shards.items()):
             fetching = self.fetching.get(partition)
@@ -103,6 +103,8 @@ class Partitions:
                 self._stalled[partition] = shard.position, shard.transactions.commits
                 if before.get(partition) == self._stalled[partition]:
                     self._mend_hole(shard)
+            if not (self._closing or shard.transactions.ended):
+                shard.tick(idle=fetching is not None and fetching.has_nothing_after(shard.position))
 
     async def check_membership(self) -> None:
         """Raises if the broker has long been up and yet the group has not confirmed this worker."""

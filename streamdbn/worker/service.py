@@ -102,7 +102,7 @@ class Worker:
             topics.check_policies(found, kafka)
             stored, count = await read_manifest(self._cluster), found[tracked].partitions
             processor, manifest = await asyncio.to_thread(self._compile, stored, count)
-            topics.check_sizes(found, kafka, processor.core, processor.encoder.longest)
+            topics.check_sizes(found, kafka, processor)
             if stored and manifest.generation > stored.generation and found[kafka.changelog].partitions < count:
                 await topics.widen(admin, kafka.changelog, count)
                 found = await topics.prepare(admin, self._config)

@@ -9,9 +9,10 @@ import msgspec
 import numpy as np
 from aiokafka import AIOKafkaProducer, TopicPartition
 
+from streamdbn.durations import SECOND
 from streamdbn.operator.tracker import Tracker
 from streamdbn.records.processor import Output
-from streamdbn.worker.changelog import MANIFEST, read_changelog
+from streamdbn.worker.changelog import CLOCK, MANIFEST, read_changelog
 from streamdbn.worker.context import Context
 from streamdbn.worker.expiry import Expiry
 from streamdbn.worker.hooks import Span
@@ -21,13 +22,21 @@ from streamdbn.worker.rekeying import origin_of
 from streamdbn.worker.spans import as_messages, records_in
 from streamdbn.worker.transactions import Transactions
 
+_LONGEST_TICK_SECONDS = 2
+
 
 class Shard:
     def __init__(
-        self, context: Context, source: TopicPartition, transactions: Transactions, rows: dict[str, bytes]
+        self,
+        context: Context,
+        source: TopicPartition,
+        transactions: Transactions,
+        rows: dict[str, bytes],
+        clock: bytes | None,
     ) -> None:
-        self.source, self.transactions, self.tracker = source, transactions, Tracker(context.processor.core)
-        self.tracker.restore(rows)
+        self.source, self.transactions, self.tracker = source, transactions, Tracker(context.processor.core, live=True)
+        self.tracker.restore(rows, clock)
+        self._caught_up, self._ticked_at = False, time.monotonic()
         self._context, self._kafka, timing = context, context.cluster.settings, context.processor.core.config.time
         self._pacer = Pacer(context.processor.core)
         self._expiry = Expiry(self.tracker, timing.expire_slices) if timing.expire else None
@@ -37,17 +46,17 @@ class Shard:
         """`producer` has started, which fenced the former owner and ended its transaction: the changelog is final."""
         changelog = TopicPartition(context.cluster.settings.changelog, source.partition)
         stored, held = await context.cluster.bounds(changelog, source)
-        rows, positions, manifest = await read_changelog(context.cluster, changelog, stored)
+        rows, positions, manifest, clock = await read_changelog(context.cluster, changelog, stored)
         before = decode_manifest(manifest) if manifest else context.manifest
         transactions = Transactions(
             context, source.partition, producer, positions if before.input == source.topic else {}
         )
         if not context.manifest.keeps_rows_of(before):
             transactions.add(changelog.topic, [entity.encode() for entity in rows], [None] * len(rows))
-            rows = {}
+            rows, clock = {}, None
         if manifest != context.manifest.encode():
             transactions.add(changelog.topic, [MANIFEST], [context.manifest.encode()])
-        shard = cls(context, source, transactions, rows)
+        shard = cls(context, source, transactions, rows, clock)
         shard.reconcile(held)
         return shard
 
@@ -65,37 +74,50 @@ class Shard:
             await self._context.registry.call(partial(self._apply_unless_ended, records))
             await self.transactions.wait_for_room()
         self.transactions.advance(self.source, max(self.position, span.end), span.caught_up)
+        self._caught_up |= span.caught_up
+
+    def tick(self, idle: bool) -> None:
+        """Call every second. Time counts toward silence only while this worker is awake and has read all there is."""
+        now, caught_up, self._caught_up = time.monotonic(), self._caught_up or idle, False
+        elapsed, self._ticked_at = min(now - self._ticked_at, _LONGEST_TICK_SECONDS), now
+        if caught_up and (commands := self.tracker.timers.wait(round(elapsed * SECOND), time.time_ns() // 1000)):
+            self._add_output(self._context.processor.obey(self.tracker, commands))
+            self.transactions.advance(self.source, self.position, urgent=True)
 
     def _apply_unless_ended(self, records: list[Any]) -> None:
         if self.transactions.ended:
             return
         messages = as_messages(records)
         output = self._context.processor.process(self.tracker, messages, time.time_ns() // 1000)
-        self._add_posteriors(messages.keys or [], output)
-        self._add_rejections(records, output)
+        self._add_output(output, records, messages.keys or [])
         self.transactions.advance(self.source, records[-1].offset + 1, False, records[0].timestamp)
 
     async def commit_forever(self) -> None:
         await self.transactions.commit_forever(self._add_changed_rows)
 
+    def _add_output(self, output: Output, records: Sequence[Any] = (), keys: Sequence[Any] = ()) -> None:
+        self._add_posteriors(keys, output)
+        self._add_rejections(records, output)
+        if events := output.events:
+            entities = [event.entity.encode() for event in events]
+            self.transactions.add(self._kafka.alerts_topic, entities, list(map(msgspec.json.encode, events)))
+
     def _add_posteriors(self, keys: Sequence[Any], output: Output) -> None:
         topic, start = self._context.topics[self._kafka.output], 0
         causes = np.concatenate(output.causes) if output.causes else np.zeros(0, np.int64)
-        if not np.array_equal(causes, np.arange(len(keys))):
-            keys = list(map(keys.__getitem__, causes.tolist()))
+        # Usually each message has one posterior, and its key will do. With Avro input, keys may be Avro too.
+        if self._context.processor.core.config.reads_avro or not np.array_equal(causes, np.arange(len(keys))):
+            keys = list(map(str.encode, output.entities))
         for block in output.blocks:
             lines = block.records()
             own, start = keys[start : start + len(lines)], start + len(lines)
-            if self._context.processor.core.config.reads_avro:
-                # The input's keys may be Avro too.
-                own = [msgspec.json.decode(line)["entity"].encode() for line in lines]
             if avro := self._context.avro:
                 self.transactions.add(topic.name, own, avro.encode(lines))
             else:
                 size = len(block.text) + sum(map(len, own))
                 self.transactions.outbox.add(topic, self.source.partition, own, lines, size=size)
 
-    def _add_rejections(self, records: list[Any], output: Output) -> None:
+    def _add_rejections(self, records: Sequence[Any], output: Output) -> None:
         rekeyed = {record.offset: record for record in records} if output.rejected and self._context.router else {}
         for rejection in output.rejected:
             here = {**self.source._asdict(), "offset": rejection.position}
@@ -104,7 +126,10 @@ class Shard:
 
     def _add_changed_rows(self) -> None:
         changes = self.tracker.take_changes()
-        if self._expiry and (forgotten := self._expiry.sweep(changes)):
-            changes |= self.tracker.take_changes()
-            self._context.metrics.expired.inc(forgotten)
+        if self._expiry and (commands := self._expiry.sweep(changes)):
+            self._add_output(self._context.processor.obey(self.tracker, commands))
+            changes |= (deleted := self.tracker.take_changes())
+            self._context.metrics.expired.inc(len(deleted))
         self.transactions.add(self._kafka.changelog, list(map(str.encode, changes)), list(changes.values()))
+        if clock := self.tracker.timers.save():
+            self.transactions.add(self._kafka.changelog, [CLOCK], [clock])

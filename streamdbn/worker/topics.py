@@ -11,7 +11,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from streamdbn import limits
 from streamdbn.config import Config, Kafka
 from streamdbn.errors import BrokerError, ConfigError, listed
-from streamdbn.operator.core import Core
+from streamdbn.records.processor import Processor
 from streamdbn.worker import hooks
 
 # The active segment is never compacted, so segments are small. The lag bounds how long a quiet changelog stays dirty.
@@ -45,7 +45,7 @@ def tracked_topic(config: Config) -> str:
 def names(config: Config) -> list[str]:
     kafka = config.require_kafka()
     own = [tracked_topic(config), kafka.output, kafka.rejected_topic, kafka.changelog, kafka.descriptor_topic]
-    return list(dict.fromkeys([*kafka.inputs, *own]))
+    return list(dict.fromkeys([*kafka.inputs, *own] + [kafka.alerts_topic] * bool(config.alerts)))
 
 
 async def describe(admin: Any, wanted: Sequence[str], create: bool = False) -> dict[str, Topic]:
@@ -139,14 +139,16 @@ def check_policies(topics: Topics, kafka: Kafka) -> None:
             )
 
 
-def check_sizes(topics: Topics, kafka: Kafka, core: Core, longest_posterior: int) -> None:
+def check_sizes(topics: Topics, kafka: Kafka, processor: Processor) -> None:
+    core = processor.core
     clique = (
         f"The largest clique holds {listed(core.template.steady.tree.largest)}. Use fewer states, lower `time.reorder`"
     )
     for name, size, what, remedy in [
         (kafka.changelog, core.row_bytes, "One entity's state", clique),
         (kafka.descriptor_topic, len(core.descriptor.encode()) + 1024, "The model's descriptor", "Use fewer variables"),
-        (kafka.output, longest_posterior, "A posterior record", "Publish fewer variables"),
+        (kafka.output, processor.encoder.longest, "A posterior record", "Publish fewer variables"),
+        (kafka.alerts_topic, processor.announcer.longest, "An alert", "Use another topic"),
         (kafka.rejected_topic, _SMALLEST_REJECTION_BYTES, "A rejection", "Use another topic"),
     ]:
         if name in topics and size > topics[name].value_bytes:

@@ -36,7 +36,8 @@ class Names:
 def table_sources(config: Config) -> dict[str, Source]:
     """By the name of a standard record's field, each with its columns spelled out. A file has no keys."""
     mapping = config.input or Input()
-    given = {"entity": None if mapping.keyed else mapping.entity, "time": mapping.time, "reset": mapping.reset}
+    given = {"entity": None if mapping.keyed else mapping.entity, "time": mapping.time}
+    given |= {"reset": mapping.reset, "delete": mapping.delete}
     given |= {name: mapping.variables.get(name) for name, v in config.model.variables.items() if v.reported}
     return {name: _located(source or Source(), name) for name, source in given.items()}
 

@@ -1,8 +1,9 @@
-"""Posterior records as a table, with one column for each state of each published variable."""
+"""Posterior records as a table, with one column for each number."""
 
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -37,6 +38,8 @@ class _Shape:
             pl.col("log_likelihood"),
         ]
         self.schema |= {"posterior": posterior, "log_likelihood": pl.Float64, "model": pl.String}
+        for path in config.numbers[config.numbers.index(("log_likelihood",)) + 1 :]:
+            self._add_number(path, pl.Int64 if config.is_whole(path) else pl.Float64)
         if config.smooth:
             self.schema["smoothed"] = pl.Struct({"slice": pl.Int64, "posterior": posterior})
             smoothed = pl.col("smoothed").struct
@@ -44,11 +47,24 @@ class _Shape:
             self.columns += _probabilities(smoothed["posterior"], states, "smoothed ")
         flags = ["restarted", "approximate"] if config.inference.approximate else ["restarted"]
         self.schema |= dict.fromkeys(flags, pl.Boolean)
+        self.schema = {name: _nested(kind) for name, kind in self.schema.items()}
         self.columns += [*(pl.col(flag).fill_null(False) for flag in flags), pl.col("model")]
+
+    def _add_number(self, path: tuple[str, ...], kind: Any) -> None:
+        members, column = self.schema, pl.col(path[0])
+        for key, inner in pairwise(path):
+            members = members.setdefault(key, {})
+            column = column.struct[list(members | {inner: None}).index(inner)]
+        members[path[-1]] = kind
+        self.columns.append(column.alias(".".join(path)))
 
     def table(self, lines: bytes) -> pl.DataFrame:
         records = pl.read_ndjson(lines, schema=self.schema) if lines else pl.DataFrame(schema=self.schema)
         return records.select(self.columns)
+
+
+def _nested(kind: Any) -> Any:
+    return pl.Struct({name: _nested(each) for name, each in kind.items()}) if isinstance(kind, dict) else kind
 
 
 def _probabilities(posterior: pl.Expr, states: dict[str, tuple[str, ...]], prefix: str) -> list[pl.Expr]:

@@ -25,7 +25,7 @@ from streamdbn.records.parsing import Fields, Loose
 from streamdbn.records.paths import opened
 from streamdbn.records.rejections import Faults
 from streamdbn.records.unpacked import Unpacked
-from streamdbn.records.values import BadValueError, read_number, read_reset
+from streamdbn.records.values import FLAGS, BadValueError, read_flag, read_number
 
 log = logging.getLogger("streamdbn")
 
@@ -83,9 +83,10 @@ class Table:
                 "apart, name it in `input.entity`.",
                 shown(entity),
             )
-        if not (config.input and config.input.reset) and not self._find(self._sources["reset"]):
-            self._sources["reset"] = Source(constant="")
-        needed = {name: self._sources[name] for name in ("entity", "time", "reset")}
+        for flag in FLAGS:
+            if not getattr(config.input, flag, None) and not self._find(self._sources[flag]):
+                self._sources[flag] = Source(constant="")
+        needed = {name: self._sources[name] for name in ("entity", "time", *FLAGS)}
         for name, source in (needed | dict(zip(["narrow.name", "narrow.value"], self._narrow, strict=False))).items():
             if not self._find(source):
                 raise EvidenceError(self._lacks(source, f"input.{name}"))
@@ -115,9 +116,14 @@ class Table:
             for reading, cells in zip(written, columns, strict=True)
         }
         self._counts["unknown_fields"] += len(self._ignored) * len(rows.messages.values)
-        resets = _each(self._converted(rows, "reset"), lambda cell: read_reset(str(cell or "").lower()), rows.faults)
-        fields = Fields(self._converted(rows, "entity"), self._times(rows), resets, variables)
+        resets, deletes = (self._flags(rows, flag) for flag in FLAGS)
+        fields = Fields(self._converted(rows, "entity"), self._times(rows), resets, deletes, variables)
         return Unpacked.flat(rows.messages, rows.faults, fields)
+
+    def _flags(self, rows: Rows, flag: str) -> Sequence[Any]:
+        if self._sources[flag].constant == "":
+            return [False] * len(rows.messages.values)
+        return _each(self._converted(rows, flag), lambda cell: read_flag(flag, str(cell or "").lower()), rows.faults)
 
     def _stored_numbers(self, rows: Rows) -> dict[int, Floats]:
         direct = [r for r in self._readings if not (r.conversions or r.variable.discrete) and len(r.source.field) == 1]
