@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from streamdbn.config import load_config
     from streamdbn.errors import ConfigError, EvidenceError, ModelError, StateError, StreamDBNError
     from streamdbn.inference.engine import Engine
+    from streamdbn.learning.fitting import fit
     from streamdbn.model import Model, build_model, load_model
     from streamdbn.model.sampling import sample
     from streamdbn.records.stream import Operator
@@ -21,6 +22,7 @@ __all__ = [
     "StateError",
     "StreamDBNError",
     "build_model",
+    "fit",
     "load_config",
     "load_model",
     "sample",
@@ -29,6 +31,7 @@ __all__ = [
 _HOMES = {
     "Engine": "inference.engine",
     "Operator": "records.stream",
+    "fit": "learning.fitting",
     "load_config": "config",
     "sample": "model.sampling",
 }

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import filterfalse
 
 from streamdbn.compiler.contraction import Contractor
 from streamdbn.compiler.junction_tree import Scope, Sizes, cells, scope_of
@@ -57,6 +58,25 @@ class Planner:
         ratio = [*self._linkage_tables(self._subnet.forward, Register.LATER), *(Reciprocal(t.scope, t) for t in old)]
         factors = self.tables(observed, queries) + self.evidence(observed) + self.prior() + ratio
         return self._plan(factors, self._subnet.backward, queries)
+
+    def expectations(self, observed: Collection[str], queries: Sequence[Scope]) -> Plan:
+        """What `reverse` gives, with less work where the belief is one linkage.
+
+        Readings within that linkage cancel against its old table, so they are not weighed again. Queries within it are
+        read from its new table.
+        """
+        if len(self._subnet.forward) > 1:
+            return self.reverse(observed, queries)
+        (later,) = self._linkage_tables(self._subnet.forward, Register.LATER)
+        within = set(later.scope).issuperset
+        evidence = [term for term in self.evidence(observed) if not (isinstance(term, Readings) and within(term.scope))]
+        factors = self.tables(observed, queries) + evidence + self.prior()
+        old = self.propagation(factors).joint(later.scope)
+        inside, outside = list(filter(within, queries)), list(filterfalse(within, queries))
+        plan = self._plan([*factors, later, Reciprocal(old.scope, old)], self._subnet.backward, outside)
+        read = Contractor(self._sizes).marginals(later, inside) if inside else []
+        posteriors = dict(zip(outside + inside, [*plan.posteriors, *read], strict=True))
+        return replace(plan, posteriors=tuple(posteriors[query] for query in queries))
 
     def best_forward(self, observed: Collection[str], decoded: Collection[str]) -> Plan:
         """The forward plan in the max-product semiring."""

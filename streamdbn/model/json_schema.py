@@ -5,9 +5,11 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from streamdbn.documents import OneOrMore, as_name
-from streamdbn.model.schema import ModelFile
+from streamdbn.model.outline import SHARED
+from streamdbn.model.schema import ModelFile, read_switch, spell_states
 
 _NUMBERS = {"$ref": "#/$defs/Numbers"}
+_COUNT = {"type": "integer", "minimum": 1}
 _NUMBER_KEYS = ("table", "mean", "sd", "scale", "df", "leak")
 
 
@@ -18,6 +20,11 @@ class _Generator(GenerateJsonSchema):
         inner, function = super().function_before_schema(schema), schema["function"]["function"]
         if function is as_name:
             return {"type": ["string", "number", "boolean"]}
+        if function is spell_states:
+            counted = {"type": "object", "additionalProperties": _COUNT, "minProperties": 1, "maxProperties": 1}
+            return {"anyOf": [_COUNT, inner | {"items": {"anyOf": [inner["items"], counted]}}]}
+        if function is read_switch:
+            return {"anyOf": [{"type": "boolean"}, inner]}
         return {"anyOf": [inner["items"], inner]} if function is OneOrMore.func else inner
 
     def model_schema(self, schema: Any) -> JsonSchemaValue:
@@ -31,7 +38,9 @@ def model_json_schema() -> JsonSchemaValue:
     schema = ModelFile.model_json_schema(schema_generator=_Generator)
     for definition in schema["$defs"].values():
         for key in definition["properties"].keys() & _NUMBER_KEYS:
-            definition["properties"][key] |= _NUMBERS
+            definition["properties"][key] |= (
+                {"anyOf": [_NUMBERS, {"const": SHARED}]} if key in ("sd", "scale") else _NUMBERS
+            )
     schema["$defs"]["Numbers"] = {
         "type": ["number", "array", "object"],
         "items": _NUMBERS,

@@ -14,27 +14,41 @@ from streamdbn.errors import ModelError, listed, shown, suggest
 from streamdbn.model.features import read_feature
 from streamdbn.model.network import Density, Floats, Law, Model, Node, Table, Variable
 from streamdbn.model.noisy import read_noisy
+from streamdbn.model.outline import SHARED, Chain, Outline, Place, Unknown
 from streamdbn.model.regimes import read_regime
-from streamdbn.model.schema import LawEntry, ModelFile, VariableEntry
+from streamdbn.model.schema import ChainEntry, LawEntry, ModelFile, VariableEntry
 from streamdbn.model.tables import Axis, read_array, read_probabilities, require
 
 RECORD_FIELDS = ("entity", "time", "reset")
-_DISTRIBUTIONS = ("table", "noisy_or", "noisy_max", "gaussian", "student_t")
+_DISTRIBUTIONS = ("table", "noisy_or", "noisy_max", "left_to_right", "gaussian", "student_t")
 
 
 def build_model(data: object) -> Model:
     """Builds a model from the mapping that a model file holds. Tables may be numpy arrays."""
+    outline = build_outline(data)
+    if blank := list(dict.fromkeys(name for (name, _), unknown in outline.unknowns.items() if unknown.absent)):
+        raise ModelError(
+            f"variables.{blank[0]}: numbers are missing{f', here and in {listed(blank[1:], 8)}' if blank[1:] else ''}. "
+            "Learn them from a history with `streamdbn fit CONFIG FILE -o MODEL`, and use that model. Or write them: "
+            "a `table` for a variable with `states`, and a whole `gaussian` or `student_t` for any other."
+        )
+    return outline.model
+
+
+def build_outline(data: object) -> Outline:
+    """The same for a model that may lack numbers."""
     file = validate(ModelFile, data, ModelError)
     reader = _VariableReader(file.variables)
     model = Model(file.name, {name: reader.variable(name) for name in file.variables})
     _refuse_cycles(model)
-    return model
+    return Outline(model, reader.unknowns, file)
 
 
 class _VariableReader:
     def __init__(self, entries: Mapping[str, VariableEntry]) -> None:
         self._entries = entries
         self._cells = 0
+        self.unknowns: dict[Place, Unknown] = {}
 
     def variable(self, name: str) -> Variable:
         entry, place = self._entries[name], f"variables.{name}"
@@ -43,8 +57,7 @@ class _VariableReader:
         _check_keys(entry, place)
         if entry.regime:
             return Variable(name, states, (), regime=read_regime(entry.regime, states, f"{place}.regime"))
-        laws = [self._law(name, first, f"{place}.initial.{age}") for age, first in enumerate(entry.initial)]
-        laws.append(self._law(name, entry, place))
+        laws = self._laws(name, entry, place)
         _check_lags(laws, place)
         if entry.static:
             self._check_static_parents(laws[0], place)
@@ -54,23 +67,27 @@ class _VariableReader:
             name, states, tuple(laws), entry.static, valid=valid, missing=tuple(entry.missing), feature=feature
         )
 
-    def _law(self, name: str, entry: LawEntry, place: str) -> Law:
+    def _laws(self, name: str, entry: VariableEntry, place: str) -> list[Law]:
+        main = self._law(name, entry, place)
+        initial = entry.initial or (_implied_initial(entry, main[0]) if main[1].absent else [])
+        read = [*(self._law(name, first, f"{place}.initial.{age}") for age, first in enumerate(initial)), main]
+        self.unknowns |= {(name, age): unknown for age, (_, unknown) in enumerate(read) if unknown.learned}
+        return [law for law, _ in read]
+
+    def _law(self, name: str, entry: LawEntry, place: str) -> tuple[Law, Unknown]:
         parents = tuple(self._parent(text, f"{place}.parents") for text in entry.parents)
         if repeated := [parent for parent, count in Counter(parents).items() if count > 1]:
             raise ModelError(f"{place}.parents: {repeated[0]} is listed twice. List each parent once.")
         axes = [Axis(str(parent), tuple(self._entries[parent.name].states or ())) for parent in parents]
         states = self._entries[name].states
         self._count_cells([*axes, Axis(name, tuple(states or [name]))], place)
-        given = [key for key in _DISTRIBUTIONS if getattr(entry, key) is not None]
-        if states and given == ["table"]:
-            return Table(parents, read_probabilities(entry.table, [*axes, Axis(name, tuple(states))], f"{place}.table"))
-        if states and given in (["noisy_or"], ["noisy_max"]):
-            noisy, own = getattr(entry, given[0]), Axis(name, tuple(states))
-            return Table(parents, read_noisy(noisy, axes, own, f"{place}.{given[0]}", given == ["noisy_or"]))
-        if not states and given in (["gaussian"], ["student_t"]):
-            return _read_density(entry, parents, axes, f"{place}.{given[0]}")
+        given = [key for key in _DISTRIBUTIONS if getattr(entry, key, None) is not None]
+        if states and len(given) <= 1 and not {"gaussian", "student_t"}.intersection(given):
+            return _read_table(entry, given, parents, [*axes, Axis(name, tuple(states))], place)
+        if not states and given in ([], ["gaussian"], ["student_t"]):
+            return _read_density(entry, parents, axes, place)
         raise ModelError(
-            f"{place}: found {listed(given) or 'no distribution'}, with{'' if states else 'out'} `states`. Give a "
+            f"{place}: found {listed(given)}, with{'' if states else 'out'} `states`. Give a "
             "discrete variable `states` and a `table`, `noisy_or` or `noisy_max`; give a continuous one either "
             "`gaussian` or `student_t`."
         )
@@ -127,7 +144,7 @@ def _check_keys(entry: VariableEntry, place: str) -> None:
     elif not entry.states:
         kind, foreign = "a variable without `states`", {"static"}
     elif entry.static:
-        kind, foreign = "a static variable", {"initial", "valid", "missing", "feature"}
+        kind, foreign = "a static variable", {"initial", "left_to_right", "valid", "missing", "feature"}
     else:
         kind, foreign = "a discrete variable", {"valid", "missing", "feature"}
     if found := sorted(key for key in foreign & entry.model_fields_set if getattr(entry, key) is not False):
@@ -150,19 +167,68 @@ def _check_lags(laws: list[Law], place: str) -> None:
         )
 
 
-def _read_density(entry: LawEntry, parents: tuple[Node, ...], axes: list[Axis], place: str) -> Density:
-    def parameter(key: str, low: float, high: float) -> Floats:
-        nested = getattr(entry.gaussian or entry.student_t, key)
-        shared = key != "mean" and np.isscalar(nested)
-        numbers = read_array(nested, [] if shared else axes, f"{place}.{key}")
-        remedy = f"Write a number from {low:g} to {high:g}."
-        require((low <= numbers) & (numbers <= high), numbers, [] if shared else axes, f"{place}.{key}", remedy)
+def _read_table(
+    entry: LawEntry, given: list[str], parents: tuple[Node, ...], axes: list[Axis], place: str
+) -> tuple[Table, Unknown]:
+    shape, whole = [len(axis.states) for axis in axes], frozenset({"table"})
+    if isinstance(entry, VariableEntry) and entry.left_to_right:
+        chain = _read_chain(entry.left_to_right, parents, axes[-1], place)
+        moves = np.full([*shape[:-1], chain.jump + 1], 1 / (chain.jump + 1))
+        return Table(parents, chain.table(moves)), Unknown(whole, whole, chain)
+    if not given:
+        return Table(parents, np.full(shape, 1 / shape[-1])), Unknown(whole, whole)
+    if given == ["table"]:
+        table = read_probabilities(entry.table, axes, f"{place}.table")
+    else:
+        table = read_noisy(getattr(entry, given[0]), axes[:-1], axes[-1], f"{place}.{given[0]}", given == ["noisy_or"])
+    return Table(parents, table), Unknown(whole if entry.learn else frozenset())
+
+
+def _read_chain(entry: ChainEntry, parents: tuple[Node, ...], own: Axis, place: str) -> Chain:
+    if (before := Node(own.label, 1)) not in parents:
+        raise ModelError(f"{place}.parents: a `left_to_right` variable moves on from its last state. Add {before}.")
+    if entry.jump >= len(own.states):
+        raise ModelError(
+            f"{place}.left_to_right: a jump of {entry.jump} needs more than {len(own.states)} states. Add states, or "
+            "lower `jump`."
+        )
+    return Chain(parents.index(before), entry.jump, entry.even)
+
+
+def _implied_initial(entry: VariableEntry, main: Law) -> list[LawEntry]:
+    """A chain starts in its first state. Anything else has the parents that exist by then, and numbers to learn."""
+    kind: dict[str, object] = {"gaussian": {}} if isinstance(main, Density) and main.df is None else {}
+    initial = [
+        LawEntry.model_validate({"parents": [str(parent) for parent in main.parents if parent.lag <= age], **kind})
+        for age in range(max((parent.lag for parent in main.parents), default=0))
+    ]
+    if entry.left_to_right and entry.states:
+        return [LawEntry(table={entry.states[0]: 1})] * len(initial)
+    return initial
+
+
+def _read_density(entry: LawEntry, parents: tuple[Node, ...], axes: list[Axis], place: str) -> tuple[Density, Unknown]:
+    """A sensor that names no density is Student-t, since one wild reading can latch a Gaussian model."""
+    gaussian = entry.gaussian is not None or ("gaussian" in entry.model_fields_set and entry.student_t is None)
+    given = dict(entry.gaussian or entry.student_t or {})
+    keys = {"mean": "mean", "scale": "sd"} if gaussian else {"mean": "mean", "scale": "scale", "df": "df"}
+    shared = isinstance(scale := given.get(keys["scale"]), str) and scale == SHARED
+    absent = {name for name, key in keys.items() if given.get(key) is None or (name == "scale" and shared)}
+    place += ".gaussian" if gaussian else ".student_t"
+
+    def parameter(name: str, low: float, high: float, stand_in: float) -> Floats:
+        nested, here = stand_in if name in absent else given[keys[name]], f"{place}.{keys[name]}"
+        own = [] if name in absent or (name != "mean" and np.isscalar(nested)) else axes
+        numbers = read_array(nested, own, here)
+        require((low <= numbers) & (numbers <= high), numbers, own, here, f"Write a number from {low:g} to {high:g}.")
         return np.broadcast_to(numbers, [len(axis.states) for axis in axes])
 
-    mean = parameter("mean", -limits.PARAMETER, limits.PARAMETER)
-    scale = parameter("sd" if entry.gaussian else "scale", 1 / limits.PARAMETER, limits.PARAMETER)
-    df = None if entry.gaussian else parameter("df", 1 / limits.DEGREES_OF_FREEDOM, limits.DEGREES_OF_FREEDOM)
-    return Density(parents, mean, scale, df)
+    # The stand-ins are so wide that no reading is too far from them to weigh.
+    mean = parameter("mean", -limits.PARAMETER, limits.PARAMETER, 0)
+    scale = parameter("scale", 1 / limits.PARAMETER, limits.PARAMETER, limits.PARAMETER)
+    df = None if gaussian else parameter("df", 1 / limits.DEGREES_OF_FREEDOM, limits.DEGREES_OF_FREEDOM, 4)
+    unknown = Unknown(frozenset(keys if entry.learn else absent), frozenset(absent), shared_scale=shared)
+    return Density(parents, mean, scale, df), unknown
 
 
 def _read_valid(bounds: object, place: str) -> tuple[float, float]:

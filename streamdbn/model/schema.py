@@ -1,11 +1,13 @@
 """The keys of a model file. Tables stay nested lists here: their shape depends on the parents."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, WithJsonSchema
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from streamdbn import limits
 from streamdbn.documents import Document, Name, OneOrMore
+from streamdbn.errors import shown
 
 Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 Range = Annotated[
@@ -13,15 +15,44 @@ Range = Annotated[
 ]
 
 
+def _numbered(stem: object, count: object) -> list[str]:
+    if not (str(count).isdecimal() and len(str(count)) < 10 and 1 <= int(str(count)) <= limits.STATES):
+        raise ValueError(f"found {shown(count)}. List the states, or count them: from 1 to {limits.STATES:,}.")
+    return [f"{stem}{number + 1}" for number in range(int(str(count)))]
+
+
+def spell_states(given: object) -> object:
+    """`3` is the states 1, 2 and 3. In a list, `{worn: 2}` is worn1 and worn2."""
+    if isinstance(given, str | int):
+        return _numbered("", given)
+    if not isinstance(given, list | tuple) or len(given) > limits.STATES:
+        return given
+    groups = (
+        _numbered(*next(iter(item.items()))) if isinstance(item, Mapping) and len(item) == 1 else [item]
+        for item in given
+    )
+    return [state for group in groups for state in group]
+
+
+def read_switch(given: object) -> object:
+    """`true` is a mapping with every default."""
+    return {"true": {}, "false": None}.get(str(given).lower(), given) if isinstance(given, str | bool) else given
+
+
 class GaussianEntry(Document):
-    mean: Any
-    sd: Any
+    mean: Any = None
+    sd: Any = None
 
 
 class StudentTEntry(Document):
-    mean: Any
-    scale: Any
-    df: Any
+    mean: Any = None
+    scale: Any = None
+    df: Any = None
+
+
+class ChainEntry(Document):
+    jump: int = Field(1, ge=1, lt=limits.STATES, description="The most states that it can move on in one slice.")
+    even: bool = Field(False, description="The chances of moving on are the same in every state.")
 
 
 class NoisyEntry(Document):
@@ -39,6 +70,7 @@ class LawEntry(Document):
     noisy_max: NoisyEntry | None = None
     gaussian: GaussianEntry | None = None
     student_t: StudentTEntry | None = None
+    learn: bool = Field(False, description="`fit` starts from these numbers, and keeps only their zeros.")
 
 
 class PeriodEntry(Document):
@@ -63,7 +95,12 @@ class FeatureEntry(Document):
 
 
 class VariableEntry(LawEntry):
-    states: list[Name] | None = Field(None, min_length=1, max_length=limits.STATES)
+    states: (
+        Annotated[list[Name], Field(min_length=1, max_length=limits.STATES), BeforeValidator(spell_states)] | None
+    ) = None
+    left_to_right: Annotated[ChainEntry | None, BeforeValidator(read_switch)] = Field(
+        None, description="In place of a table, for `fit`: it stays in a state or moves on, and never goes back."
+    )
     static: bool = Field(False, description="One value for an entity's whole life.")
     initial: Annotated[list[LawEntry], OneOrMore] = Field(
         [], max_length=limits.LAG, description="Entry i holds in slice i of a history."

@@ -11,8 +11,9 @@ from streamdbn.errors import ModelError
 from streamdbn.model.formats import agrum
 from streamdbn.model.formats.conversion import Conversion
 from streamdbn.model.formats.genie import read_xdsl
-from streamdbn.model.loading import build_model
+from streamdbn.model.loading import build_model, build_outline
 from streamdbn.model.network import Model
+from streamdbn.model.outline import Outline
 
 log = logging.getLogger("streamdbn")
 
@@ -33,6 +34,13 @@ def read_model_file(path: Path) -> tuple[Model, Conversion]:
     conversion = _convert(path)
     with _naming(path):
         return _build(conversion), conversion
+
+
+def load_outline(path: Path) -> Outline:
+    """Reads a model file that may lack numbers."""
+    conversion = _convert(path)
+    with _naming(path):
+        return build_outline(conversion.document)
 
 
 def _convert(path: Path) -> Conversion:

@@ -1,0 +1,42 @@
+"""`streamdbn fit`"""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from streamdbn.cli.streams import progress, reading, writing
+from streamdbn.learning.fitting import fit_with
+from streamdbn.learning.saving import replacing
+from streamdbn.learning.settings import Settings
+from streamdbn.learning.sources import Progress, Source
+
+log = logging.getLogger("streamdbn")
+
+_PROGRESS_STEPS = 1000
+
+
+def fit_file(settings: Settings, name: str, output: Path | None) -> None:
+    inputs = [Path(name), *filter(None, [settings.path, settings.structure_path])]
+    with reading(name) as file, saving(output, inputs) as write:
+        with showing("Fitting") as advance:
+            fitted = fit_with(settings, Source(file, name), advance)
+        write(fitted.text(as_json=output is not None and output.suffix.lower() == ".json"))
+    log.info("%s", fitted.summary)
+
+
+@contextlib.contextmanager
+def saving(path: Path | None, inputs: list[Path]) -> Iterator[Callable[[str], object]]:
+    """To standard output if there is no path."""
+    if path:
+        with replacing(path, inputs) as write:
+            yield write
+    else:
+        with writing(None) as file:
+            yield lambda text: file.write(text.encode(errors="replace"))
+
+
+@contextlib.contextmanager
+def showing(label: str) -> Iterator[Progress]:
+    with progress(label, _PROGRESS_STEPS, to_stdout=False) as advance:
+        yield lambda done: advance(int(done * _PROGRESS_STEPS))

@@ -1,0 +1,63 @@
+"""Reads a config for `fit` or `evaluate`, which run it with another model than the one it names."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from streamdbn.config import Config, ConfigFile, build_config
+from streamdbn.documents import read_document, validate
+from streamdbn.errors import ConfigError, shown
+from streamdbn.model import Model
+from streamdbn.model.loading import build_outline
+from streamdbn.model.outline import Outline
+from streamdbn.model.sources import load_outline
+
+ConfigSource = Mapping[str, Any] | str | PathLike[str]
+
+
+class Settings:
+    def __init__(self, source: ConfigSource, file: Mapping[str, Any] | None = None) -> None:
+        """`file` overrides keys of the config's `file` section."""
+        self.path = None if isinstance(source, Mapping) else Path(source)
+        self.data: Any = read_document(self.path, ConfigError) if self.path else source
+        self._file = dict(file or {})
+        with self._naming():
+            if isinstance(self.data, Mapping) and "variables" in self.data:
+                build_config(self.data)  # which says that this is a model
+            self.learn = validate(ConfigFile, self.data, ConfigError).learn
+
+    @contextlib.contextmanager
+    def _naming(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            raise ConfigError(f"{self.path}: {error}" if self.path else str(error)) from None
+
+    @property
+    def _structure(self) -> object:
+        return self.data["model"] if self.learn.structure is None else self.learn.structure
+
+    @property
+    def structure_path(self) -> Path | None:
+        directory = self.path.parent if self.path else Path()
+        return directory / self._structure if isinstance(self._structure, str | PathLike) else None
+
+    def outline(self) -> Outline:
+        if self.structure_path:
+            return load_outline(self.structure_path)
+        if isinstance(self._structure, Mapping):
+            return build_outline(self._structure)
+        with self._naming():
+            raise ConfigError(
+                f"Found {shown(self._structure)} for the model to fit. Give its file's path, or its contents."
+            )
+
+    def config(self, model: Model | None, **sections: object) -> Config:
+        """With `model`, if given, and with `sections` in place of its own. One that is None is left out."""
+        data = {**self.data, **({"model": model} if model else {}), **sections}
+        with self._naming():
+            config = build_config({key: value for key, value in data.items() if value is not None}, self.path)
+        return dataclasses.replace(config, file=config.file.model_copy(update=self._file))
