@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from streamdbn.config import load_config
     from streamdbn.errors import ConfigError, EvidenceError, ModelError, StateError, StreamDBNError
     from streamdbn.inference.engine import Engine
+    from streamdbn.learning.evaluation import evaluate
     from streamdbn.learning.fitting import fit
     from streamdbn.model import Model, build_model, load_model
     from streamdbn.model.sampling import sample
@@ -22,6 +23,7 @@ __all__ = [
     "StateError",
     "StreamDBNError",
     "build_model",
+    "evaluate",
     "fit",
     "load_config",
     "load_model",
@@ -31,6 +33,7 @@ __all__ = [
 _HOMES = {
     "Engine": "inference.engine",
     "Operator": "records.stream",
+    "evaluate": "learning.evaluation",
     "fit": "learning.fitting",
     "load_config": "config",
     "sample": "model.sampling",

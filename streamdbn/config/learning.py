@@ -12,6 +12,7 @@ class Learn(Document):
     ends_in: dict[Name, Name] = Field({}, max_length=1)
     cut_short: Annotated[list[Name], OneOrMore] = []
     last_cut_short: bool = False
+    labels: Annotated[list[Name], OneOrMore] | None = None
     prior: float = Field(1.0, ge=1e-6, le=1e6)
     smoothing: float = Field(0.0, ge=0, le=1e9)
     seed: int = Field(0, ge=0)

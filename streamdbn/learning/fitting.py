@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections import deque
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -23,7 +22,7 @@ from streamdbn.learning.recording import Recorder
 from streamdbn.learning.saving import replacing
 from streamdbn.learning.sensors import summarise
 from streamdbn.learning.settings import ConfigSource, Settings
-from streamdbn.learning.sources import Progress, no_progress, opened, play
+from streamdbn.learning.sources import Progress, no_progress, opened, play, share_of
 from streamdbn.model import Model, build_model
 from streamdbn.model.outline import Outline
 from streamdbn.model.writing import completed
@@ -74,11 +73,9 @@ def fit(config: ConfigSource, history: Any, progress: Progress = no_progress) ->
 
 def fit_with(settings: Settings, history: Any, progress: Progress) -> Fitted:
     outline = checked_outline(settings)
-    histories = read_histories(settings, outline, history, lambda done: progress(_READING_SHARE * done))
+    histories = read_histories(settings, outline, history, share_of(progress, 0, _READING_SHARE))
     whole = ended(settings.learn, histories.entities)
-    fitted = fit_histories(
-        outline, settings.learn, histories, whole, lambda done: progress(_READING_SHARE + (1 - _READING_SHARE) * done)
-    )
+    fitted = fit_histories(outline, settings.learn, histories, whole, share_of(progress, _READING_SHARE, 1))
     for note in fitted.notes:
         log.warning("%s", note)
     return fitted
@@ -98,10 +95,10 @@ def checked_outline(settings: Settings) -> Outline:
 
 def read_histories(settings: Settings, outline: Outline, history: Any, progress: Progress = no_progress) -> Histories:
     """The operator runs on the stand-in numbers, to accept and reject as it will with the learned ones."""
-    silent = settings.config(outline.model, publish={"variables": []}, forecasts=None, alerts=None)
+    silent = settings.config(outline.model, publish={"variables": []}, forecasts=None, alerts=None, surprise=None)
     with opened(history, silent) as (source, config):
         recorder = Recorder(Core(config))
-        deque(play(source, Processor(recorder.core), recorder, progress), maxlen=0)
+        play(source, Processor(recorder.core), recorder, progress)
     return lay_out(recorder.core, recorder.recording())[0]
 
 

@@ -16,7 +16,7 @@ from streamdbn.operator.tracker import Outcome, Tracker
 
 
 class Recording(NamedTuple):
-    """One entry for each record, in the order of arrival. A *life* lasts from one reset of an entity to the next.
+    """One entry for each record, in the order of arrival. A *life* lasts until an entity is reset or deleted.
 
     A discrete reading is a state's index, or -1 - k for row k of its variable's `likelihoods`.
     """
@@ -32,7 +32,10 @@ class Recording(NamedTuple):
 
 
 class Recorder(Tracker):
-    """Readings of the `withheld` variables are noted, but the operator never sees them."""
+    """Readings of the `withheld` variables are noted, but the operator never sees them.
+
+    The config must publish every record, and have no alert on silence.
+    """
 
     def __init__(self, core: Core, withheld: Collection[str] = ()) -> None:
         super().__init__(core)
@@ -44,19 +47,23 @@ class Recorder(Tracker):
         self._refused: list[int] = []
         self._withdrawn: list[tuple[int, int]] = []  # (the record that brought it about, the slice)
 
-    def apply(self, entities: Sequence[str], batch: Batch, counts: Counter[str]) -> Iterator[tuple[int, int, Outcome]]:
+    def apply(self, entities: Sequence[str], batch: Batch, counts: Counter[str], now: int) -> Iterator[Outcome]:
         before, shown = len(self._entities), batch.evidence.copy()
         self._batches.append(batch)
         self._entities += [self._ids.setdefault(name, len(self._ids)) for name in entities]
         shown[:, self._withheld] = np.nan
-        for start, count, outcome in super().apply(entities, batch._replace(evidence=shown), counts):
-            self._posts.append(np.column_stack([before + start + outcome.posts["record"], outcome.posts["number"]]))
-            for event in self.core.work.events[: self.core.work.counters[state.EVENTS]]:
-                if event["kind"] == state.FAR_FUTURE:
-                    self._withdrawn.append((before + start + event["record"], event["number"]))
-                else:
-                    self._refused.append(before + start + event["record"])
-            yield start, count, outcome
+        for outcome in super().apply(entities, batch._replace(evidence=shown), counts, now):
+            self.note(outcome, before + outcome.origins)
+            yield outcome
+
+    def note(self, outcome: Outcome, records: Ints) -> None:
+        """`records` has the place in the recording of each of the outcome's."""
+        self._posts.append(np.column_stack([records[outcome.posts["record"]], outcome.posts["number"]]))
+        for event in self.core.work.events[: self.core.work.counters[state.EVENTS]]:
+            if event["kind"] == state.FAR_FUTURE:
+                self._withdrawn.append((records[event["record"]], event["number"]))
+            else:
+                self._refused.append(records[event["record"]])
 
     def recording(self) -> Recording:
         timing, variables = self.core.timing, self.core.layout.variables
@@ -65,6 +72,7 @@ class Recorder(Tracker):
         likelihoods = self._encode_soft(readings)
         entities, numbers = np.array(self._entities, np.int64), (times - timing.offset) // timing.slice
         readings[self._refused], kinds[self._refused] = np.nan, state.READINGS
+        readings[kinds == state.DELETE] = np.nan
         posts = np.asfortranarray(np.concatenate(self._posts))
         found = Recording(list(self._ids), entities, entities.copy(), times, numbers, readings, likelihoods, posts)
         _number_lives(found, kinds, timing.clock, self._withdrawn)

@@ -42,8 +42,14 @@ class Settings:
 
     @property
     def structure_path(self) -> Path | None:
-        directory = self.path.parent if self.path else Path()
-        return directory / self._structure if isinstance(self._structure, str | PathLike) else None
+        return self._located(self._structure)
+
+    @property
+    def model_path(self) -> Path | None:
+        return self._located(self.data["model"])
+
+    def _located(self, model: object) -> Path | None:
+        return (self.path.parent if self.path else Path()) / model if isinstance(model, str | PathLike) else None
 
     def outline(self) -> Outline:
         if self.structure_path:

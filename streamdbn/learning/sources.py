@@ -19,7 +19,7 @@ from streamdbn.operator.tracker import Tracker
 from streamdbn.records.files.reading import read_evidence
 from streamdbn.records.files.sorting import sorting
 from streamdbn.records.messages import Messages
-from streamdbn.records.processor import Output, Processor
+from streamdbn.records.processor import Processor
 from streamdbn.records.rejections import Rejection
 from streamdbn.records.routing import Router
 from streamdbn.records.unpacked import Unpacked
@@ -37,6 +37,11 @@ class Source(NamedTuple):
 
 def no_progress(done: float) -> None:
     pass
+
+
+def share_of(progress: Progress, start: float, end: float) -> Progress:
+    """For a part of the work."""
+    return lambda done: progress(start + (end - start) * done)
 
 
 @contextlib.contextmanager
@@ -83,7 +88,7 @@ def _from_pandas(cells: Any) -> Any:
     return cells.to_numpy() if plain else cells.astype(object).where(cells.notna(), None).tolist()
 
 
-def play(source: Source, processor: Processor, tracker: Tracker, progress: Progress) -> Iterator[Output]:
+def play(source: Source, processor: Processor, tracker: Tracker, progress: Progress) -> None:
     """Says at the end what was rejected, and raises if that was everything."""
     examples: dict[str, Rejection] = {}
     config = processor.core.config
@@ -91,7 +96,6 @@ def play(source: Source, processor: Processor, tracker: Tracker, progress: Progr
     for batch, done in _sorted(batches, processor, examples) if config.file.sort else batches:
         output = processor.process(tracker, batch, time.time_ns() // 1000)
         examples |= {each.reason: each for each in reversed(output.rejected) if each.reason not in examples}
-        yield output
         progress(done)
     for reason, count in processor.reasons.most_common():
         first = examples[reason]

@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from streamdbn.documents import OneOrMore, as_name
+from streamdbn.documents import OneOrMore, Switch, as_name
 from streamdbn.model.outline import SHARED
-from streamdbn.model.schema import ModelFile, read_switch, spell_states
+from streamdbn.model.schema import ModelFile, spell_states
 
 _NUMBERS = {"$ref": "#/$defs/Numbers"}
 _COUNT = {"type": "integer", "minimum": 1}
@@ -23,7 +23,7 @@ class _Generator(GenerateJsonSchema):
         if function is spell_states:
             counted = {"type": "object", "additionalProperties": _COUNT, "minProperties": 1, "maxProperties": 1}
             return {"anyOf": [_COUNT, inner | {"items": {"anyOf": [inner["items"], counted]}}]}
-        if function is read_switch:
+        if function is Switch.func:
             return {"anyOf": [{"type": "boolean"}, inner]}
         return {"anyOf": [inner["items"], inner]} if function is OneOrMore.func else inner
 

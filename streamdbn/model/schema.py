@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from streamdbn import limits
-from streamdbn.documents import Document, Name, OneOrMore
+from streamdbn.documents import Document, Name, OneOrMore, Switch
 from streamdbn.errors import shown
 
 Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
@@ -32,11 +32,6 @@ def spell_states(given: object) -> object:
         for item in given
     )
     return [state for group in groups for state in group]
-
-
-def read_switch(given: object) -> object:
-    """`true` is a mapping with every default."""
-    return {"true": {}, "false": None}.get(str(given).lower(), given) if isinstance(given, str | bool) else given
 
 
 class GaussianEntry(Document):
@@ -98,7 +93,7 @@ class VariableEntry(LawEntry):
     states: (
         Annotated[list[Name], Field(min_length=1, max_length=limits.STATES), BeforeValidator(spell_states)] | None
     ) = None
-    left_to_right: Annotated[ChainEntry | None, BeforeValidator(read_switch)] = Field(
+    left_to_right: Annotated[ChainEntry | None, Switch] = Field(
         None, description="In place of a table, for `fit`: it stays in a state or moves on, and never goes back."
     )
     static: bool = Field(False, description="One value for an entity's whole life.")

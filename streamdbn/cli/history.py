@@ -1,4 +1,4 @@
-"""`streamdbn fit`"""
+"""`streamdbn fit` and `streamdbn evaluate`"""
 
 import contextlib
 import logging
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from streamdbn.cli.streams import progress, reading, writing
+from streamdbn.learning.evaluation import Options, evaluate_with
 from streamdbn.learning.fitting import fit_with
 from streamdbn.learning.saving import replacing
 from streamdbn.learning.settings import Settings
@@ -23,6 +24,20 @@ def fit_file(settings: Settings, name: str, output: Path | None) -> None:
             fitted = fit_with(settings, Source(file, name), advance)
         write(fitted.text(as_json=output is not None and output.suffix.lower() == ".json"))
     log.info("%s", fitted.summary)
+
+
+def evaluate_file(settings: Settings, name: str, options: Options, as_json: bool, html: Path | None) -> None:
+    given = [name, options.model, options.remaining, settings.path, settings.structure_path, settings.model_path]
+    with reading(name) as file, contextlib.ExitStack() as stack:
+        inputs = [Path(each) for each in given if isinstance(each, str | Path)]
+        write = stack.enter_context(replacing(html, inputs)) if html else None
+        with showing("Evaluating") as advance:
+            history = name if name != "-" and file.seekable() else Source(file, name)
+            report = evaluate_with(settings, history, options, advance)
+        if write:
+            write(report.html())
+    with saving(None, []) as show:
+        show(report.json() if as_json else str(report))
 
 
 @contextlib.contextmanager
