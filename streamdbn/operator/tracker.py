@@ -160,7 +160,7 @@ class Tracker:
     def firing(self, entities: Sequence[str]) -> NDArray[np.bool_]:
         """[entities, alerts]"""
         changes = state.ALERTS + CHANGES + KEPT * np.arange(len(self.core.config.alerts))
-        return self.read(entities, lambda rows: self.core.fleet.watch[rows[:, None], changes]) % 2 == 1
+        return (self.read(entities, lambda rows: self.core.fleet.watch[rows[:, None], changes]) % 2).astype(bool)
 
     def take_changes(self) -> dict[str, bytes | None]:
         """The rows that have changed since the last call. That of a deleted entity is None."""

@@ -49,7 +49,7 @@ def replay(tmp_path, caplog):
         config, source, rejected = tmp_path / "config.json", tmp_path / name, tmp_path / "rejected.jsonl"
         config.write_text(json.dumps({"model": str(MODEL), "time": {"slice": "1m"}, **sections}))
         source.write_bytes(content.encode() if isinstance(content, str) else content)
-        replay_file(config, str(source), Options(tmp_path / output, rejected, sort))
+        replay_file(config, str(source), Options(tmp_path / output, rejected, sort=sort))
         run.rejected = [json.loads(line) for line in rejected.read_text().splitlines()]
         return (tmp_path / output).read_bytes()
 
@@ -273,17 +273,37 @@ def test_an_entity_name_stays_text_in_a_spreadsheet(replay):
     assert [row["entity"] for row in rows] == [f"'{name}" for name in unsafe] + safe
 
 
+@pytest.mark.parametrize(("name", "read"), [("out.csv", pl.read_csv), ("out.parquet", pl.read_parquet)])
+def test_forecasts_and_surprise_are_columns_of_a_table(replay, tmp_path, name, read):
+    forecasts = {
+        "*": {"variable": "health", "ahead": 3},
+        "soon": {"variable": "health", "reaches": "failed", "within": 9},
+        "life": {"variable": "health", "until": "failed"},
+    }
+    replay(CLEAN, output=name, forecasts=forecasts, surprise=True)
+    records = map(json.loads, expected(forecasts=forecasts, surprise=True).splitlines())
+    for row, record in zip(read(tmp_path / name).to_dicts(), records, strict=True):
+        assert row["forecast.*.worn"] == pytest.approx(record["forecast"]["*"]["worn"], rel=1e-12)
+        assert row["forecast.soon"] == pytest.approx(record["forecast"]["soon"], rel=1e-12)
+        assert row["forecast.life.p50"] == record["forecast"]["life"]["p50"]
+        assert row["surprise.sensors.vibration"] == pytest.approx(record["surprise"]["sensors"]["vibration"], rel=1e-12)
+
+
+@pytest.mark.parametrize("sort", [False, True])
+def test_a_column_deletes_an_entity(replay, sort):
+    table = "entity,time,vibration,gone\np,1700000000,7,\np,1700000060,,TRUE\np,1700000120,2,false\n"
+    lines = replay(table, sort=sort, input={"delete": "gone"}).splitlines(keepends=True)
+    assert lines[1:] == [expected([{"entity": "p", "time": 1700000120, "vibration": 2}])]
+
+
 def test_csv_comes_through_a_pipe_without_polars():
     program = (
         "import sys, atexit; atexit.register(lambda: print('polars' in sys.modules)); from streamdbn.cli import "
         "main; main()"
     )
     command = [sys.executable, "-c", program, "replay", MODEL.with_name("pump.yaml"), "-", "--from", "csv"]
-    published = {"variables": ["health", "cavitation", "duty"]}
-    assert (
-        subprocess.run(command, input=CLEAN.encode(), capture_output=True).stdout
-        == expected(publish=published) + b"False\n"
-    )
+    lines = streamdbn.Operator(MODEL.with_name("pump.yaml")).process(RECORDS).lines
+    assert subprocess.run(command, input=CLEAN.encode(), capture_output=True).stdout == lines + b"False\n"
 
 
 CMAPSS = {

@@ -174,7 +174,11 @@ def test_a_registry_that_is_down_rejects_nothing():
 
 
 def test_posteriors_are_written_with_the_registered_schema(registry):
-    output = flat_output(P7, P7 | {"time": T + 60}, publish={"smooth": 1})
+    forecasts = {
+        "soon": {"variable": "health", "reaches": "failed", "within": 9},
+        "life": {"variable": "health", "until": "ok"},
+    }
+    output = flat_output(P7, P7 | {"time": T + 60}, publish={"smooth": 1}, forecasts=forecasts, surprise=True)
     values = AvroEncoder(registry.config(output=True)).encode(output.lines.splitlines())
     reader = avro.io.DatumReader(avro.schema.parse(registry.registered["/subjects/out-value/versions"]["schema"]))
     for value, posterior in zip(values, output.posteriors, strict=True):

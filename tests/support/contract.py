@@ -83,7 +83,7 @@ class Reference:
             elif not before or time >= before[0][0]:
                 changed, before[:] = changed or not before or before[0][1] != value, [(time, value)]
         revised = [n for n in history.open() if n >= number and changed]
-        if any(unrolled.log_evidence(self.spec, self._unroll(history, n)[0]) == -math.inf for n in revised):
+        if any(unrolled.log_evidence(self.spec, self.unroll(history, n)[0]) == -math.inf for n in revised):
             return "impossible"
         if len(history.open()) > self.reorder:
             history.retired = history.open()[0]
@@ -103,7 +103,7 @@ class Reference:
         values = [value for _, value in readings]
         return {"last": lambda values: values[-1], "mean": np.mean, "each": list}[self._rule(name)](values)
 
-    def _unroll(self, history, last):
+    def unroll(self, history, last):
         numbers = [n for n in sorted(history.slices) if n <= last]
         starts = [k for k in range(1, len(numbers)) if numbers[k] - numbers[k - 1] > self.max_gap]
         restarted, numbers = len(numbers) - 1 in starts, numbers[max(starts, default=0) :]
@@ -116,7 +116,7 @@ class Reference:
         return with_features(self.spec, evidence), numbers, restarted
 
     def _posterior(self, history, number):
-        evidence, numbers, restarted = self._unroll(history, number)
+        evidence, numbers, restarted = self.unroll(history, number)
         record = {
             "slice": number,
             "posterior": unrolled.posterior(self.spec, evidence, self.published),

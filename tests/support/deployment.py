@@ -15,6 +15,13 @@ from tests.support.broker import ROOT, free_port, wait_for
 from tests.support.evidence import disorderly
 
 PATIENCE = 240  # a first run compiles
+DECISIONS = {
+    "forecasts": {"soon": {"variable": "health", "reaches": "failed", "within": 30}},
+    "alerts": {
+        "failing": {"when": "soon", "raise": 0.2, "clear": 0.15, "hold": 2},
+        "odd": {"when": "surprise", "raise": 0.1},
+    },
+}
 
 
 def command(*arguments, module="streamdbn", **options):
@@ -150,12 +157,22 @@ class Deployment:
     def rejections(self):
         return [json.loads(message.value()) for message in self.committed(self.rejected)]
 
+    def events(self):
+        messages = self.committed(f"{self.app}.alerts")
+        assert all(message.key().decode() == json.loads(message.value())["entity"] for message in messages)
+        return [json.loads(message.value()) for message in messages]
+
     def assert_same_as_replay(self):
         """Record for record and byte for byte. Returns the number of posteriors."""
         self.wait_until_done()
         inputs, rejected = self.committed(self.input), self.directory / "rejected.jsonl"
         (self.directory / "input.jsonl").write_bytes(b"".join(message.value() + b"\n" for message in inputs))
-        replayed = command("replay", self.config, self.directory / "input.jsonl", "--rejected", rejected)
+        alerts = (
+            ["--alerts", self.directory / "alerts.jsonl"] if "alerts" in json.loads(self.config.read_text()) else []
+        )
+        replayed = command("replay", self.config, self.directory / "input.jsonl", "--rejected", rejected, *alerts)
+        if alerts:
+            assert self.events() == [json.loads(line) for line in alerts[1].read_text().splitlines()] != []
         outputs, expected = self.committed(self.output), replayed.stdout.splitlines()
         assert len(outputs) == len(expected) > 0, self.logs()
         assert all(message.value().decode() == line for message, line in zip(outputs, expected, strict=True))

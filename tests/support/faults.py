@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 from tests.support.broker import Broker, wait_for
-from tests.support.deployment import PATIENCE, Deployment, stream
+from tests.support.deployment import DECISIONS, PATIENCE, Deployment, stream
 from tests.support.sabotage import STEPS
 
 PROCESS_FAULTS = ["kill", "join", "terminate", "pause", "restart the broker"]
@@ -47,7 +47,9 @@ class Harness:
         finally:
             self._feeding.clear()
             feeder.join()
-        return self._deployment.assert_same_as_replay()
+        posteriors = self._deployment.assert_same_as_replay()
+        self.events = len(self._deployment.events())
+        return posteriors
 
     def _feed(self):
         """Each lap is the same stream, later, so histories go on for the whole run."""
@@ -120,7 +122,10 @@ class Harness:
 
 
 def run(directory, faults, seed):
-    with Broker(directory / "kafka") as broker, Deployment(broker, directory, partitions=_PARTITIONS) as deployment:
+    with (
+        Broker(directory / "kafka") as broker,
+        Deployment(broker, directory, partitions=_PARTITIONS, **DECISIONS) as deployment,
+    ):
         harness = Harness(deployment, seed)
         return harness, harness.run(faults)
 
@@ -140,7 +145,10 @@ def main(count=200, seed=1):
         f"{len(faults)} faults with seed {seed} in {(time.monotonic() - began) / 60:.0f} minutes: "
         f"{dict(kinds.most_common())}"
     )
-    print(f"{harness.records:,} records gave {posteriors:,} posteriors, and every one equals replay's.")
+    print(
+        f"{harness.records:,} records gave {posteriors:,} posteriors and {harness.events:,} alert events. Each "
+        "equals replay's."
+    )
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 
-def _law(entry, t):
+def law_at(entry, t):
     initial = entry.get("initial", [])
     initial = initial if isinstance(initial, list) else [initial]
     return initial[t] if t < len(initial) else entry
@@ -34,7 +34,7 @@ def factors(spec, evidence):
     with np.errstate(divide="ignore"):
         for t, found in enumerate(evidence):
             for name, entry in spec["variables"].items():
-                law, own = _law(entry, t), node(spec, name, t)
+                law, own = law_at(entry, t), node(spec, name, t)
                 parents = [node(spec, parent, t) for parent in law.get("parents", [])]
                 if "table" in law and not (entry.get("static") and t):
                     table = np.array(law["table"], float)

@@ -104,7 +104,8 @@ def test_a_dropped_span_is_fetched_again_whether_or_not_another_follows_it():
         shard = SimpleNamespace(
             source=PARTITION,
             position=10,
-            transactions=SimpleNamespace(commits=0),
+            transactions=SimpleNamespace(commits=0, ended=False),
+            tick=lambda idle: None,
             reconcile=lambda held: None,
             apply=lambda span: record(applied, span),
         )

@@ -3,6 +3,7 @@
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import reduce
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,6 +12,7 @@ import polars as pl
 
 from streamdbn import limits
 from streamdbn.config import Config
+from streamdbn.config.forecasts import NumberPath
 from streamdbn.errors import StreamDBNError
 
 _PART_BYTES = 8 * limits.MIB
@@ -24,39 +26,29 @@ _WHOLE_NUMBER = r"^(?:0|[1-9]\d{0,10})$"
 
 class _Shape:
     def __init__(self, config: Config) -> None:
-        states = {name: config.model.variables[name].states for name in config.published}
-        posterior = pl.Struct({name: pl.Struct(dict.fromkeys(each, pl.Float64)) for name, each in states.items()})
-        self.clock = config.time.slice is not None
-        self.schema: dict[str, Any] = {
-            "entity": pl.String,
-            "slice": pl.Int64,
-            "time": pl.String if self.clock else pl.Int64,
-        }
-        self.columns = [
-            *map(pl.col, self.schema),
-            *_probabilities(pl.col("posterior"), states, ""),
-            pl.col("log_likelihood"),
+        self.clock, self.columns = config.time.slice is not None, list[pl.Expr]()
+        members: dict[str, Any] = {}
+        posteriors = {path: f"{path[1]}={path[2]}" for path in config.numbers if path[0] == "posterior"}
+        fields: list[tuple[NumberPath, str, Any]] = [
+            (("entity",), "entity", pl.String),
+            (("slice",), "slice", pl.Int64),
+            (("time",), "time", pl.String if self.clock else pl.Int64),
         ]
-        self.schema |= {"posterior": posterior, "log_likelihood": pl.Float64, "model": pl.String}
-        for path in config.numbers[config.numbers.index(("log_likelihood",)) + 1 :]:
-            self._add_number(path, pl.Int64 if config.is_whole(path) else pl.Float64)
+        for path in config.numbers:
+            fields.append(
+                (path, posteriors.get(path, ".".join(path)), pl.Int64 if config.is_whole(path) else pl.Float64)
+            )
         if config.smooth:
-            self.schema["smoothed"] = pl.Struct({"slice": pl.Int64, "posterior": posterior})
-            smoothed = pl.col("smoothed").struct
-            self.columns.append(smoothed["slice"].alias("smoothed_slice"))
-            self.columns += _probabilities(smoothed["posterior"], states, "smoothed ")
+            fields.append((("smoothed", "slice"), "smoothed_slice", pl.Int64))
+            fields += [(("smoothed", *path), f"smoothed {name}", pl.Float64) for path, name in posteriors.items()]
         flags = ["restarted", "approximate"] if config.inference.approximate else ["restarted"]
-        self.schema |= dict.fromkeys(flags, pl.Boolean)
-        self.schema = {name: _nested(kind) for name, kind in self.schema.items()}
-        self.columns += [*(pl.col(flag).fill_null(False) for flag in flags), pl.col("model")]
-
-    def _add_number(self, path: tuple[str, ...], kind: Any) -> None:
-        members, column = self.schema, pl.col(path[0])
-        for key, inner in pairwise(path):
-            members = members.setdefault(key, {})
-            column = column.struct[list(members | {inner: None}).index(inner)]
-        members[path[-1]] = kind
-        self.columns.append(column.alias(".".join(path)))
+        fields += [*(((flag,), flag, pl.Boolean) for flag in flags), (("model",), "model", pl.String)]
+        for path, _, kind in fields:
+            reduce(lambda inner, key: inner.setdefault(key, {}), path[:-1], members)[path[-1]] = kind
+        for path, name, kind in fields:
+            column = _member(members, path).alias(name)
+            self.columns.append(column.fill_null(False) if kind == pl.Boolean else column)
+        self.schema = {name: _nested(kind) for name, kind in members.items()}
 
     def table(self, lines: bytes) -> pl.DataFrame:
         records = pl.read_ndjson(lines, schema=self.schema) if lines else pl.DataFrame(schema=self.schema)
@@ -67,13 +59,14 @@ def _nested(kind: Any) -> Any:
     return pl.Struct({name: _nested(each) for name, each in kind.items()}) if isinstance(kind, dict) else kind
 
 
-def _probabilities(posterior: pl.Expr, states: dict[str, tuple[str, ...]], prefix: str) -> list[pl.Expr]:
-    # By position, because polars takes a name such as * for a pattern.
-    return [
-        posterior.struct[k].struct[j].alias(f"{prefix}{name}={state}")
-        for k, name in enumerate(states)
-        for j, state in enumerate(states[name])
-    ]
+def _member(members: dict[str, Any], path: NumberPath) -> pl.Expr:
+    """By position, because polars takes a name such as * for a pattern."""
+    column = pl.col(path[0])
+    for key, inner in pairwise(path):
+        members = members[key]
+        numbered = column.struct.rename_fields(list(map(str, range(len(members)))))
+        column = numbered.struct.field(str(list(members).index(inner)))
+    return column
 
 
 def _as_text(cells: pl.Expr) -> pl.Expr:
