@@ -22,7 +22,7 @@ _SCHEMAS_KEPT = 1024
 class AvroDecoder:
     def __init__(self, config: Config) -> None:
         self._registry = Registry(config)
-        self._schemas: dict[int, Any] = {}
+        self._schemas: dict[int, tuple[Any, bool]] = {}
         self._unknown: dict[int, str] = {}
 
     def start_batch(self) -> None:
@@ -34,22 +34,24 @@ class AvroDecoder:
         if len(data) < FRAME_BYTES or data[0]:
             raise ValueError("it does not begin with a zero byte and a schema's id" if data else "it is empty")
         number = int.from_bytes(data[1:FRAME_BYTES])
-        schema, body = self._schema(number), io.BytesIO(data[FRAME_BYTES:])
+        (schema, logical), body = self._schema(number), io.BytesIO(data[FRAME_BYTES:])
         try:
-            value = _as_json(fastavro.schemaless_reader(body, schema))
+            value = fastavro.schemaless_reader(body, schema)
         except Exception:
             # fastavro has no error of its own for damaged data.
             raise ValueError(f"it does not fit its schema, {number}") from None
         if body.read(1):
             raise ValueError(f"it is longer than its schema, {number}, allows")
-        return value
+        return _as_json(value) if logical else value
 
-    def _schema(self, number: int) -> Any:
+    def _schema(self, number: int) -> tuple[Any, bool]:
+        """The schema, and whether it may have logical types."""
         if number not in self._schemas and number not in self._unknown:
             if len(self._schemas) >= _SCHEMAS_KEPT:
                 self._schemas.clear()
             try:
-                self._schemas[number] = self._registry.schema(number)
+                schema = self._registry.schema(number)
+                self._schemas[number] = schema, "logicalType" in repr(schema)
             except UnusableSchemaError as error:
                 self._unknown[number] = f"{error} (id {number})"
         if number in self._unknown:

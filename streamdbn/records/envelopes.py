@@ -1,7 +1,7 @@
 """A message's bytes, key and headers to plain values."""
 
 import contextlib
-from collections.abc import Callable
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import pydantic_core
@@ -11,17 +11,14 @@ from streamdbn.config import Config
 from streamdbn.errors import shown
 from streamdbn.records.messages import Headers, Messages
 from streamdbn.records.parsing import TOO_LARGE
-from streamdbn.records.paths import Envelope
+from streamdbn.records.paths import Envelopes, Problems, read_each
+from streamdbn.records.rejections import Faults
 from streamdbn.records.values import BadValueError
 
 if TYPE_CHECKING:
     from streamdbn.records.avro import AvroDecoder
 
 _SAVED = {"key", "headers", "value"}
-
-
-class UnusableError(Exception):
-    """The whole message is rejected. The arguments are the reason and the message."""
 
 
 class Opener:
@@ -36,19 +33,26 @@ class Opener:
         if self._avro:
             self._avro.start_batch()
 
-    def open(self, messages: Messages, index: int) -> Envelope:
-        data, keys, headers = messages.values[index], messages.keys, messages.headers
-        if len(data) > limits.RECORD_BYTES:
-            raise UnusableError("too_large", TOO_LARGE)
-        # Away from Kafka, JSON will do in place of Avro, and a message can bring its key and headers along.
-        value = _from_avro(self._avro, data) if self._avro and (keys or data[:1] == b"\0") else _from_json(data)
-        if keys is None and type(value) is dict and value.keys() >= _SAVED:
-            return Envelope(value["value"], lambda: value["key"], lambda: value["headers"])
-        return Envelope(
-            value,
-            _once(lambda: self._key(keys[index]) if keys else None),
-            _once(lambda: _readable(headers(index)) if headers else None),
-        )
+    def open(self, messages: Messages, faults: Faults) -> Envelopes:
+        """A message that cannot be opened is None, and is added to `faults`."""
+        data, keys, headers, problems = messages.values, messages.keys, messages.headers, Problems()
+        if max(map(len, data)) > limits.RECORD_BYTES:
+            faults.update({k: ("too_large", TOO_LARGE) for k, own in enumerate(data) if len(own) > limits.RECORD_BYTES})
+            data = [b"" if index in faults else own for index, own in enumerate(data)]
+        values = read_each(partial(_from_avro, self._avro, bool(keys)) if self._avro else _from_json, data, problems)
+        for index, problem in problems.items():
+            faults.add(index, "malformed", problem)
+        if keys is not None:
+            return Envelopes(
+                values, cache(lambda k: self._key(keys[k])), cache(lambda k: _readable(headers(k)) if headers else None)
+            )
+        # Away from Kafka, a message can bring its key and headers along.
+        saved = {
+            k: own for k, own in enumerate(values) if type(own) is dict and "headers" in own and own.keys() >= _SAVED
+        }
+        for index, own in saved.items():
+            values[index] = own["value"]
+        return Envelopes(values, lambda k: saved.get(k, {}).get("key"), lambda k: saved.get(k, {}).get("headers"))
 
     def plain_key(self, key: bytes | None) -> bytes | None:
         """An Avro key as text, or None if it is more than a name."""
@@ -66,32 +70,23 @@ class Opener:
             raise BadValueError(f"The message's key {shown(key)} cannot be read. Send it as text, in UTF-8.") from None
 
 
-def _once(compute: Callable[[], Any]) -> Callable[[], Any]:
-    """Lighter to set up than functools.cache, which matters once for each message."""
-    kept: list[Any] = []
-
-    def get() -> Any:
-        if not kept:
-            kept.append(compute())
-        return kept[0]
-
-    return get
-
-
 def _from_json(data: bytes) -> Any:
     try:
         return pydantic_core.from_json(data)
     except ValueError as error:
         problem = str(error) if data else "it is empty"
-        raise UnusableError("malformed", f"The message is not JSON: {problem}. Send JSON, in UTF-8.") from None
+        raise BadValueError(f"The message is not JSON: {problem}. Send JSON, in UTF-8.") from None
 
 
-def _from_avro(avro: "AvroDecoder", data: bytes) -> Any:
+def _from_avro(avro: "AvroDecoder", on_kafka: bool, data: bytes) -> Any:
+    """Away from Kafka, JSON will do in its place."""
+    if not on_kafka and data[:1] != b"\0":
+        return _from_json(data)
     try:
         return avro.decode(data)
     except ValueError as error:
-        raise UnusableError(
-            "malformed", f"The message is not usable Avro: {error}. Check the producer and `avro.registry`."
+        raise BadValueError(
+            f"The message is not usable Avro: {error}. Check the producer and `avro.registry`."
         ) from None
 
 

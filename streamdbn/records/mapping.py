@@ -1,9 +1,9 @@
 """Users' own messages to standard flat records, as the config's `input` section describes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pydantic_core
@@ -13,12 +13,12 @@ from streamdbn.config import Config, Input, Source
 from streamdbn.documents import as_name
 from streamdbn.errors import shown
 from streamdbn.records.conversions import converter
-from streamdbn.records.envelopes import Opener, UnusableError
+from streamdbn.records.envelopes import Opener
 from streamdbn.records.messages import Messages
-from streamdbn.records.paths import Finder, Place, finder, opened, splitter
+from streamdbn.records.paths import Finder, Places, Problems, finder, opened, read_each, splitter
 from streamdbn.records.rejections import Fault, Faults
 from streamdbn.records.unpacked import Unpacked
-from streamdbn.records.values import FLAGS, BadValueError
+from streamdbn.records.values import FLAGS
 
 RECORDS_IN_MESSAGE = 50_000
 UNPACKED_BYTES = 16 * limits.MIB  # a value that a message's records share is repeated in each
@@ -29,15 +29,15 @@ _TOO_MUCH = (
 REASON_FOR = {"entity": "no_entity", "time": "bad_time"}  # any other field's fault is `bad_value`
 
 
-class _Record(NamedTuple):
-    fields: dict[str, Any]
-    faults: list[Fault]
+_BYTES_AT_ONCE = 64 * 1024  # of messages, so that their objects are made, read and freed within the CPU's cache
+
+Record = dict[str, Any]
 
 
 class Mapper:
     def __init__(self, config: Config) -> None:
         self._input = mapping = config.input or Input()
-        self._opener, self._split = Opener(config), splitter(mapping.each)
+        self._opener, self._split = Opener(config), splitter(mapping.each, RECORDS_IN_MESSAGE + 1)
         own = {"entity": mapping.entity, "time": mapping.time, "reset": mapping.reset, "delete": mapping.delete}
         self._frame = {name: _reader(source or Source(), name, name not in FLAGS) for name, source in own.items()}
         self._required = {name: source for name, source in own.items() if source and name in REASON_FOR}
@@ -48,27 +48,30 @@ class Mapper:
         self._unmapped = set(config.model.variables) - set(mapping.variables)
         self._readings = self._readings_finder()
         # What the mapping reads is not reported as an unknown field.
-        self._used = set(own)
+        self._used = {*own, *mapping.variables}
         for name, source in [*mapping.variables.items(), *own.items()]:
             for path in (source and source.field) or [name]:
                 self._used |= {path, path.partition(".")[0]}
 
     def _readings_finder(self) -> Finder:
-        if narrow := self._input.narrow:
-            sensor, value = _reader(narrow.name, "name", outward=True), _reader(narrow.value, "value")
-            return lambda place: {str(as_name(sensor(place))): value(place)}
-        return finder(self._input.readings or Source(), None)
+        if not (narrow := self._input.narrow):
+            return finder(self._input.readings or Source(), None)
+        sensor, value = _reader(narrow.name, "name", outward=True), _reader(narrow.value, "value")
+        return lambda places, problems: [
+            {str(as_name(name)): own}
+            for name, own in zip(sensor(places, problems), value(places, problems), strict=True)
+        ]
 
     def unpack(self, messages: Messages) -> Unpacked:
         self._opener.start_batch()
         values: list[bytes] = []
-        origins, faults = [], Faults()
-        for index in range(len(messages.values)):
-            for value, own_faults in self._encoded(messages, index):
-                for fault in own_faults:
-                    faults.add(len(values), *fault)
-                values.append(value)
-                origins.append(index)
+        origins: list[int] = []
+        faults, sizes = Faults(), np.cumsum(list(map(len, messages.values))) // _BYTES_AT_ONCE
+        for start, end in pairwise([*np.flatnonzero(np.diff(sizes, prepend=-1)).tolist(), len(sizes)]):
+            encoded, own_origins, own_faults = self._unpack_part(messages.part(start, end))
+            faults.update({len(values) + record: fault for record, fault in own_faults.items()})
+            values += encoded
+            origins += map(start.__add__, own_origins)
         keys, timestamp = messages.keys, messages.timestamp
         records = Messages(
             values,
@@ -78,92 +81,108 @@ class Mapper:
         )
         return Unpacked(messages, records, np.array(origins, np.int64), faults)
 
-    def _encoded(self, messages: Messages, index: int) -> list[tuple[bytes, list[Fault]]]:
+    def _unpack_part(self, messages: Messages) -> tuple[list[bytes], Sequence[int], Faults]:
+        """The records, each one's message, and their faults. A message that cannot be used has one empty record."""
+        unusable, problems, faults = Faults(), Problems(), Faults()
+        places = self._split(self._opener.open(messages, unusable), problems)
+        _blame(unusable, problems, "malformed")
+        records = self._records(messages, places, faults)
+        if not unusable and places.origins == range(len(messages.values)):
+            return list(map(encode_record, records)), places.origins, faults
+        encoded: list[bytes] = []
+        origins, all_faults = list[int](), Faults()
+        for index, (start, end) in enumerate(
+            pairwise(np.searchsorted(places.origins, range(len(messages.values) + 1)).tolist())
+        ):
+            own = [(records[k], faults.get(k)) for k in range(start, end)]
+            for value, fault in [(b"{}", unusable[index])] if index in unusable else self._encoded(own):
+                all_faults.update({len(encoded): fault} if fault else {})
+                encoded.append(value)
+                origins.append(index)
+        return encoded, origins, all_faults
+
+    def _encoded(self, records: list[tuple[Record, Fault | None]]) -> list[tuple[bytes, Fault | None]]:
+        """Of one message."""
+        if not records:
+            where = f" at {_named(self._input.each, '')}. Check `input.each`" if self._input.each else ". Send one"
+            return [(b"{}", ("malformed", f"The message holds no record{where}."))]
         encoded, size = [], 0
-        try:
-            for fields, faults in self._records(messages, index):
-                encoded.append((value := encode_record(fields), faults))
-                if (size := size + len(value)) > UNPACKED_BYTES:
-                    raise UnusableError("too_large", _TOO_MUCH)
-        except UnusableError as error:
-            return [(b"{}", [error.args])]
-        except BadValueError as error:
-            return [(b"{}", [("malformed", str(error))])]
+        for record, fault in _merged(records) if self._input.narrow else records:
+            encoded.append((value := encode_record(record), fault))
+            if (size := size + len(value)) > UNPACKED_BYTES or len(records) > RECORDS_IN_MESSAGE:
+                return [(b"{}", ("too_large", _TOO_MUCH))]
         return encoded
 
-    def _records(self, messages: Messages, index: int) -> list[_Record]:
-        places = self._places(messages, index)
-        records = [self._record(place, stamped=messages.timestamp is not None) for place in places]
-        if messages.keys is None and self._input.entity is None:
-            for record in filter(lambda record: record.fields.get("entity") is None, records):
-                record.fields["entity"] = places[0].envelope.key()
-        return list(self._merged(records)) if self._input.narrow and len(records) > 1 else records
-
-    def _places(self, messages: Messages, index: int) -> list[Place]:
-        envelope = self._opener.open(messages, index)
-        places = list(islice(self._split(Place(envelope.message, envelope)), RECORDS_IN_MESSAGE + 1))
-        if len(places) > RECORDS_IN_MESSAGE:
-            raise UnusableError("too_large", _TOO_MUCH)
-        if not places:
-            where = f" at {_named(self._input.each, '')}. Check `input.each`" if self._input.each else ". Send one"
-            raise UnusableError("malformed", f"The message holds no record{where}.")
-        return places
-
-    def _record(self, place: Place, stamped: bool) -> _Record:
-        record = _Record({}, [])
-        _fill(record, self._frame, place)
+    def _records(self, messages: Messages, places: Places, faults: Faults) -> list[Record]:
+        problems = Problems()
+        readings = [own if type(own) is dict else opened(own) for own in self._readings(places, problems)]
+        _blame(faults, problems, "bad_value")
+        records = [self._unmapped_fields(own, k, faults) for k, own in enumerate(readings)]
+        _fill(records, self._frame, places, faults)
+        _fill(records, self._variables, places._replace(values=readings), faults)
         for name, source in self._required.items():
-            if name not in record.fields and not (name == "time" and stamped):
+            if name != "time" or messages.timestamp is None:
                 missing = f"The message has no {name} at {_named(source, name)}. Send it, or change `input.{name}`."
-                record.faults.append((REASON_FOR[name], missing))
-        try:
-            readings = opened(self._readings(place))
-        except BadValueError as error:
-            record.faults.append(("bad_value", str(error)))
-            return record
+                _blame(faults, {k: missing for k, record in enumerate(records) if name not in record}, REASON_FOR[name])
+        if messages.keys is None and self._input.entity is None:
+            for record, origin in zip(records, places.origins, strict=True):
+                if "entity" not in record:
+                    record["entity"] = places.envelopes.key(origin)
+        return records
+
+    def _unmapped_fields(self, readings: Any, record: int, faults: Faults) -> Record:
+        """Those that are variables keep their values, and unknown ones only their names."""
         if type(readings) is dict:
-            for name, value in readings.items():
-                if name in self._unmapped:
-                    record.fields[name] = value
-                elif name not in self._used and name not in self._variables:
-                    record.fields[name] = None
-        elif readings is not None and not self._variables:
+            if self._unmapped.issuperset(readings):
+                return readings.copy()
+            unmapped, used = self._unmapped, self._used
+            return {k: own if k in unmapped else None for k, own in readings.items() if k in unmapped or k not in used}
+        if readings is not None and not self._variables:
             problem = f"The readings are {shown(readings)}, not an object. Check `input.each` and `input.readings`."
-            record.faults.append(("malformed", problem))
-        _fill(record, self._variables, Place(readings, place.envelope, None, place.name))
-        return record
-
-    def _merged(self, records: list[_Record]) -> Iterator[_Record]:
-        """Neighbouring narrow rows become one record where that loses nothing."""
-        last = records[0]
-        for record in records[1:]:
-            if _can_merge(last, record):
-                last.fields.update(record.fields)
-            else:
-                yield last
-                last = record
-        yield last
+            faults.add(record, "malformed", problem)
+        return {}
 
 
-def _can_merge(first: _Record, second: _Record) -> bool:
-    if first.faults or second.faults or "delete" in first.fields or FLAGS.keys() & second.fields:
+def _merged(records: list[tuple[Record, Fault | None]]) -> Iterator[tuple[Record, Fault | None]]:
+    """Neighbouring narrow rows become one record where that loses nothing."""
+    last, last_fault = records[0]
+    for record, fault in records[1:]:
+        if not (fault or last_fault) and _can_merge(last, record):
+            last.update(record)
+        else:
+            yield last, last_fault
+            last, last_fault = record, fault
+    yield last, last_fault
+
+
+def _can_merge(first: Record, second: Record) -> bool:
+    if "delete" in first or FLAGS.keys() & second:
         return False
-    alike = all(first.fields.get(name) == second.fields.get(name) for name in ("entity", "time"))
-    return alike and not any(name in first.fields for name in second.fields if name not in ("entity", "time"))
+    alike = all(first.get(name) == second.get(name) for name in ("entity", "time"))
+    return alike and not any(name in first for name in second if name not in ("entity", "time"))
 
 
-def _fill(record: _Record, readers: dict[str, Finder], place: Place) -> None:
+def _blame(faults: Faults, problems: Problems, reason: str) -> None:
+    for record, problem in problems.items():
+        faults.add(record, reason, problem)
+
+
+def _fill(records: list[Record], readers: dict[str, Finder], places: Places, faults: Faults) -> None:
     for name, read in readers.items():
-        try:
-            if (value := read(place)) is not None:
-                record.fields[name] = value
-        except BadValueError as error:
-            record.faults.append((REASON_FOR.get(name, "bad_value"), str(error)))
+        problems = Problems()
+        for record, value in zip(records, read(places, problems), strict=True):
+            if value is not None:
+                record[name] = value
+        _blame(faults, problems, REASON_FOR.get(name, "bad_value"))
 
 
 def _reader(source: Source, name: str, outward: bool = False, states: tuple[str, ...] = ()) -> Finder:
     find, convert = finder(source, name, outward), converter(source, name, states)
-    return (lambda place: None if (value := find(place)) is None else convert(value)) if convert else find
+    if convert is None:
+        return find
+    return lambda places, problems: read_each(
+        lambda value: None if value is None else convert(value), find(places, problems), problems
+    )
 
 
 def _named(source: Source, default: str) -> str:

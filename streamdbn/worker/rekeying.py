@@ -115,7 +115,8 @@ class Rekeyer:
 
     def _route_now(self, records: list[Any]) -> Routed:
         routed = self._router.route(as_messages(records), time.time_ns() // 1000)
-        self._context.processor.reasons.update(rejection.reason for rejection in routed.rejected)
+        self._context.processor.reasons.update(self._router.reasons)
+        self._router.reasons.clear()
         return routed
 
     def _release(self, reader: AIOKafkaConsumer) -> None:
