@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import arrays, interfaces, latency, pages, papers, scale, shapes, throughput
+from benchmarks import arrays, growth, interfaces, latency, pages, papers, scale, shapes, throughput
 from benchmarks.pages import table
 from benchmarks.peers.arrays import MAKERS
 from tests.support.broker import Broker
@@ -36,17 +36,27 @@ def on_kafka(measure, directory, seed):
         return measure(broker, directory, seed)
 
 
-def run_throughput(directory, seed):
-    found = on_kafka(throughput.measure, directory, seed)
+def _rates_table(heading, found):
     rows = [
         [name, f"{each['cpu_us']:.1f}", f"{round(each['records_per_second'], -3):,.0f}"] for name, each in found.items()
     ]
-    pages.fill(PAGE, "throughput", table(["Exactly once", "CPU µs a record", "Records a second"], rows))
+    return table([heading, "CPU µs a record", "Records a second"], rows)
+
+
+def run_throughput(directory, seed):
+    found = on_kafka(throughput.measure, directory, seed)
+    deciding = found.pop(throughput.DECIDING)
+    label = f"{throughput.DECIDING}, {deciding['events'] * 1000:.0f} events in 1,000 records"
+    pages.fill(PAGE, "throughput", _rates_table("Exactly once", found | {label: deciding}))
     pages.bar_chart(
         "docs/cpu.svg",
         "CPU microseconds a record, exactly once (less is better)",
         {name: each["cpu_us"] for name, each in found.items()},
     )
+
+
+def run_layouts(directory, seed):
+    pages.fill(PAGE, "layouts", _rates_table("The worker", on_kafka(throughput.layouts, directory, seed)))
 
 
 def run_latency(directory, seed):
@@ -110,6 +120,10 @@ def run_interfaces(directory, seed):
 
 def run_shapes(directory, seed):
     pages.fill(PAGE, "shapes", shapes.measure(seed))
+
+
+def run_growth(directory, seed):
+    pages.fill(PAGE, "growth", growth.measure(directory, seed))
 
 
 def run_papers(directory, seed):

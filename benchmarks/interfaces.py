@@ -1,9 +1,11 @@
 """The other ways in which users call the product."""
 
 import json
+import os
 import subprocess
 import sys
 import time
+from typing import NamedTuple
 
 import polars
 
@@ -11,17 +13,25 @@ import streamdbn
 from benchmarks import workloads
 from benchmarks.pages import table
 from benchmarks.timing import best_time
+from tests.support import models
+
+
+class Usage(NamedTuple):
+    seconds: float
+    peak_bytes: int
+
+
+def run_command(*arguments):
+    began = time.perf_counter()
+    command = [sys.executable, "-m", "streamdbn", *map(str, arguments)]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, command
+    return Usage(time.perf_counter() - began, usage.ru_maxrss * 1024)
 
 
 def timed(*arguments):
-    began = time.perf_counter()
-    subprocess.run(
-        [sys.executable, "-m", "streamdbn", *map(str, arguments)],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        check=True,
-    )
-    return time.perf_counter() - began
+    return run_command(*arguments).seconds
 
 
 def _commands(config, directory, seed):
@@ -39,7 +49,11 @@ def _commands(config, directory, seed):
         rows.append(
             [f"`replay`, 1,000,000 records of {name}", f"{timed('replay', config, large.with_suffix(suffix)):.1f} s"]
         )
-    return rows
+    wide = directory / "wide.json"
+    wide.write_text(json.dumps(models.deep_slice(1000, seed)))
+    rows.append(["`inspect`, another model with 1,000 variables in a slice", f"{timed('inspect', wide):.1f} s"])
+    seconds, _ = best_time(streamdbn.Operator, {"model": wide, "time": {"slice": "step"}})
+    return [*rows, ["Making an `Operator` for that", f"{seconds:.1f} s"]]
 
 
 def _library(config, directory, seed):

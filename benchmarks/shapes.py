@@ -1,8 +1,11 @@
 """Streams of other shapes than the headline's, through `Operator.process`, which is the worker's path less Kafka."""
 
+import io
 import json
 import time
 
+import fastavro
+import msgspec
 import numpy as np
 
 import streamdbn
@@ -11,6 +14,7 @@ from benchmarks.pages import table
 from streamdbn.config import build_config
 from streamdbn.records.simulation import Simulation
 from tests.support import models
+from tests.support.registry import Registry, record_of
 
 _RECORDS, _BATCH = 200_000, 4096
 
@@ -24,6 +28,11 @@ def _simulated(model, entities, seed, count=_RECORDS, missing=0.0):
     ]
 
 
+def _as_avro(schema, record):
+    fastavro.schemaless_writer(out := io.BytesIO(), schema, record)
+    return b"\0\0\0\0\1" + out.getvalue()
+
+
 def _streams(seed):
     """Yields a label, a model, more config, and records."""
     fleet, random = streamdbn.load_model(workloads.model_path("fleet")), np.random.default_rng(seed)
@@ -32,9 +41,6 @@ def _streams(seed):
 
     def frame(record):
         return {"entity": record["entity"], "time": record["time"]}
-
-    def readings(record):
-        return {name: record[name] for name in fleet.sensors}
 
     yield "10,000 entities in turn", fleet, {}, plain
     yield (
@@ -62,25 +68,26 @@ def _streams(seed):
     yield "A hidden state observed", fleet, {}, [r | {"seal": f"s{k % 3}"} for k, r in enumerate(plain)]
     soft = {"likelihood": {"s0": 0.2, "s1": 0.7, "s2": 0.1}}
     yield "Soft evidence in each record", fleet, {}, [r | {"seal": soft} for r in plain]
-    nested = {"input": {"entity": "tags.asset", "time": "timestamp", "readings": "fields"}}
-    yield (
-        "Nested, with an `input` mapping",
-        fleet,
-        nested,
-        [{"tags": {"asset": r["entity"]}, "timestamp": r["time"], "fields": readings(r)} for r in plain],
-    )
+    yield "Nested, with an `input` mapping", fleet, workloads.NESTED, list(map(workloads.as_nested, plain))
+    schema = record_of(entity="string", time="string", **dict.fromkeys(fleet.sensors, "double"))
+    with Registry() as registry:
+        registry.hold(1, schema)
+        avro = {"avro": {"registry": f"http://127.0.0.1:{registry.server_port}"}}
+        yield "Avro", fleet, avro, [_as_avro(fastavro.parse_schema(schema), record) for record in plain]
+    yield "One forecast and two alerts", fleet, workloads.DECIDING, plain
+    life = {"variable": "motor", "until": "s2", "cap": 125}
+    yield "A forecast of remaining life", fleet, {"forecasts": {"life": life}}, plain
+    yield "Surprise", fleet, {"surprise": True}, plain
+    yield "An alert of silence", fleet, {"alerts": {"quiet": {"when": "silent", "after": "5m"}}}, plain
     yield "`publish.smooth: 2`", fleet, {"publish": {"smooth": 2}}, plain
-    sensors = [f"y{k}" for k in range(300)]
-    wide = streamdbn.build_model(
-        models.with_numbers({"x": 5} | dict.fromkeys(sensors, 0), {"x": ["x@t-1"]} | {name: ["x"] for name in sensors})
-    )
+    wide = streamdbn.build_model(models.many_sensors(300))
     yield "300 sensors on one variable", wide, {}, _simulated(wide, 1000, seed, 10_000)
 
 
 def measure(seed):
     rows = []
     for label, model, sections, records in _streams(seed):
-        lines, best = [json.dumps(record, separators=(",", ":")).encode() for record in records], np.inf
+        lines, best = [r if isinstance(r, bytes) else msgspec.json.encode(r) for r in records], np.inf
         for _ in range(2):
             operator, began = (
                 streamdbn.Operator({"model": model, "time": {"slice": "1m"}, **sections}),

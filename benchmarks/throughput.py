@@ -3,17 +3,20 @@
 import time
 from collections import defaultdict
 
+import msgspec
 import numpy as np
 
 import streamdbn
-from benchmarks import programs
+from benchmarks import programs, workloads
 from streamdbn.cli.running import run_to_end
 from streamdbn.records.simulation import Simulation
 from streamdbn.worker.feeding import feeder
 from tests.support.broker import wait_for
 
+DECIDING = "streamdbn with one forecast and two alerts"
 
-def fill(broker, directory, topic, entities, slices, seed):
+
+def fill(broker, directory, topic, entities, slices, seed, reshape=None):
     """Sends a simulated backlog, and returns the records of a few entities."""
     config = streamdbn.load_config(programs.write_config(broker, directory, topic, "feeder"))
     simulation, kept = Simulation(config, entities, slices, seed), defaultdict(list)
@@ -21,7 +24,7 @@ def fill(broker, directory, topic, entities, slices, seed):
     async def send_all():
         async with feeder(config) as send:
             for chunk in simulation.chunks():
-                await send(chunk.keys, chunk.values)
+                await send(chunk.keys, list(map(reshape, chunk.values)) if reshape else chunk.values)
                 for index in sorted(
                     {start + k for start in range(0, len(chunk.keys), entities) for k in (0, entities // 2)}
                 ):
@@ -60,14 +63,43 @@ def run_one(program, broker, directory, source, app, count, inputs, **sections):
 
 def measure(broker, directory, seed, rounds=3, entities=10_000, slices=300):
     count, inputs = entities * slices, fill(broker, directory, "backlog", entities, slices, seed)
-    found = defaultdict(list)
+    found, contenders = (
+        defaultdict(list),
+        {each: (each, {}) for each in (programs.STREAMDBN, programs.STREAMS, programs.LOOP)},
+    )
+    contenders[DECIDING] = programs.STREAMDBN, workloads.DECIDING
     for attempt in range(rounds):
-        for number, program in enumerate([programs.STREAMDBN, programs.STREAMS, programs.LOOP]):
-            found[program].append(
-                rates(run_one(program, broker, directory, "backlog", f"rate-{attempt}-{number}", count, inputs), count)
-            )
-            print(program, found[program][-1], flush=True)
+        for number, (label, (program, sections)) in enumerate(contenders.items()):
+            app = f"rate-{attempt}-{number}"
+            samples = run_one(program, broker, directory, "backlog", app, count, inputs, **sections)
+            events = len(broker.read(f"{app}.alerts")) if sections else 0
+            found[label].append(rates(samples, count) | {"events": events / count})
+            print(label, found[label][-1], flush=True)
     return {
         program: {key: float(np.median([run[key] for run in runs])) for key in runs[0]}
         for program, runs in found.items()
     }
+
+
+def layouts(broker, directory, seed, entities=10_000, slices=200):
+    """The worker alone, on other layouts of the input."""
+
+    def nested(value):
+        return msgspec.json.encode(workloads.as_nested(msgspec.json.decode(value)))
+
+    found, count = {}, entities * slices
+    for label, partitions, reshape, sections in [
+        ("1 partition", 1, None, {}),
+        ("64 partitions", 64, None, {}),
+        ("Nested, and keyed by entity", 4, nested, {"input": workloads.NESTED["input"] | {"entity": None}}),
+        ("Nested, and re-keyed", 4, nested, workloads.NESTED),
+    ]:
+        source, app = f"layout-{len(found)}", f"laid-{len(found)}"
+        broker.create(source, partitions)
+        broker.create(f"{app}.out", partitions)
+        inputs = fill(broker, directory, source, entities, slices, seed, reshape)
+        found[label] = rates(
+            run_one(programs.STREAMDBN, broker, directory, source, app, count, inputs, **sections), count
+        )
+        print(label, found[label], flush=True)
+    return found

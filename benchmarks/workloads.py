@@ -12,6 +12,14 @@ from benchmarks.peers.flat import Flat, flatten
 
 ROOT = Path(__file__).resolve().parents[1]
 MODELS = Path(os.environ.get("STREAMDBN_BENCH_MODELS", ROOT.parent / "shared/models"))
+NESTED = {"input": {"entity": "tags.asset", "time": "timestamp", "readings": "fields"}}
+DECIDING = {
+    "forecasts": {"soon": {"variable": "motor", "reaches": "s2", "within": 2}},
+    "alerts": {
+        "coming": {"when": "soon", "raise": 0.9, "clear": 0.6, "hold": 3},
+        "bearing": {"when": "bearing=s1", "raise": 0.9, "clear": 0.1, "hold": 3},
+    },
+}
 
 
 def model_path(name):
@@ -51,3 +59,9 @@ def exact_marginals(flat: Flat, sequence):
         marginals.append(np.exp(belief) @ flat.marginals)
         prior = np.logaddexp.reduce(belief[:, None] + transition, axis=0)
     return np.array(marginals)
+
+
+def as_nested(record):
+    """As Telegraf would send it."""
+    readings = {name: value for name, value in record.items() if name not in ("entity", "time")}
+    return {"tags": {"asset": record["entity"]}, "timestamp": record["time"], "fields": readings}

@@ -4,10 +4,8 @@ import json
 import logging
 import subprocess
 import sys
-import threading
 from datetime import UTC, datetime
 from decimal import Decimal
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import avro.io
@@ -21,6 +19,7 @@ from streamdbn.errors import RegistryError
 from streamdbn.records.avro import AvroEncoder
 from streamdbn.records.messages import Messages
 from streamdbn.records.routing import Router
+from tests.support.registry import Registry, framed, record_of
 
 MODEL = Path(__file__).parents[2] / "config" / "pump.model.yaml"
 KAFKA = {"brokers": "localhost:9092", "app": "pump", "input": "in", "output": "out"}
@@ -29,44 +28,10 @@ NOW = T + 3600
 P7 = {"entity": "p7", "time": T, "temperature": 79.3}
 
 
-def record_of(name="Reading", **types):
-    return {"type": "record", "name": name, "fields": [{"name": field, "type": kind} for field, kind in types.items()]}
-
-
 FLAT = record_of(entity="string", time="long", temperature="double")
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        found = self.server.answers.get(self.path.partition("?")[0])
-        self.answer(*((200, found) if found else (404, {"error_code": 40403, "message": "Schema not found"})))
-
-    def do_POST(self):
-        self.server.registered[self.path.partition("?")[0]] = body = json.loads(
-            self.rfile.read(int(self.headers["Content-Length"]))
-        )
-        self.answer(200, body | {"id": 300})
-
-    def answer(self, status, body):
-        self.server.logins.append(login := self.headers["Authorization"])
-        if self.server.failure:
-            status, body = self.server.failure, {"error_code": self.server.failure, "message": f"no, {login}"}
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *arguments):
-        pass
-
-
-class Registry(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.answers, self.registered, self.logins, self.failure = {}, {}, [], None
-
-    def hold(self, number, schema, **more):
-        self.answers[f"/schemas/ids/{number}"] = {"schema": json.dumps(schema), **more}
-
+class PumpRegistry(Registry):
     def config(self, mapping=None, publish=None, **settings):
         sections = {"model": MODEL, "time": {"slice": "1m"}, "input": mapping, "kafka": KAFKA, "publish": publish or {}}
         return build_config(sections | {"avro": {"registry": f"http://127.0.0.1:{self.server_port}", **settings}})
@@ -74,18 +39,9 @@ class Registry(ThreadingHTTPServer):
 
 @pytest.fixture
 def registry():
-    with Registry() as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with PumpRegistry() as server:
         server.hold(1, FLAT)
         yield server
-        server.shutdown()
-
-
-def framed(number, schema, datum):
-    """Written by Apache's library, which shares no code with the one that reads it."""
-    out = io.BytesIO()
-    avro.io.DatumWriter(avro.schema.parse(json.dumps(schema))).write(datum, avro.io.BinaryEncoder(out))
-    return b"\0" + number.to_bytes(4) + out.getvalue()
 
 
 def flat_output(*records, **sections):
@@ -167,7 +123,7 @@ def test_a_failing_registry_rejects_nothing_and_the_batch_can_be_tried_again(reg
 
 
 def test_a_registry_that_is_down_rejects_nothing():
-    with Registry() as closed:
+    with PumpRegistry() as closed:
         config = closed.config()
     with pytest.raises(RegistryError, match="no usable answer"):
         route(config, [framed(1, FLAT, P7)], [b"p7"])

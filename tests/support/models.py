@@ -111,6 +111,22 @@ def subsystems(count, shared_static=False):
     return with_numbers(sizes, parents, static=["site"])
 
 
+def many_sensors(count):
+    sensors = [f"y{k}" for k in range(count)]
+    return with_numbers({"x": 5} | dict.fromkeys(sensors, 0), {"x": ["x@t-1"]} | {name: ["x"] for name in sensors})
+
+
+def deep_slice(count, seed):
+    """Three variables carry over. Of the rest, half are hidden, with two recent parents each, and half are sensors."""
+    random, hidden = np.random.default_rng(seed), [f"x{k:04}" for k in range(count // 2)]
+    parents = {name: [f"{name}@t-1", *hidden[:k]] for k, name in enumerate(hidden[:3])}
+    parents |= {
+        hidden[k]: random.choice(hidden[max(k - 4, 0) : k], 2, replace=False).tolist() for k in range(3, len(hidden))
+    }
+    parents |= {f"y{name}": [name] for name in hidden}
+    return with_numbers(dict.fromkeys(parents, 0) | dict.fromkeys(hidden, 2), parents, seed)
+
+
 def ladder(rungs, seed=0):
     sizes = {f"x{k}": 2 for k in range(rungs)} | {f"y{k}": 0 for k in range(rungs)}
     parents = {f"x{k}": [f"x{k}@t-1"] + [f"x{k - 1}"] * (k > 0) for k in range(rungs)}
