@@ -35,6 +35,8 @@ class Outcome(NamedTuple):
     results: Floats  # [posts, the sheet's columns]
     refusals: list[Refusal]
     notices: Records
+    kinds: NDArray[np.int8]  # [records]
+    rows: Ints  # [records]: the entity's active row, which is its own for as long as `core.names` is the same list
 
 
 class Newest(NamedTuple):
@@ -110,6 +112,8 @@ class Tracker:
                 results,
                 self._refusals(names),
                 notices[notices["record"].argsort(kind="stable")],
+                part.kinds,
+                rows,
             )
             start += len(rows)
 
