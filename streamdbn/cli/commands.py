@@ -69,11 +69,13 @@ def replay(
     sort: Annotated[bool, Option("--sort", help="Put the records in order of time first.")] = False,
     source: Annotated[Format | None, Option("--from", help="The file's format, if its name does not say.")] = None,
     target: Annotated[Format | None, Option("--to", help="The output's format, if its name does not say.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw the riskiest entities' histories to this PNG, SVG or PDF.")] = None,
+    plot_entity: Annotated[list[str] | None, Option(help="Draw this entity instead. It can be repeated.")] = None,
 ) -> None:
     """Run the operator over a file, with no broker. Posteriors go to standard output."""
     from streamdbn.cli.replay import Options, replay_file
 
-    replay_file(config, file, Options(output, rejected, alerts, sort, source, target))
+    replay_file(config, file, Options(output, rejected, alerts, sort, source, target, plot, plot_entity or ()))
 
 
 @app.command()

@@ -6,8 +6,10 @@ import dataclasses
 import logging
 import secrets
 import signal
+import sys
 from collections.abc import Iterator
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -43,7 +45,6 @@ def run_demo(brokers: str | None, entities: int, slices: int, seed: int) -> None
         simulation = Simulation(config, entities, slices, seed)
         board = Board(simulation)
         run_to_end(_run(config, simulation, board, console))
-    console.print("\n" + board.verdict(), soft_wrap=True)
 
 
 def _example() -> Path:
@@ -79,11 +80,22 @@ async def _run(config: Config, simulation: Simulation, board: Board, console: Co
 
 
 async def _show(config: Config, worker: Worker, simulation: Simulation, board: Board, console: Console) -> None:
-    while not worker.ready:
-        await asyncio.sleep(0.05)
-    logging.getLogger("streamdbn").setLevel(logging.ERROR)
+    try:
+        while not worker.ready:
+            await asyncio.sleep(0.05)
+        logging.getLogger("streamdbn").setLevel(logging.ERROR)
+        console.print(f"The fleet page is at {worker.server.address}/\n", markup=False, soft_wrap=True)
+        await _play(config, simulation, board, console)
+    finally:
+        console.print("\n" + board.verdict(), soft_wrap=True)
+    if sys.stdout.isatty():
+        console.print(f"The page stays at {worker.server.address}/ until you press Ctrl-C.", markup=False)
+        await asyncio.Event().wait()
+
+
+async def _play(config: Config, simulation: Simulation, board: Board, console: Console) -> None:
     with Live(get_renderable=board.table, console=console, auto_refresh=False) as live:
-        reader = asyncio.create_task(_read_posteriors(config, board))
+        reader = asyncio.create_task(_read_output(config, board))
         try:
             async with feeder(config) as send:
                 for chunk in simulation.chunks(slices_at_once=1):
@@ -97,14 +109,14 @@ async def _show(config: Config, worker: Worker, simulation: Simulation, board: B
             reader.cancel()
 
 
-async def _read_posteriors(config: Config, board: Board) -> None:
+async def _read_output(config: Config, board: Board) -> None:
     cluster = Cluster(config)
+    kafka = cluster.settings
+    takers = {kafka.output: board.received, kafka.alerts_topic: board.alerted}
     async with cluster.reader() as reader:
-        reader.assign(
-            [TopicPartition(cluster.settings.output, number) for number in range(cluster.settings.partitions)]
-        )
-        while not board.complete:
-            for (span,) in (await reader.getmany(timeout_ms=100)).values():
-                for records in records_in(span, span.start):
-                    for record in records:
-                        board.received(msgspec.json.decode(record.value))
+        reader.assign([TopicPartition(topic, number) for topic in takers for number in range(kafka.partitions)])
+        # An alert is committed with its posterior, but may come in a later fetch.
+        while (fetched := await reader.getmany(timeout_ms=500)) or not board.complete:
+            for partition, (span,) in fetched.items():
+                for record in chain.from_iterable(records_in(span, span.start)):
+                    takers[partition.topic](msgspec.json.decode(record.value))

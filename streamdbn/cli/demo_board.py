@@ -17,7 +17,8 @@ class Board:
         self._simulation = simulation
         self._awaited: dict[tuple[str, int], dict[str, str]] = {}  # the true states behind each record in flight
         self._latest: dict[str, tuple[dict[str, Any], dict[str, str]]] = {}
-        self._slices = self._received = self._right = 0
+        self._firing: dict[str, dict[str, str]] = {}  # by entity and alert: its first driver
+        self._slices = self._received = self._right = self._raised = 0
 
     @property
     def complete(self) -> bool:
@@ -34,9 +35,17 @@ class Board:
             self._received += 1
             self._right += _likeliest(record["posterior"]["health"]) == truth["health"]
 
+    def alerted(self, event: dict[str, Any]) -> None:
+        own = self._firing.setdefault(event["entity"], {})
+        if event["state"] == "firing":
+            own[event["alert"]] = event["drivers"][0]["sensor"] if event["drivers"] else ""
+            self._raised += 1
+        else:
+            own.pop(event["alert"], None)
+
     def table(self) -> Table:
         title = f"Simulated pump fleet, minute {self._slices} of {len(self._simulation.numbers)}"
-        table = Table("pump", "health  ░ok ▒worn █failed", "most likely", "truth", "cavitation", title=title, box=None)
+        table = Table("pump", "░ok ▒worn █failed", "most likely", "truth", "alerts (driver)", title=title, box=None)
         for entity, (posterior, truth) in sorted(self._latest.copy().items())[:_MOST_ROWS]:
             health, believed = posterior["health"], _likeliest(posterior["health"])
             verdict = Text(f"{believed:6} {health[believed]:4.0%}", _COLOURS[believed])
@@ -45,7 +54,7 @@ class Board:
                 _bar(health),
                 verdict,
                 Text(truth["health"], _COLOURS[truth["health"]]),
-                f"{posterior['cavitation']['yes']:4.0%}",
+                _alerts(self._firing.get(entity, {})),
             )
         return table
 
@@ -54,12 +63,18 @@ class Board:
             return "Stopped before any posterior arrived."
         return (
             f"The most likely health was the true state in {self._right:,} of {self._received:,} posteriors "
-            f"({self._right / self._received:.1%}). The worker saw only the sensors."
+            f"({self._right / self._received:.1%}). The worker saw only the sensors. "
+            f"Alerts raised: {self._raised:,}."
         )
 
 
 def _likeliest(posterior: dict[str, float]) -> str:
     return max(posterior, key=posterior.__getitem__)
+
+
+def _alerts(firing: dict[str, str]) -> Text:
+    text = ", ".join(f"{alert} ({driver})" if driver else alert for alert, driver in firing.items())
+    return Text(text, "bold red", no_wrap=True, overflow="ellipsis")
 
 
 def _bar(health: dict[str, float]) -> Text:

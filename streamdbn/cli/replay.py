@@ -3,14 +3,16 @@
 import contextlib
 import dataclasses
 import gc
+import io
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from streamdbn import limits
+from streamdbn.cli.plot import check_plot, plotting
 from streamdbn.cli.streams import progress, reading, writing
 from streamdbn.config import Config, load_config
 from streamdbn.errors import ConfigError, EvidenceError, StreamDBNError
@@ -41,6 +43,8 @@ class Options(NamedTuple):
     sort: bool = False
     source: Format | None = None
     target: Format | None = None
+    plot: Path | None = None
+    plotted: Sequence[str] = ()
 
 
 class _Rejections:
@@ -58,13 +62,23 @@ class _Rejections:
 
 
 def replay_file(config_path: Path, name: str, options: Options) -> None:
+    check_plot(options.plot, options.plotted)
     config = _overridden(load_config(config_path), options)
     if options.alerts and not config.alerts:
         raise ConfigError(
             f"{config_path} has no `alerts`, so {options.alerts} would be empty. Add some, or drop --alerts."
         )
-    with reading(name) as file, contextlib.ExitStack() as stack:
-        processor, inputs = Processor(Core(config)), [Path(name), *config.files]
+    processor, inputs = Processor(Core(config)), [Path(name), *config.files]
+    tracker = Tracker(processor.core)
+    with reading(name) as file, plotting(processor, tracker, options.plot, options.plotted, inputs):
+        _replay(processor, tracker, file, name, options, inputs)
+
+
+def _replay(
+    processor: Processor, tracker: Tracker, file: io.BufferedReader, name: str, options: Options, inputs: list[Path]
+) -> None:
+    config = processor.core.config
+    with contextlib.ExitStack() as stack:
 
         def opened(path: Path | None) -> BinaryIO | None:
             inputs.extend(filter(None, [path]))
@@ -74,7 +88,7 @@ def replay_file(config_path: Path, name: str, options: Options) -> None:
         write = stack.enter_context(_writing_posteriors(config, options, inputs))
         total = _PROGRESS_STEPS if os.fstat(file.fileno()).st_size else None
         advance = stack.enter_context(progress("Replaying", total, to_stdout=options.output is None))
-        tracker, rejections = Tracker(processor.core), _Rejections(rejected)
+        rejections = _Rejections(rejected)
         batches: Batches = read_evidence(file, name, config, processor.counts)
         batches = _in_time_order(batches, processor, rejections, advance) if config.file.sort else batches
         gc.freeze()
@@ -85,11 +99,14 @@ def replay_file(config_path: Path, name: str, options: Options) -> None:
                 alerts.write(result.alert_lines)
                 alerts.flush()
             advance(int(done * _PROGRESS_STEPS))
+    _report(processor, rejections, name, options)
+
+
+def _report(processor: Processor, rejections: _Rejections, name: str, options: Options) -> None:
     summarise(processor, rejections.examples, "line")
-    if config.alerts:
-        log.info(
-            "%s alert events.%s", f"{processor.counts['alerts']:,}", "" if alerts else " Write them with --alerts."
-        )
+    if processor.core.config.alerts:
+        hint = "" if options.alerts else " Write them with --alerts."
+        log.info("%s alert events.%s", f"{processor.counts['alerts']:,}", hint)
     _warn_of_order(processor)
     if not processor.counts["accepted"]:
         raise EvidenceError(f"Nothing was accepted from {'standard input' if name == '-' else name}. {_why(processor)}")

@@ -1,6 +1,5 @@
-"""The worker's HTTP port: health, metrics, and each entity's current posterior. Nothing here changes any state."""
+"""The worker's HTTP port: health, metrics, each entity's current posterior and the page. None of it changes state."""
 
-import asyncio
 import contextlib
 import errno
 import ipaddress
@@ -18,17 +17,18 @@ from yarl import URL
 
 from streamdbn import limits
 from streamdbn.config import Http
-from streamdbn.errors import ConfigError, EvidenceError, shown
+from streamdbn.errors import ConfigError, EvidenceError, StateError, shown
 from streamdbn.operator.tracker import Tracker
 from streamdbn.records.queries import Inquirer
 from streamdbn.worker.context import Context
 from streamdbn.worker.hooks import BatchApp
+from streamdbn.worker.overview import Overview
+from streamdbn.worker.page import add_files, rank_fleet
 from streamdbn.worker.partitions import Partitions
+from streamdbn.worker.peers import PEER_HEADER, PEER_SECONDS, Peers, json_response
 
 DEFAULT_PORT = 8066
 _STUCK_SECONDS = 60
-_PEER_SECONDS = 5
-_PEER_HEADER = "X-Streamdbn-Worker"  # marks a request that one worker passes to another, and names the other
 _MOST_VARIABLES = 1000
 
 
@@ -36,13 +36,6 @@ class _Query(msgspec.Struct, forbid_unknown_fields=True):
     variables: list[str] = []
     joint: list[str] = []
     given: dict[str, Any] = {}
-
-
-def _json(body: object, status: int = 200) -> web.Response:
-    data = body if isinstance(body, bytes) else msgspec.json.encode(body)
-    return web.Response(
-        body=data, status=status, content_type="application/json", headers={"X-Content-Type-Options": "nosniff"}
-    )
 
 
 def _is_loopback(host: str) -> bool:
@@ -57,8 +50,11 @@ class Server:
         self._beat: float | None = None
         self._partitions: Partitions | None = None
 
-    def attach(self, context: Context, partitions: Partitions, app: BatchApp, table: Mapping[str, bytes]) -> None:
-        self._context, self._partitions, self._app, self._table = context, partitions, app, table
+    def attach(
+        self, context: Context, partitions: Partitions, app: BatchApp, table: Mapping[str, bytes], overview: Overview
+    ) -> None:
+        self._context, self._partitions, self._table, self._overview = context, partitions, table, overview
+        self._peers.members = lambda: app.members
         self._inquirer = Inquirer(context.processor)
         self.beat()
 
@@ -73,6 +69,9 @@ class Server:
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/entities/{entity:[^/]+}", self._entity)
         app.router.add_post("/entities/{entity:[^/]+}/query", self._entity)
+        app.router.add_get("/fleet", self._fleet)
+        app.router.add_get("/fleet/entity", self._portrait)
+        add_files(app.router)
         runner, listener = web.AppRunner(app, access_log=None, shutdown_timeout=1), self._bind()
         host, port = self._settings.host, listener.getsockname()[1]
         self.address = URL.build(
@@ -83,8 +82,9 @@ class Server:
         self.member_url = str(self.address / self._id)
         await runner.setup()
         try:
-            await web.SockSite(runner, listener).start()
-            async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_PEER_SECONDS)) as self._session:
+            async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PEER_SECONDS)) as session:
+                self._peers = Peers(session, self.member_url)
+                await web.SockSite(runner, listener).start()
                 yield
         finally:
             await runner.cleanup()
@@ -110,22 +110,22 @@ class Server:
         # A web page can point its own host name at 127.0.0.1, and would then be allowed to read the answers.
         host = request.url.host or ""
         if _is_loopback(self._settings.host) and not _is_loopback(host) and host != self.address.host:
-            return _json(
+            return json_response(
                 {"error": f"The host name {shown(host)} is not this worker's. Use localhost, or set `http.advertise`."},
                 403,
             )
-        if request.headers.get(_PEER_HEADER, self._id) != self._id:
-            return _json({"error": "This is another worker."}, 421)
+        if request.headers.get(PEER_HEADER, self._id) != self._id:
+            return json_response({"error": "This is another worker."}, 421)
         return await handler(request)
 
     async def _live(self, request: web.Request) -> web.Response:
         live = self._beat is None or time.monotonic() < self._beat + _STUCK_SECONDS
-        return _json({"live": live}, 200 if live else 503)
+        return json_response({"live": live}, 200 if live else 503)
 
     async def _ready(self, request: web.Request) -> web.Response:
         ready = bool(self._partitions and self._partitions.ready)
         served = sorted(each.partition for each in self._partitions.shards) if self._partitions else []
-        return _json({"ready": ready, "partitions": served}, 200 if ready else 503)
+        return json_response({"ready": ready, "partitions": served}, 200 if ready else 503)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         text = generate_latest(self._context.metrics.registry) if self._partitions else b"streamdbn_ready 0\n"
@@ -136,20 +136,42 @@ class Server:
         try:
             query = msgspec.json.decode(body, type=_Query) if request.method == "POST" else None
             if (answer := self._answer(entity, query)) is not None:
-                return _json(answer)
+                return json_response(answer)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            return _json(
+            return json_response(
                 {"error": f"The query cannot be read: {error}. Send an object with `variables`, `joint` or `given`."},
                 400,
             )
         except EvidenceError as error:
-            return _json({"error": str(error)}, 400)
-        answers = [] if _PEER_HEADER in request.headers else await self._ask_others(request, body)
+            return json_response({"error": str(error)}, 400)
+        return await self._ask_others(request, entity)
+
+    async def _fleet(self, request: web.Request) -> web.Response:
+        if self._partitions is None:
+            return json_response({"error": "The worker is starting, or waiting for Kafka."}, 503)
+        try:
+            return await rank_fleet(request, self._overview, self._partitions, self._peers)
+        except EvidenceError as error:
+            return json_response({"error": str(error)}, 400)
+
+    async def _portrait(self, request: web.Request) -> web.Response:
+        """The name is in the query, because a browser would resolve `..` in a path."""
+        if (entity := request.query.get("name")) is None:
+            return json_response({"error": "The request names no entity. Add `?name=`."}, 400)
+        try:
+            if self._partitions and (portrait := await self._overview.portray(entity)):
+                return json_response(portrait)
+        except StateError as error:
+            return json_response({"error": str(error)}, 500)
+        return await self._ask_others(request, entity)
+
+    async def _ask_others(self, request: web.Request, entity: str) -> web.Response:
+        answers = (await self._peers.ask(request)).values()
         if found := next((each for each in answers if each.status in (200, 400)), None):
             return found
         if self._partitions and self._partitions.ready and all(each.status == 404 for each in answers):
-            return _json({"error": f"The entity {shown(entity)} has no posterior. Check its name."}, 404)
-        return _json(
+            return json_response({"error": f"The entity {shown(entity)} has no posterior. Check its name."}, 404)
+        return json_response(
             {"error": "A worker that may hold this entity is recovering or cannot be reached. Try again."}, 503
         )
 
@@ -180,19 +202,3 @@ class Server:
                 for states, p in tree.joint(joint).items()
             ]
         return answer | {"messages_passed": tree.messages_passed}
-
-    async def _ask_others(self, request: web.Request, body: bytes) -> list[web.Response]:
-        """A key does not tell its partition, since producers hash in different ways. So every worker is asked."""
-
-        async def ask(member: URL) -> web.Response:
-            target = URL(str(member.origin()) + request.rel_url.raw_path, encoded=True)
-            try:
-                async with self._session.request(
-                    request.method, target, data=body, headers={_PEER_HEADER: member.name}, allow_redirects=False
-                ) as response:
-                    return _json(await response.read(), response.status)
-            except (aiohttp.ClientError, TimeoutError):
-                return _json({}, 503)
-
-        members = self._app.members if self._partitions else []
-        return await asyncio.gather(*(ask(URL(member)) for member in members if member != self.member_url))

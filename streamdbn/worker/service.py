@@ -11,6 +11,7 @@ from aiokafka import TopicPartition
 
 from streamdbn.config import Config
 from streamdbn.errors import BrokerError, ConfigError, listed
+from streamdbn.records.fleet.history import History
 from streamdbn.records.processor import Processor
 from streamdbn.records.routing import Router
 from streamdbn.worker import topics
@@ -20,6 +21,7 @@ from streamdbn.worker.hooks import BatchApp
 from streamdbn.worker.http import Server
 from streamdbn.worker.manifest import Manifest, continue_from, read_manifest, write_manifest
 from streamdbn.worker.metrics import Metrics
+from streamdbn.worker.overview import Overview, new_history
 from streamdbn.worker.partitions import HEARTBEAT_SECONDS, Partitions
 from streamdbn.worker.tuning import tune_process
 
@@ -89,8 +91,10 @@ class Worker:
             except KAFKA_ERRORS as error:
                 log.warning("Kafka is not ready yet: %s", in_words(error))
                 await asyncio.sleep(1)
+        watched = self._config.forecasts or self._config.alerts
+        history = await asyncio.to_thread(new_history, context.processor) if watched else None
         tune_process()
-        app = self._app = self._build_app(context)
+        app = self._app = self._build_app(context, history)
         self._spawn(self._watch_topics(context))
         await app.start()
         await self._watch(context)
@@ -141,7 +145,7 @@ class Worker:
         processor.warm_up()
         return processor, manifest
 
-    def _build_app(self, context: Context) -> BatchApp:
+    def _build_app(self, context: Context, history: History | None) -> BatchApp:
         kafka = self._cluster.settings
         session = kafka.session_timeout // 1000
         options = self._cluster.span_options(
@@ -155,7 +159,8 @@ class Worker:
         )
         app = BatchApp(kafka.app, self.server.member_url, options, lambda assigned: partitions.assign(assigned))
         partitions = self.partitions = Partitions(context, app, self._spawn)
-        self.server.attach(context, partitions, app, app.add_table("trees", partitions.rows))
+        self._overview = Overview(context.processor, partitions, history)
+        self.server.attach(context, partitions, app, app.add_table("trees", partitions.rows), self._overview)
 
         async def filter_evidence(stream: Any) -> None:
             async for event in stream.events():
@@ -176,6 +181,7 @@ class Worker:
             await self.partitions.watch()
             await self.partitions.check_membership()
             self.server.beat()
+            self._overview.drop_lost_shards()
             processor.warn_of_overwriting(_READINGS_BEFORE_WARNING)
             if time.monotonic() >= due and (new := processor.reasons - reported):
                 summary = ", ".join(f"{count:,} {reason}" for reason, count in new.most_common())

@@ -1,0 +1,69 @@
+"""One entity: its recent slices, and how its alerts stand and have changed."""
+
+import msgspec
+import numpy as np
+
+from streamdbn.operator.alerts import value_of
+from streamdbn.operator.state import EXPLAIN, NEVER
+from streamdbn.operator.timers import Command
+from streamdbn.operator.tracker import Outcome, Tracker
+from streamdbn.records.events import Announcer, Driver, Event
+from streamdbn.records.fleet.history import History
+from streamdbn.records.fleet.trails import Singles, walk
+
+_MOST_EVENTS = 20
+
+
+class Standing(msgspec.Struct):
+    firing: bool
+    drivers: list[Driver]  # those of the newest slice
+    spells: list[tuple[int | None, int | None]]  # when it fired; None is before what is known, or not yet
+
+
+class Portrait(msgspec.Struct):
+    entity: str
+    slices: list[int]
+    series: list[list[float]]  # [drawn measures, slices]
+    whole: bool  # whether no earlier slice has been dropped
+    latest: list[float] | None  # by measure; None if it has had no reading since its reset
+    alerts: list[Standing]
+    events: list[Event]  # the last few, oldest first
+
+
+def portray(history: History, announcer: Announcer, tracker: Tracker, entity: str, most: int) -> Portrait | None:
+    """With at most `most` slices. None if the tracker has no such entity."""
+    if entity in tracker.stored and history.unknown(tracker, [entity]):
+        history.survey(tracker, [entity])
+    if (place := history.places.get(tracker, {}).get(entity)) is None:
+        return None
+    (outcome,) = tracker.obey([Command(0, entity, EXPLAIN)])
+    history.follow(place, outcome)
+    slices, series, whole = _slices(history, place, outcome, most)
+    events = announcer.events(outcome._replace(notices=history.changes.of(place)))
+    drivers = {event.alert: event.drivers for event in announcer.events(outcome)}
+    alerts = [
+        Standing(firing, drivers.get(rule.name, []), _spells([e for e in events if e.alert == rule.name], firing))
+        for rule, firing in zip(history.layout.alerts, history.firing[place].tolist(), strict=True)
+    ]
+    latest = None if history.entries["newest"][place] == NEVER else history.latest[place].tolist()
+    return Portrait(entity, slices, series.T.tolist(), whole, latest, alerts, events[-_MOST_EVENTS:])
+
+
+def _slices(history: History, place: int, outcome: Outcome, most: int) -> tuple[list[int], Singles, bool]:
+    """The open slices come from the entity's state, so they are there whatever its trail has lost."""
+    trails, own, numbers = history.trails, history.entries[place], outcome.posts["number"]
+    found, before = np.empty(most, np.int64), numbers.min(initial=np.iinfo(np.int64).max)
+    count, whole = walk(trails, own["head"], before, found)
+    points, shown = found[:count][::-1], numbers <= own["newest"]
+    results = outcome.results[shown].T
+    opened = np.array(
+        [value_of(kind, column, results) for kind, column in history.sources[: history.layout.drawn]], np.float32
+    )
+    slices = np.append(trails.points["number"][points], numbers[shown])
+    return slices[-most:].tolist(), np.r_[trails.values[points], opened.T][-most:], whole and len(slices) <= most
+
+
+def _spells(events: list[Event], firing: bool) -> list[tuple[int | None, int | None]]:
+    began_before = events[0].state == "resolved" if events else firing
+    edges = [*[None] * began_before, *(event.slice for event in events), None]
+    return list(zip(edges[::2], edges[1::2], strict=False))
