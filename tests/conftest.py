@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -15,11 +16,21 @@ def shared():
     return SHARED
 
 
+def _lacking(reason):
+    pytest.fail(reason) if os.environ.get("CI") == "true" else pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    return (
+        shutil.which("chromium") or shutil.which("chromium-browser") or _lacking("The page needs chromium on the PATH")
+    )
+
+
 @pytest.fixture(scope="session")
 def java():
     if missing := missing_tools():
-        reason = f"Apache Kafka needs {' and '.join(missing)} on the PATH"
-        pytest.fail(reason) if os.environ.get("CI") == "true" else pytest.skip(reason)
+        _lacking(f"Apache Kafka needs {' and '.join(missing)} on the PATH")
 
 
 @pytest.fixture(scope="session")

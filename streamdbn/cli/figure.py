@@ -131,7 +131,7 @@ def _draw_chart(axes: Axes, layout: Layout, chart: Chart, portrait: Portrait) ->
     if measures[0].unit == "probability":
         axes.set_ylim(0, 1.02)
         axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-    axes.set_title(f"{_legible(chart.title, 24)}  {_legible(chart.note, 52)}")
+    axes.set_title(" · ".join(filter(None, [_legible(chart.title, 24), _legible(chart.note, 52)])))
 
 
 def _add_legend(axes: Axes) -> None:

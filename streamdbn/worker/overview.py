@@ -1,7 +1,6 @@
 """This worker's part of the fleet, for the page: keeps the history in step with the shards."""
 
 import asyncio
-import time
 
 from streamdbn.errors import StateError
 from streamdbn.operator.tracker import Tracker
@@ -9,11 +8,11 @@ from streamdbn.records.fleet.history import History
 from streamdbn.records.fleet.portrait import Portrait, portray
 from streamdbn.records.fleet.ranking import Choice, Ranking, choose, describe
 from streamdbn.records.processor import Processor
+from streamdbn.worker.pacing import Pacer
 from streamdbn.worker.partitions import Partitions
 
 MOST_SLICES = 240
-_TURN_SECONDS = 0.02
-_MOST_AT_ONCE = 8192
+_NAMES_AT_ONCE = 16_384
 _SURVEY_PATIENCE_SECONDS = 0.2
 
 
@@ -29,9 +28,8 @@ class Overview:
         """Without a `history`, nothing is recorded until the first request."""
         self._processor, self._partitions, self._history = processor, partitions, history
         self._starting = asyncio.Lock()
-        self._surveyed: set[Tracker] = set()
+        self._surveyed: dict[Tracker, str] = {}  # with the reason, if some entities could not be read
         self._survey: asyncio.Task[None] | None = None
-        self.damage = ""  # why some entities could not be read
         if history:
             processor.observer = history.observe
 
@@ -42,18 +40,25 @@ class Overview:
     @property
     def complete(self) -> bool:
         """Whether the ranking has every entity of the partitions that are served."""
-        return self._surveyed.issuperset(self._trackers)
+        return all(tracker in self._surveyed for tracker in self._trackers)
+
+    @property
+    def damage(self) -> str:
+        return max(self._surveyed.values(), default="")
 
     def drop_lost_shards(self) -> None:
         if self._history:
             self._history.keep_only(self._trackers)
-            self._surveyed.intersection_update(self._trackers)
+            for tracker in self._surveyed.keys() - self._trackers:
+                del self._surveyed[tracker]
 
     async def history(self) -> History:
         async with self._starting:
             if self._history is None:
                 self._history = await asyncio.to_thread(new_history, self._processor)
                 self._processor.observer = self._history.observe
+                # The survey goes by the stored rows, and an entity that is new since the last commit has none yet.
+                self._processor.core.evict()
         self.drop_lost_shards()
         return self._history
 
@@ -71,17 +76,17 @@ class Overview:
     async def _survey_all(self, history: History) -> None:
         """Finds the stored entities that have sent nothing since the history began."""
         while tracker := next((each for each in self._trackers if each not in self._surveyed), None):
-            entities, start, size = list(tracker.stored), 0, 16
-            while start < len(entities) and tracker in self._trackers:
-                began = time.monotonic()
-                self._survey_part(history, tracker, history.unknown(tracker, entities[start : start + size]))
-                start, elapsed = start + size, time.monotonic() - began
-                size = max(1, min(4 * size, _MOST_AT_ONCE, int(size * _TURN_SECONDS / (elapsed + 1e-6))))
-                await asyncio.sleep(elapsed / 2)
-            self._surveyed.add(tracker)
+            self._surveyed[tracker] = await self._survey_one(history, tracker)
 
-    def _survey_part(self, history: History, tracker: Tracker, entities: list[str]) -> None:
-        try:
-            history.survey(tracker, entities)
-        except StateError as error:
-            self.damage = str(error)
+    async def _survey_one(self, history: History, tracker: Tracker) -> str:
+        damage, stored, pacer = "", list(tracker.stored), Pacer(self._processor.core)
+        for start in range(0, len(stored), _NAMES_AT_ONCE):
+            async for entities in pacer.turns([history.unknown(tracker, stored[start : start + _NAMES_AT_ONCE])]):
+                if tracker not in self._trackers:
+                    return ""
+                try:
+                    history.survey(tracker, entities)
+                except StateError as error:
+                    damage = str(error)
+            await asyncio.sleep(0)
+        return damage

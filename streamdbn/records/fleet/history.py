@@ -1,11 +1,11 @@
 """Watches the operator, and keeps what a ranking and an entity's charts need.
 
 Each known entity has a *place* in the columns here. Places are found through the core's active rows, so that a record
-costs no look-up of its name.
+of an active entity costs no look-up of its name.
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from itertools import compress, filterfalse
+from itertools import compress, filterfalse, repeat
 from typing import Any
 
 import numpy as np
@@ -73,7 +73,7 @@ class History:
     def follow(self, place: int, outcome: Outcome) -> None:
         """Keeps the entity's trail apart from the fleet's, beginning with its open slices, which `outcome` posts."""
         if not self.entries["followed"][place]:
-            self.entries["followed"][place] = 1
+            self.entries["followed"][place], self.entries["written"][place] = 1, NEVER
             self._record(np.array([place]), outcome, trailing=True)
 
     def keep_only(self, trackers: Collection[Tracker]) -> None:
@@ -100,13 +100,15 @@ class History:
         """Each record's place, and the places that are new."""
         if self._active_names is not self._core.names:
             self._place_of_row[:], self._active_names = -1, self._core.names
-        places = self._place_of_row[outcome.rows]
-        if not len(rows := outcome.rows[places < 0]):
-            return places, rows
-        known, names = self.places.setdefault(tracker, {}), list(map(self._active_names.__getitem__, rows.tolist()))
-        new = self._admit(tracker, list(dict.fromkeys(self.unknown(tracker, names))))
-        self._place_of_row[rows] = np.fromiter(map(known.__getitem__, names), np.int64, len(names))
-        return self._place_of_row[outcome.rows], new
+        places, new = self._place_of_row[outcome.rows], np.zeros(0, np.int64)
+        if (missing := places < 0).any():
+            known, names = self.places.setdefault(tracker, {}), list(compress(outcome.entities, missing.tolist()))
+            found = np.fromiter(map(known.get, names, repeat(-1)), np.int64, len(names))
+            if strangers := list(compress(names, (found < 0).tolist())):
+                new = self._admit(tracker, list(dict.fromkeys(strangers)))
+                found[found < 0] = list(map(known.__getitem__, strangers))
+            places[missing] = self._place_of_row[outcome.rows[missing]] = found
+        return places, new
 
     def _admit(self, tracker: Tracker, names: list[str]) -> Ints:
         reused = min(len(names), len(self._free))

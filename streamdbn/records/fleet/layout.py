@@ -127,7 +127,7 @@ def _charts(config: Config, measures: list[Measure]) -> Iterator[Chart]:
         note = _forecast_note(config, name) if forecast else ""
         if group == "alert":
             when = config.alerts[name].when
-            note = f"{when}: {_forecast_note(config, when)}" if when in config.forecasts else when
+            note = _forecast_note(config, when) if when in config.forecasts else when
             yield Chart(name, note, "line", own, [_LINE], list(config.alerts).index(name))
         elif group == "posterior" or (forecast and forecast.kind == "ahead"):
             colours = _colours(config, forecast.variable if forecast else name)

@@ -24,7 +24,7 @@ class Portrait(msgspec.Struct):
     entity: str
     slices: list[int]
     series: list[list[float]]  # [drawn measures, slices]
-    whole: bool  # whether no earlier slice has been dropped
+    whole: bool  # false if earlier slices may have been dropped
     latest: list[float] | None  # by measure; None if it has had no reading since its reset
     alerts: list[Standing]
     events: list[Event]  # the last few, oldest first

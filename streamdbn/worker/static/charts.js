@@ -48,7 +48,8 @@ const level = (kind, y) => svg("line", { class: kind, x1: LEFT, x2: RIGHT, y1: y
 
 function axes(layout, unit, { first, end, low, high, x, y }) {
   const short = (value) => (value + 0).toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
-  const heights = [low, (low + high) / 2, high].flatMap((value) => [
+  const ticks = -low > 4 * high ? [low, low / 2, 0] : -low > high / 4 ? [low, 0, high] : [0, high / 2, high];
+  const heights = ticks.flatMap((value) => [
     level("grid", y(value)),
     svg("text", { x: LEFT - 4, y: y(value) + 3, "text-anchor": "end" }, unit === "probability" ? `${100 * value}%` : short(value)),
   ]);
@@ -68,7 +69,7 @@ function legend(layout, chart, series, index) {
   return chart.measures.map((number, k) => {
     const { key, unit } = layout.measures[number];
     const swatch = chart.kind === "stack" && html("i", { style: { background: chart.colours[k] } });
-    return html("span", { class: "cut" }, swatch, key && [named(key), " "], html("b", {}, worded(series[k][index], unit)));
+    return html("span", { class: "cut" }, swatch, key ? [named(key), " "] : index === series[k].length - 1 ? "now " : "then ", html("b", {}, worded(series[k][index], unit)));
   });
 }
 

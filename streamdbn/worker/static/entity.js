@@ -1,9 +1,8 @@
 // The view of one entity.
 
 import { drawChart } from "./charts.js";
-import { bar, chip, html, named, timeOf, worded } from "./text.js";
+import { GROUPS, bar, chip, html, named, timeOf, worded } from "./text.js";
 
-const SECTIONS = { posterior: "Posterior", forecast: "Forecasts", surprise: "Surprise", log_likelihood: "Fit" };
 const CAUSES = { reset: "by a reset", delete: "by a delete", silence: "nothing was heard", heard: "heard again" };
 
 /** An effect on a probability is in log odds. */
@@ -12,14 +11,14 @@ function effectOf(rule, effect) {
   if (effect === null) return "unbounded";
   if (rule.kind === "life") return `${effect < 0 ? "−" : "+"}${worded(Math.abs(effect), "slices")} slices`;
   const factor = Math.exp(Math.abs(effect));
-  return `odds ${effect < 0 ? "÷" : "×"} ${factor < 1e4 ? factor.toLocaleString("en", { maximumSignificantDigits: 3 }) : factor.toExponential(0)}`;
+  return `odds ${effect < 0 ? "÷" : "×"} ${factor < 1e6 ? factor.toLocaleString("en", { maximumSignificantDigits: 3 }) : "10⁶+"}`;
 }
 
-function drivers(rule, list) {
+function drivers(rule, { drivers: list, firing }) {
   const largest = Math.max(...list.map(({ effect }) => Math.abs(effect))) || 1;
   return html("ul", {}, list.map(({ sensor, effect }) => {
     const worse = rule.kind === "life" ? effect <= 0 : effect >= 0;
-    const size = bar([[effect === null ? 1 : Math.abs(effect) / largest, worse ? "#d64545" : "#6cbf9b"]]);
+    const size = bar([[effect === null ? 1 : Math.abs(effect) / largest, !worse ? "#6cbf9b" : firing ? "#d64545" : "#97a3b6"]]);
     return html("li", { class: "driver" }, html("span", { class: "cut" }, named(sensor)), size, html("span", { class: "cut" }, effectOf(rule, effect)));
   }));
 }
@@ -27,12 +26,13 @@ function drivers(rule, list) {
 function standing(layout, portrait, rule, number) {
   const own = portrait.alerts[number], since = own.firing ? own.spells.at(-1)?.[0] : null;
   const unit = layout.measures[rule.measure]?.unit;
-  const value = unit && portrait.latest && `${worded(portrait.latest[rule.measure], unit)}, raised at ${worded(rule.raise_at, unit)}`;
+  const value = unit && portrait.latest && `${worded(portrait.latest[rule.measure], unit)} now; fires at ${worded(rule.raise_at, unit)}`;
   const summary = html("div", {},
     html("p", { class: "cut" }, html("b", {}, named(rule.name)), chip(own.firing ? "firing" : "clear", own.firing)),
     value && html("p", { class: "quiet cut" }, value),
     Number.isFinite(since) && html("p", { class: "quiet cut" }, `since ${timeOf(layout, since)}`));
-  return html("div", { class: "standing" }, summary, drivers(rule, own.drivers));
+  const heading = own.drivers.length && html("p", { class: "quiet" }, "Drivers now");
+  return html("div", { class: "standing" }, summary, html("div", {}, heading, drivers(rule, own)));
 }
 
 function change(layout, event) {
@@ -57,8 +57,8 @@ export function entityView(layout, portrait) {
   return [
     html("h2", {}, named(portrait.entity)),
     html("p", { class: "quiet" }, newest),
-    ...section("Alerts and their drivers", ...standings, charts(layout, portrait, "alert")),
-    ...Object.entries(SECTIONS).flatMap(([group, title]) => section(title, charts(layout, portrait, group))),
+    ...Object.entries(GROUPS).flatMap(([group, title]) =>
+      section(title, ...(group === "alert" ? standings : []), charts(layout, portrait, group))),
     ...section("Changes of alerts", events.length && html("ul", {}, events)),
     html("p", { class: "quiet" }, "This history is kept in memory. It starts again with the worker, or when the entity moves to another."),
   ];

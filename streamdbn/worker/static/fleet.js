@@ -1,8 +1,7 @@
 // The ranking, and its controls.
 
-import { bar, chip, counted, html, named, plain, show, timeOf, worded } from "./text.js";
+import { GROUPS, bar, chip, counted, html, named, plain, show, timeOf, worded } from "./text.js";
 
-const GROUPS = { alert: "Alerts", posterior: "Posterior", forecast: "Forecasts", surprise: "Surprise", log_likelihood: "Fit" };
 export const PAGE = 25;
 
 const part = (id) => document.getElementById(id);
@@ -10,8 +9,8 @@ const part = (id) => document.getElementById(id);
 function tiles(fleet, firing) {
   const tile = (value, count, ...label) =>
     html("button", { type: "button", value, "aria-pressed": value === firing, class: value && count ? "alarmed" : "" },
-      html("strong", {}, counted(count)), html("span", { class: "quiet cut" }, label));
-  const alerts = fleet.layout.alerts.map(({ name }, k) => tile(`${k}`, fleet.firing[k], named(name), " firing"));
+      html("strong", {}, counted(count)), value && html("span", { class: "quiet" }, " firing"), html("span", { class: "quiet cut" }, label));
+  const alerts = fleet.layout.alerts.map(({ name }, k) => tile(`${k}`, fleet.firing[k], named(name)));
   return [tile("", fleet.entities, fleet.entities === 1 ? "entity" : "entities"), ...alerts];
 }
 

@@ -1,5 +1,6 @@
 // Elements and wording. Nothing here parses markup, so a name can only ever be text.
 
+export const GROUPS = { alert: "Alerts", posterior: "Posterior", forecast: "Forecasts", surprise: "Surprise", log_likelihood: "Fit" };
 const UNSEEN = /([\p{Cc}\p{Cf}\p{Zl}\p{Zp}])/u;
 
 export function fill(node, attributes, children) {
