@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import filterfalse
 
 from streamdbn.compiler.contraction import Contractor
 from streamdbn.compiler.junction_tree import Scope, Sizes, cells, scope_of
@@ -59,24 +58,32 @@ class Planner:
         factors = self.tables(observed, queries) + self.evidence(observed) + self.prior() + ratio
         return self._plan(factors, self._subnet.backward, queries)
 
-    def expectations(self, observed: Collection[str], queries: Sequence[Scope]) -> Plan:
+    def expectations(self, observed: Collection[str], queries: Sequence[Scope], direct: Sequence[Scope] = ()) -> Plan:
         """What `reverse` gives, with less work where the belief is one linkage.
 
-        Readings within that linkage cancel against its old table, so they are not weighed again. Queries within it are
-        read from its new table.
+        Evidence within that linkage cancels against its old table, so it is not weighed again. Queries within it are
+        read from its new table. Queries that are `direct` are contracted beside the backward linkage, without
+        the tree, whose separators would pair up states that a sparse table never joins.
         """
-        if len(self._subnet.forward) > 1:
+        if len(self._subnet.forward) > 1 or len(self._subnet.backward) > 1:
             return self.reverse(observed, queries)
         (later,) = self._linkage_tables(self._subnet.forward, Register.LATER)
-        within = set(later.scope).issuperset
-        evidence = [term for term in self.evidence(observed) if not (isinstance(term, Readings) and within(term.scope))]
+        within, contractor = set(later.scope).issuperset, Contractor(self._sizes)
+        evidence = [term for term in self.evidence(observed) if not within(term.scope)]
         factors = self.tables(observed, queries) + evidence + self.prior()
         old = self.propagation(factors).joint(later.scope)
-        inside, outside = list(filter(within, queries)), list(filterfalse(within, queries))
-        plan = self._plan([*factors, later, Reciprocal(old.scope, old)], self._subnet.backward, outside)
-        read = Contractor(self._sizes).marginals(later, inside) if inside else []
-        posteriors = dict(zip(outside + inside, [*plan.posteriors, *read], strict=True))
-        return replace(plan, posteriors=tuple(posteriors[query] for query in queries))
+        factors += [later, Reciprocal(old.scope, old)]
+        inside = list(filter(within, queries))
+        outside = [query for query in queries if not within(query) and query not in direct]
+        plan = self._plan(factors, () if direct else self._subnet.backward, outside)
+        found = dict(zip(outside, plan.posteriors, strict=True))
+        found |= zip(inside, contractor.marginals(later, inside) if inside else (), strict=True)
+        for query in direct:
+            before = self._subnet.backward[0].nodes
+            joint = contractor.contract(factors, before + query)
+            (found[query],) = contractor.marginals(joint, [query])
+            plan = replace(plan, belief=(contractor.normalised(contractor.contract([joint], before)),))
+        return replace(plan, posteriors=tuple(found[query] for query in queries))
 
     def best_forward(self, observed: Collection[str], decoded: Collection[str]) -> Plan:
         """The forward plan in the max-product semiring."""

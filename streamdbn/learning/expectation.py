@@ -9,7 +9,7 @@ import numpy as np
 from streamdbn import limits
 from streamdbn.compiler import Inference, Template, compile_template
 from streamdbn.compiler.junction_tree import Scope, cells
-from streamdbn.compiler.plan import Planner
+from streamdbn.compiler.plan import Plan, Planner
 from streamdbn.errors import EvidenceError, ModelError, shown
 from streamdbn.inference.columns import Columns
 from streamdbn.inference.lanes import WIDE
@@ -27,7 +27,6 @@ from streamdbn.model.outline import Place
 MOST_HISTORY_BYTES = 4096 * limits.MIB
 _MOST_WIDE_BYTES = 512 * limits.MIB
 _FEWEST_BUSY_LANES = 3
-_MOST_WIDENED_CELLS = 100_000
 
 
 class Expected(NamedTuple):
@@ -43,19 +42,16 @@ class Expectation:
         ages = range(self._template.steady_age + 1)
         sizes = [_sums_like(law).size for law in network.stand_ins.values()]
         self._offsets, self._size = dict(zip(network.stand_ins, np.cumsum([0, *sizes]), strict=False)), sum(sizes)
-        self._queries = [self._queries_at(age) for age in ages]
+        self._queries = [list(dict.fromkeys(scope for _, _, scope in self._counted(age) if scope)) for age in ages]
         self._widest = max(self._queries, key=lambda queries: sum(cells(q, self._template.sizes) for q in queries))
         self._layout = lay_out(self._template, self._columns, self._widest)
         planners = [Planner(self._template, age) for age in ages]
         self._plans = [
             [planner.forward(self._names, ()) for planner in planners],
-            [
-                planner.expectations(self._names, queries)
-                for planner, queries in zip(planners, self._queries, strict=True)
-            ],
+            list(map(self._plan_back, planners, ages)),
         ]
         by_age = [list(self._tallies_at(age)) for age in ages]
-        listed = np.array([tally for each in by_age for tally in each], np.int64).reshape(-1, 5)
+        listed = np.array([tally for each in by_age for tally in each], np.int64).reshape(-1, tallies.FIELDS)
         spans, empty = np.cumsum([0, *map(len, by_age)]), np.zeros(0)
         self._ledger = Ledger(*self._evidence_places(), listed, spans, empty, empty)
         self._groups = self._grouped()
@@ -71,18 +67,9 @@ class Expectation:
             if law and place in self._offsets and (name in self._names or name in self._template.model.parents):
                 yield name, place, (*law.parents, Node(name)) if variable.discrete else law.parents
 
-    def _queries_at(self, age: int) -> list[Scope]:
-        queries = [scope for _, _, scope in self._counted(age) if scope]
-        for name, _, scope in self._counted(age):
-            # Asking for a move beside the whole of the belief before keeps the plan from pairing up all the states.
-            for linkage in self._template.subnets[age].backward if name.endswith(MOVE) else ():
-                wide = tuple(dict.fromkeys(linkage.nodes + scope))
-                if (
-                    Node(variable_of(name), 1) in linkage.nodes
-                    and cells(wide, self._template.sizes) < _MOST_WIDENED_CELLS
-                ):
-                    queries.append(wide)
-        return list(dict.fromkeys(queries))
+    def _plan_back(self, planner: Planner, age: int) -> Plan:
+        moves = [scope for name, _, scope in self._counted(age) if name.endswith(MOVE)]
+        return planner.expectations(self._names, self._queries[age], moves)
 
     def _tallies_at(self, age: int) -> Iterator[tuple[int, ...]]:
         sizes, model, queries = self._template.sizes, self._template.model, self._queries[age]
@@ -96,7 +83,7 @@ class Expectation:
                 )
                 kind = tallies.GAUSSIAN if law.df is None else student_t
             # A missing reading is marginalised. Filling it in would come to the same, more slowly.
-            reading = ONE_CELL if name in model.parents else EVIDENCE + self._columns.number[name]
+            reading = tallies.ALIVE if name in model.parents else EVIDENCE + self._columns.number[name]
             yield kind, weights[scope], cells(scope, sizes), reading, self._offsets[place]
 
     def _evidence_places(self) -> tuple[Ints, Floats]:
@@ -132,7 +119,7 @@ class Expectation:
         evidence = np.full((lengths[0], len(self._names), WIDE if len(group) > 1 else 1), np.nan)
         for k, column in enumerate(self._histories.columns.values()):
             evidence[:, k, : len(group)] = padded(column, self._histories.starts[group] + ages, ages < lengths)
-        return Block(lengths, evidence)
+        return Block(lengths, evidence, tallies.tallier(evidence.shape[2]).address)
 
     def __call__(self, laws: Laws) -> Expected:
         template = copy.copy(self._template)

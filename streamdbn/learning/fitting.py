@@ -18,6 +18,7 @@ from streamdbn.learning.endings import ended, read_ending, with_endings
 from streamdbn.learning.findings import findings
 from streamdbn.learning.histories import Histories, lay_out
 from streamdbn.learning.network import Network, with_features
+from streamdbn.learning.ranges import learn_ranges, left_out, within
 from streamdbn.learning.recording import Recorder
 from streamdbn.learning.saving import replacing
 from streamdbn.learning.sensors import summarise
@@ -83,7 +84,7 @@ def fit_with(settings: Settings, history: Any, progress: Progress) -> Fitted:
 
 def checked_outline(settings: Settings) -> Outline:
     outline = settings.outline()
-    if not outline.unknowns:
+    if not (outline.unknowns or outline.unbounded):
         raise ModelError(
             f"{settings.structure_path or 'The model'} has all its numbers, so there is nothing to learn. Remove those "
             "that should be learned, or put `learn: true` beside them to start from them."
@@ -103,21 +104,23 @@ def read_histories(settings: Settings, outline: Outline, history: Any, progress:
 
 
 def fit_histories(
-    outline: Outline, learn: Learn, raw: Histories, whole: NDArray[np.bool_], progress: Progress = no_progress
+    outline: Outline, learn: Learn, read: Histories, whole: NDArray[np.bool_], progress: Progress = no_progress
 ) -> Fitted:
+    ranges = learn_ranges(outline, read)
+    raw = within(read, ranges)
     histories = with_features(outline.model, raw)
     if target := read_ending(learn, outline.model):
         histories = with_endings(histories, target, whole)
     network, sensors = Network(outline, histories.columns), summarise(outline, raw, histories)
     climb = Climber(network, histories, sensors, learn).best(whole, progress)
-    document = completed(outline, network.in_own_terms(climb.laws))
+    document = completed(outline, network.in_own_terms(climb.laws), ranges)
     return Fitted(
         build_model(document),
         document,
         climb.expected.log_likelihood,
         climb.objectives,
         climb.converged,
-        list(findings(network, sensors, climb)),
+        [*left_out(read, raw, ranges), *findings(network, sensors, climb)],
         len(raw.entities),
         len(raw.numbers),
     )

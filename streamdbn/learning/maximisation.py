@@ -65,7 +65,7 @@ class DensityRule:
     def update(self, law: Law, sums: Floats) -> Density:
         assert isinstance(law, Density)
         total, scaled, first, second, tails = np.moveaxis(sums, -1, 0)
-        mean, scale, df = law.mean, law.scale, law.df
+        mean, scale, df, scaled = law.mean, law.scale, law.df, total if law.df is None else scaled
         if "mean" in self._learned:
             mean = np.asarray(law.mean + self._shift(law, scaled, first))
         if "scale" in self._learned:

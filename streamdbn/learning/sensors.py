@@ -28,16 +28,16 @@ def summarise(outline: Outline, raw: Histories, featured: Histories) -> dict[str
     """Of each continuous variable that has values. Every sensor with numbers to learn must have some."""
     model = outline.model
     wanted = [name for name in dict.fromkeys(name for name, _ in outline.unknowns) if name not in model.parents]
-    if silent := [name for name in wanted if not len(_values(featured, name))]:
+    if silent := [name for name in wanted if not len(values_of(featured, name))]:
         raise EvidenceError(
             f"The history has no usable reading of {listed(silent)}, so there is nothing to learn from. Check the "
             "column's name, `valid` and `missing`; or give the numbers in the model; or remove the variable."
         )
-    continuous = [v for v in model.variables.values() if not v.discrete and len(_values(featured, v.name))]
-    return {v.name: _summary(v, _values(featured, v.name), _values(raw, v.source)) for v in continuous}
+    continuous = [v for v in model.variables.values() if not v.discrete and len(values_of(featured, v.name))]
+    return {v.name: _summary(v, values_of(featured, v.name), values_of(raw, v.source)) for v in continuous}
 
 
-def _values(histories: Histories, name: str) -> Floats:
+def values_of(histories: Histories, name: str) -> Floats:
     values = np.concatenate([[], *(each for key, each in histories.columns.items() if variable_of(key) == name)])
     return values.compress(~np.isnan(values))
 

@@ -1,33 +1,43 @@
 """The compiled E-step: a block of histories goes forwards, then backwards, and each slice adds to running sums."""
 
 import math
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
-from streamdbn.inference.extended import NEARLY_ZERO
-from streamdbn.inference.jit import entry, inline
-from streamdbn.inference.lanes import Pointer, pointer, shift
+from numba import types
+
+from streamdbn.inference.extended import NEARLY_ZERO, log2
+from streamdbn.inference.jit import entry, inline, routine
+from streamdbn.inference.lanes import Lanes, Pointer, Vector, call_routine, fma, if_equal, if_greater, pointer, shift
 from streamdbn.inference.program import Program, run
 from streamdbn.inference.sweeps import BACKWARD, FORWARD
-from streamdbn.inference.tape import SOFT, Ints
+from streamdbn.inference.tape import SOFT, TOTAL, Ints
+from streamdbn.learning.across import across
 from streamdbn.model.network import Floats
 
 # A tally adds the `ROWS` posterior probabilities at `WEIGHTS` in the pool to the sums from `SUMS` on. It passes over a
 # slice in which the cell `READING` is NaN.
 KIND, WEIGHTS, ROWS, READING, SUMS = range(5)
+FIELDS = 5
+# Once the tape has run, this cell is free to be NaN in the lanes whose histories have ended.
+ALIVE = TOTAL
 COUNTS, GAUSSIAN, STUDENT_T, STUDENT_T_AND_DF = range(4)
 # For each row of a density, with w the probability, d the reading less the mean, and u the precision that a Student-t
-# gives the reading, the sums are of w, wu, wud, wudd and w (ln u - u). Its law is at the same place in `laws`.
+# gives the reading, the sums are of w, wu, wud, wudd and w (ln u - u). A Gaussian has no wu, which is w.
+# The row's law is at the same place in `laws`.
 MOMENTS = 5
 MEAN, PRECISION, DF = range(3)
 # A column of evidence has its cell in the pool, and if it is ever soft, its likelihoods' cell, first row and length.
 CELL, SOFT_CELL, FIRST_ROW, STATES = range(4)
 
 _NEGLIGIBLE = 1e-14
+_LN2 = math.log(2)
 
 
 class Block(NamedTuple):
     lengths: Ints  # falling
     evidence: Floats  # [slices, columns, lanes]; NaN past a history's end, which changes no posterior
+    tallier: int  # the routine's address
 
 
 class Ledger(NamedTuple):
@@ -61,47 +71,52 @@ def _enter(ledger: Ledger, block: Block, cells: Pointer, t: int) -> None:
 
 
 @inline
-def _count(weights: Pointer, readings: Pointer, sums: Pointer, rows: int, lanes: int, active: int) -> None:
-    for lane in range(active):
-        if not math.isnan(readings[lane]):
-            for row in range(rows):
-                sums[row] += weights[row * lanes + lane]
+def _weight(probability: Vector, reading: Vector) -> Vector:
+    return if_equal(reading, reading, if_greater(probability, _NEGLIGIBLE, probability, 0.0), 0.0)
 
 
 @inline
-def _moments(kind: int, weights: Pointer, readings: Pointer, law: Pointer, sums: Pointer, active: int) -> None:
-    total = scaled = first = second = tails = 0.0
-    for lane in range(active):
-        weight, distance = weights[lane], readings[lane] - law[MEAN]
-        if weight > _NEGLIGIBLE and not math.isnan(distance):
-            total += weight
-            if kind != GAUSSIAN:
-                precision = (law[DF] + 1.0) / (law[DF] + distance * distance * law[PRECISION])
-                tails += weight * (math.log(precision) - precision) if kind == STUDENT_T_AND_DF else 0.0
-                weight *= precision
-            scaled, first, second = scaled + weight, first + weight * distance, second + weight * distance * distance
-    if total:
-        sums[0], sums[1], sums[2] = sums[0] + total, sums[1] + scaled, sums[2] + first
-        sums[3], sums[4] = sums[3] + second, sums[4] + tails
+def _add_moments(kind: int, weight: Vector, reading: Vector, law: Pointer, sums: Pointer) -> None:
+    distance = if_greater(weight, 0.0, reading - law[MEAN], 0.0)
+    if kind != GAUSSIAN:
+        precision = (law[DF] + 1.0) / fma(distance * distance, law[PRECISION], law[DF])
+        if kind == STUDENT_T_AND_DF:
+            sums[4] += across(weight * (log2(precision) * _LN2 - precision))
+        weight = weight * precision
+        sums[1] += across(weight)
+    sums[2] += across(weight * distance)
+    sums[3] += across(weight * distance * distance)
 
 
-@inline
-def _tally(ledger: Ledger, cells: Pointer, age: int, lanes: int, active: int) -> None:
-    phase = min(age, len(ledger.spans) - 2)
-    for k in range(ledger.spans[phase], ledger.spans[phase + 1]):
-        tally = ledger.tallies[k]
-        weights, readings = shift(cells, tally[WEIGHTS] * lanes), shift(cells, tally[READING] * lanes)
-        laws, sums, kind = (
-            shift(pointer(ledger.laws), tally[SUMS]),
-            shift(pointer(ledger.sums), tally[SUMS]),
-            tally[KIND],
-        )
-        if kind == COUNTS:
-            _count(weights, readings, sums, tally[ROWS], lanes, active)
-            continue
+def _tally(tallies: Pointer, count: int, laws: Pointer, sums: Pointer, pool: Pointer) -> None:
+    for k in range(count):
+        tally = shift(tallies, k * FIELDS)
+        kind, weights, reading = tally[KIND], shift(pool, tally[WEIGHTS]), pool[tally[READING]]
         for row in range(tally[ROWS]):
-            at = row * MOMENTS
-            _moments(kind, shift(weights, row * lanes), readings, shift(laws, at), shift(sums, at), active)
+            weight, at = _weight(weights[row], reading), tally[SUMS] + row * (1 if kind == COUNTS else MOMENTS)
+            total = across(weight)
+            sums[at] += total
+            if kind != COUNTS and total:
+                _add_moments(kind, weight, reading, shift(laws, at), shift(sums, at))
+
+
+@cache
+def tallier(width: int) -> Any:
+    """The compiled routine for a pool with this many lanes."""
+    tallies, floats, pool = map(types.CPointer, (types.int64, types.float64, Lanes(width)))
+    return routine(_tally, types.void(tallies, types.int64, floats, floats, pool), str(width))
+
+
+@inline
+def _tally_slice(ledger: Ledger, block: Block, cells: Pointer, t: int) -> None:
+    lanes, phase = block.evidence.shape[2], min(t, len(ledger.spans) - 2)
+    for lane in range(lanes):
+        cells[ALIVE * lanes + lane] = 1.0 if lane < len(block.lengths) and t < block.lengths[lane] else math.nan
+    first, count = (
+        shift(pointer(ledger.tallies), ledger.spans[phase] * FIELDS),
+        ledger.spans[phase + 1] - ledger.spans[phase],
+    )
+    call_routine(block.tallier, (first, count, pointer(ledger.laws), pointer(ledger.sums), cells))
 
 
 @entry
@@ -123,14 +138,11 @@ def tally_block(
                 return 0.0, lane, t
             total += cells[(layout.end - 1) * lanes + lane] if t < block.lengths[lane] else 0.0
     _copy(handed_on, prior, belief)
-    active = 0
     for t in range(slices - 1, -1, -1):
-        while active < len(block.lengths) and t < block.lengths[active]:
-            active += 1
         _enter(ledger, block, cells, t)
         _copy(handed_on, shift(cells, layout.later * lanes), belief)
         _copy(prior, shift(cells, layout.filtered * lanes), belief)
         _copy(shift(kept, max(t - 1, 0) * belief), prior, belief)
         run(program, BACKWARD, t, pool, lanes)
-        _tally(ledger, cells, t, lanes, active)
+        _tally_slice(ledger, block, cells, t)
     return total, -1, -1

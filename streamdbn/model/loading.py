@@ -16,7 +16,7 @@ from streamdbn.model.network import Density, Floats, Law, Model, Node, Table, Va
 from streamdbn.model.noisy import read_noisy
 from streamdbn.model.outline import SHARED, Chain, Outline, Place, Unknown
 from streamdbn.model.regimes import read_regime
-from streamdbn.model.schema import ChainEntry, LawEntry, ModelFile, VariableEntry
+from streamdbn.model.schema import LEARN, ChainEntry, LawEntry, ModelFile, VariableEntry
 from streamdbn.model.tables import Axis, read_array, read_probabilities, require
 
 RECORD_FIELDS = ("entity", "time", "reset")
@@ -26,11 +26,12 @@ _DISTRIBUTIONS = ("table", "noisy_or", "noisy_max", "left_to_right", "gaussian",
 def build_model(data: object) -> Model:
     """Builds a model from the mapping that a model file holds. Tables may be numpy arrays."""
     outline = build_outline(data)
-    if blank := list(dict.fromkeys(name for (name, _), unknown in outline.unknowns.items() if unknown.absent)):
+    absent = [name for (name, _), unknown in outline.unknowns.items() if unknown.absent]
+    if blank := list(dict.fromkeys(absent + outline.unbounded)):
         raise ModelError(
             f"variables.{blank[0]}: numbers are missing{f', here and in {listed(blank[1:], 8)}' if blank[1:] else ''}. "
-            "Learn them from a history with `streamdbn fit CONFIG FILE -o MODEL`, and use that model. Or write them: "
-            "a `table` for a variable with `states`, and a whole `gaussian` or `student_t` for any other."
+            "Learn them from a history with `streamdbn fit CONFIG FILE -o MODEL`, and use that model. Or write them "
+            "all: a `table` for a variable with `states`, and a whole `gaussian` or `student_t` for any other."
         )
     return outline.model
 
@@ -235,6 +236,8 @@ def _read_valid(bounds: object, place: str) -> tuple[float, float]:
     def bound(value: object, open_end: float) -> float:
         return open_end if value is None else float(str(value).lower().replace(".inf", "inf"))
 
+    if isinstance(bounds, str) and bounds == LEARN:
+        return -math.inf, math.inf
     try:
         low, high = bounds if isinstance(bounds, list | tuple) else (None, None) if bounds is None else ()
         low, high = bound(low, -math.inf), bound(high, math.inf)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdbn.model.network import Floats, Model
-from streamdbn.model.schema import ModelFile
+from streamdbn.model.schema import LEARN, ModelFile
 
 SHARED = "shared"  # in place of a scale: one is learned for all the parents' states
 
@@ -49,3 +49,9 @@ class Outline(NamedTuple):
     model: Model  # its stand-ins allow exactly the evidence that the learned numbers will
     unknowns: Mapping[Place, Unknown]
     file: ModelFile
+
+    @property
+    def unbounded(self) -> list[str]:
+        """The variables whose `valid` is to be learned."""
+        entries = self.file.variables.items()
+        return [name for name, entry in entries if isinstance(entry.valid, str) and entry.valid == LEARN]

@@ -10,9 +10,9 @@ from streamdbn.documents import Document, Name, OneOrMore, Switch
 from streamdbn.errors import shown
 
 Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
-Range = Annotated[
-    Any, WithJsonSchema({"type": "array", "items": {"type": ["number", "null"]}, "minItems": 2, "maxItems": 2})
-]
+LEARN = "learn"  # in place of a range
+_BOUNDS = {"type": "array", "items": {"type": ["number", "null"]}, "minItems": 2, "maxItems": 2}
+Range = Annotated[Any, WithJsonSchema({"anyOf": [_BOUNDS, {"const": LEARN}]})]
 
 
 def _numbered(stem: object, count: object) -> list[str]:

@@ -16,9 +16,13 @@ _DIGITS = 7
 _MOST_LISTED_STATES = 8
 
 
-def completed(outline: Outline, learned: Mapping[Place, Law]) -> dict[str, Any]:
+def completed(
+    outline: Outline, learned: Mapping[Place, Law], ranges: Mapping[str, tuple[float, float]]
+) -> dict[str, Any]:
     """Whatever was not learned is as the user wrote it."""
     variables = {name: _variable(outline, name, learned) for name in outline.model.variables}
+    for name, bounds in ranges.items():
+        variables[name]["valid"] = list(bounds)
     return {"name": outline.model.name, "variables": variables}
 
 

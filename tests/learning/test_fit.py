@@ -67,6 +67,18 @@ def test_wild_readings_do_not_drag_the_numbers():
     np.testing.assert_allclose(fit(spec, spiked).model.variables["temperature"].laws[0].mean, [60, 68, 85], atol=2)
 
 
+@pytest.mark.parametrize("density", [{}, {"student_t": {"mean": 0, "scale": 1, "df": 4}}])
+def test_a_learned_range_keeps_a_wild_reading_out_of_the_baseline(density):
+    spec = {"variables": {"y": {"valid": "learn", "feature": {"baseline": 5}, **density}}}
+    readings = np.r_[100.0 + np.arange(50) * 37 % 50, 150, 888.8][np.r_[0, 51, 1:51]]
+    fitted = fit(spec, {"time": range(52), "y": readings})
+    assert fitted.model.variables["y"].valid == pytest.approx((52, 199), abs=0.2) and "1 of y" in fitted.notes[0]
+    assert np.nanmax(np.abs(streamdbn.Engine(fitted.model).features({"y": readings[None]})["y"])) < 50
+    assert abs(fitted.model.variables["y"].laws[0].mean) < 10
+    with pytest.raises(ModelError, match="streamdbn fit"):
+        streamdbn.build_model(spec)
+
+
 def test_the_seed_alone_decides_the_result():
     first, again, other = (fit(blank(), HISTORY, seed=seed, iterations=3).text() for seed in (1, 1, 2))
     assert first == again != other

@@ -1,0 +1,101 @@
+"""An iteration of EM beside hmmlearn's, on one core, and the time that the turbofan tutorial takes to fit."""
+
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+import streamdbn
+from benchmarks.pages import fill, machine, table
+from benchmarks.workloads import ROOT
+
+PAGE = "docs/learning.md"
+TURBOFANS = ROOT.parent / "shared/data/cmapss/train_FD001.txt"
+# States, sensors, entities, slices
+SHAPES = [(4, 3, 100, 1000), (20, 14, 100, 200), (4, 3, 1, 100_000)]
+_FEW, _MANY, _REPEATS = 2, 22, 3
+
+
+def gaussian_hmm(transitions, means, sd):
+    """Its numbers are a start for `fit`."""
+    states = len(transitions)
+    first = {"table": np.full(states, 1 / states), "learn": True}
+    hidden = {"states": states, "parents": ["x@t-1"], "table": transitions, "initial": first, "learn": True}
+    sensors = {
+        f"y{k}": {"parents": ["x"], "gaussian": {"mean": mean, "sd": sd}, "learn": True}
+        for k, mean in enumerate(means.T)
+    }
+    return {"variables": {"x": hidden, **sensors}}
+
+
+def each_iteration(run):
+    """Seconds. Two lengths of run are timed, so that reading and compiling cancel. Also gives the log likelihood."""
+    run(1)
+    best = {}
+    for iterations in (_FEW, _MANY) * _REPEATS:
+        start, found = time.perf_counter(), run(iterations)
+        best[iterations] = min(best.get(iterations, np.inf), time.perf_counter() - start)
+    return (best[_MANY] - best[_FEW]) / (_MANY - _FEW), found
+
+
+def compare(states, sensors, entities, slices, seed):
+    from hmmlearn.hmm import GaussianHMM
+
+    random = np.random.default_rng(seed)
+    means = random.normal(0, 1, (states, sensors))
+    truth = gaussian_hmm(0.8 * np.eye(states) + 0.2 * random.dirichlet(np.ones(states), states), means, 1)
+    drawn = streamdbn.sample(streamdbn.build_model(truth), entities, slices, seed)
+    readings = {name: values.ravel() for name, values in drawn.items() if name != "x"}
+    history = {
+        "entity": np.repeat(np.arange(entities), slices),
+        "time": np.tile(np.arange(slices), entities),
+        **readings,
+    }
+    stacked, lengths = np.column_stack(list(readings.values())), [slices] * entities
+    transitions, guess = np.full((states, states), 1 / states), means + random.normal(0, 0.5, means.shape)
+
+    def ours(iterations):
+        learn = {"iterations": iterations, "tolerance": 0, "prior": 1e-6}
+        config = {"model": gaussian_hmm(transitions, guess, 2), "time": {"slice": "step"}, "learn": learn}
+        return streamdbn.fit(config, history).log_likelihood
+
+    def peer(implementation):
+        def run(iterations):
+            model = GaussianHMM(states, n_iter=iterations, tol=-np.inf, init_params="", implementation=implementation)
+            model.startprob_, model.transmat_, model.means_ = transitions[0], transitions, guess
+            model.covars_ = np.full(guess.shape, 4.0)
+            return model.fit(stacked, lengths).score(stacked, lengths)
+
+        return run
+
+    timed = [each_iteration(run) for run in (ours, peer("scaling"), peer("log"))]
+    assert np.ptp([found for _, found in timed]) < 1e-4 * entities * slices, timed
+    return [seconds for seconds, _ in timed]
+
+
+def fit_turbofans(directory):
+    command = [sys.executable, "-m", "streamdbn", "fit", ROOT / "config/turbofan.yaml", TURBOFANS]
+    start = time.perf_counter()
+    subprocess.run([*command, "-o", directory / "turbofan.yaml"], check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def measure(directory, seed):
+    rows = []
+    for states, sensors, entities, slices in SHAPES:
+        own, *peers = compare(states, sensors, entities, slices, seed)
+        shape = f"{states} states, {sensors} sensors, {entities:,} x {slices:,}"
+        rows.append([shape, *(f"{seconds * 1e3:,.0f}" for seconds in (own, *peers)), f"{min(peers) / own:.1f}"])
+        print(rows[-1], flush=True)
+    headings = ["Milliseconds an iteration; entities x slices", "streamdbn", "hmmlearn, scaling", "hmmlearn, log"]
+    whole = (
+        f" The [turbofan](turbofan.md) `fit` command takes {fit_turbofans(directory):.0f} s."
+        if TURBOFANS.exists()
+        else ""
+    )
+    return f"{table([*headings, 'Best peer / streamdbn'], rows)}\n\nMeasured on {machine()}.{whole}"
+
+
+def run(directory, seed):
+    fill(PAGE, "learning", measure(directory, seed))
