@@ -128,6 +128,7 @@ def _draw_chart(axes: Axes, layout: Layout, chart: Chart, portrait: Portrait) ->
         finite = series[np.isfinite(series)].max(initial=1)
         low, high = np.minimum(series[[1, 3]], finite)
         axes.fill_between(times, low, high, step="post", color=colour, alpha=0.16, label="p05 to p95", rasterized=large)
+        axes.set_ylim(0, 1.05 * finite)
     if measures[0].unit == "probability":
         axes.set_ylim(0, 1.02)
         axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))

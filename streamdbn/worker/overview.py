@@ -12,7 +12,7 @@ from streamdbn.worker.pacing import Pacer
 from streamdbn.worker.partitions import Partitions
 
 MOST_SLICES = 240
-_NAMES_AT_ONCE = 16_384
+_NAMES_AT_ONCE, _MOST_RANKED_AT_ONCE = 16_384, 200_000
 _SURVEY_PATIENCE_SECONDS = 0.2
 
 
@@ -67,7 +67,10 @@ class Overview:
         if not self.complete and (self._survey is None or self._survey.done()):
             self._survey = asyncio.create_task(self._survey_all(history))
             await asyncio.wait([self._survey], timeout=_SURVEY_PATIENCE_SECONDS)
-        return describe(history, choice, *await asyncio.to_thread(choose, history, choice))
+        # A thread waits for the interpreter at every step, which takes longer than a small ranking does.
+        slow = choice.search or history.size > _MOST_RANKED_AT_ONCE
+        chosen = await asyncio.to_thread(choose, history, choice) if slow else choose(history, choice)
+        return describe(history, choice, *chosen)
 
     async def portray(self, entity: str) -> Portrait | None:
         history, announcer = await self.history(), self._processor.announcer
