@@ -22,10 +22,10 @@ from streamdbn.operator.tracker import Tracker
 from streamdbn.records.encoding import Block
 from streamdbn.records.files.formats import DECOMPRESSORS, format_of
 from streamdbn.records.files.reading import read_evidence
+from streamdbn.records.files.sorting import in_time_order
 from streamdbn.records.messages import Messages
 from streamdbn.records.processor import Output, Processor
 from streamdbn.records.rejections import Rejection
-from streamdbn.records.routing import Router
 from streamdbn.records.unpacked import Unpacked
 
 log = logging.getLogger("streamdbn")
@@ -90,7 +90,10 @@ def _replay(
         advance = stack.enter_context(progress("Replaying", total, to_stdout=options.output is None))
         rejections = _Rejections(rejected)
         batches: Batches = read_evidence(file, name, config, processor.counts)
-        batches = _in_time_order(batches, processor, rejections, advance) if config.file.sort else batches
+        if config.file.sort:
+            batches = in_time_order(
+                batches, processor, rejections.add, lambda done: advance(int(done * _PROGRESS_STEPS))
+            )
         gc.freeze()
         for result, done in run_batches(processor, tracker, batches):
             write(result.blocks)
@@ -145,26 +148,6 @@ def _writing_posteriors(
             file.flush()
 
         yield write
-
-
-def _in_time_order(
-    batches: Batches, processor: Processor, rejections: _Rejections, advance: Callable[[int], None]
-) -> Batches:
-    """Reading the file is the first half of the work. What is rejected then is counted as the processor's."""
-    from streamdbn.records.files.sorting import sorting
-
-    router, taken = Router(processor.core.config), 0
-    with sorting() as sorter:
-        for batch, done in batches:
-            routed = router.route(batch, time.time_ns() // 1000)
-            sorter.add(batch.originals if isinstance(batch, Unpacked) else batch, routed)
-            rejections.add(routed.rejected)
-            advance(int(done * _PROGRESS_STEPS / 2))
-        processor.reasons.update(router.reasons)
-        processor.counts.update(records=router.reasons.total(), unknown_fields=router.counts["unknown_fields"])
-        for unpacked in sorter.batches():
-            taken += len(unpacked.origins)
-            yield unpacked, (1 + taken / sorter.count) / 2
 
 
 def _warn_of_order(processor: Processor) -> None:

@@ -17,17 +17,13 @@ from streamdbn.errors import EvidenceError, shown
 from streamdbn.formats import Format
 from streamdbn.operator.tracker import Tracker
 from streamdbn.records.files.reading import read_evidence
-from streamdbn.records.files.sorting import sorting
-from streamdbn.records.messages import Messages
+from streamdbn.records.files.sorting import in_time_order
 from streamdbn.records.processor import Processor
 from streamdbn.records.rejections import Rejection
-from streamdbn.records.routing import Router
-from streamdbn.records.unpacked import Unpacked
 
 log = logging.getLogger("streamdbn")
 
 Progress = Callable[[float], None]  # takes the share of the work that is done
-Batches = Iterator[tuple[Messages | Unpacked, float]]
 
 
 class Source(NamedTuple):
@@ -92,10 +88,14 @@ def play(source: Source, processor: Processor, tracker: Tracker, progress: Progr
     """Says at the end what was rejected, and raises if that was everything."""
     examples: dict[str, Rejection] = {}
     config = processor.core.config
+
+    def note(rejections: list[Rejection]) -> None:
+        for rejection in rejections:
+            examples.setdefault(rejection.reason, rejection)
+
     batches = read_evidence(source.file, source.name, config, processor.counts)
-    for batch, done in _sorted(batches, processor, examples) if config.file.sort else batches:
-        output = processor.process(tracker, batch, time.time_ns() // 1000)
-        examples |= {each.reason: each for each in reversed(output.rejected) if each.reason not in examples}
+    for batch, done in in_time_order(batches, processor, note, progress) if config.file.sort else batches:
+        note(processor.process(tracker, batch, time.time_ns() // 1000).rejected)
         progress(done)
     for reason, count in processor.reasons.most_common():
         first = examples[reason]
@@ -108,15 +108,3 @@ def play(source: Source, processor: Processor, tracker: Tracker, progress: Progr
     if not processor.counts["accepted"]:
         why = "Every record was rejected. Mend the cause above." if examples else "It holds no records."
         raise EvidenceError(f"Nothing was accepted from {source.name}. {why}")
-
-
-def _sorted(batches: Batches, processor: Processor, examples: dict[str, Rejection]) -> Batches:
-    router = Router(processor.core.config)
-    with sorting() as sorter:
-        for batch, _ in batches:
-            routed = router.route(batch, time.time_ns() // 1000)
-            sorter.add(batch.originals if isinstance(batch, Unpacked) else batch, routed)
-            examples |= {each.reason: each for each in reversed(routed.rejected) if each.reason not in examples}
-        processor.reasons.update(router.reasons)
-        for unpacked in sorter.batches():
-            yield unpacked, 1.0

@@ -2,14 +2,16 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from streamdbn.errors import EvidenceError
 from streamdbn.records.messages import Messages
-from streamdbn.records.rejections import Faults
-from streamdbn.records.routing import Routed
+from streamdbn.records.processor import Processor
+from streamdbn.records.rejections import Faults, Rejection
+from streamdbn.records.routing import Routed, Router
 from streamdbn.records.unpacked import Unpacked
 
 # A longer message is not copied beside each of its records. The record then stands for it in a rejection.
@@ -51,3 +53,24 @@ def sorting() -> Iterator[Sorter]:
             yield Sorter(database)
     except sqlite3.OperationalError as error:
         raise EvidenceError(f"Cannot sort the records: {error}. Point TMPDIR at a disk with more room.") from None
+
+
+def in_time_order(
+    batches: Iterable[tuple[Messages | Unpacked, float]],
+    processor: Processor,
+    reject: Callable[[list[Rejection]], None],
+    advance: Callable[[float], None],
+) -> Iterator[tuple[Messages | Unpacked, float]]:
+    """Reading the file is the first half of the work. What is rejected then is counted as the processor's."""
+    router, taken = Router(processor.core.config), 0
+    with sorting() as sorter:
+        for batch, done in batches:
+            routed = router.route(batch, time.time_ns() // 1000)
+            sorter.add(batch.originals if isinstance(batch, Unpacked) else batch, routed)
+            reject(routed.rejected)
+            advance(done / 2)
+        processor.reasons.update(router.reasons)
+        processor.counts.update(records=router.reasons.total(), unknown_fields=router.counts["unknown_fields"])
+        for unpacked in sorter.batches():
+            taken += len(unpacked.origins)
+            yield unpacked, (1 + taken / sorter.count) / 2
