@@ -16,6 +16,7 @@ from streamdbn.compiler.terms import (
     Finding,
     LinkageTable,
     Normalised,
+    Plain,
     Readings,
     Reciprocal,
     Register,
@@ -84,6 +85,21 @@ class Planner:
             (found[query],) = contractor.marginals(joint, [query])
             plan = replace(plan, belief=(contractor.normalised(contractor.contract([joint], before)),))
         return replace(plan, posteriors=tuple(found[query] for query in queries))
+
+    def plain_expectations(self, queries: Sequence[Scope], table: Term) -> Plan:
+        """The same for a plain hidden Markov model, whose one `table` has no zeros.
+
+        No state is then far less likely before its readings than another, so pairs of states need no extended range.
+        """
+        (later,), (prior,) = self._linkage_tables(self._subnet.forward, Register.LATER), self.prior()
+        contractor, own = Contractor(self._sizes), [query for query in queries if query != table.scope]
+        old = contractor.contract([prior, table], later.scope)
+        before, after, expected = (Plain(term.scope, contractor.normalised(term)) for term in (prior, later, old))
+        ratio = contractor.contract([after, Reciprocal(later.scope, expected)], later.scope)
+        pairs = Contraction(table.scope, (contractor.contract([before, table], table.scope), ratio), False, False)
+        found = {table.scope: pairs} | dict(zip(own, contractor.marginals(later, own) if own else (), strict=True))
+        belief = contractor.normalised(contractor.contract([table, ratio, prior], prior.scope))
+        return Plan(self._subnet.age, (), (belief,), tuple(found[query] for query in queries))
 
     def best_forward(self, observed: Collection[str], decoded: Collection[str]) -> Plan:
         """The forward plan in the max-product semiring."""

@@ -10,6 +10,7 @@ from streamdbn import limits
 from streamdbn.compiler import Inference, Template, compile_template
 from streamdbn.compiler.junction_tree import Scope, cells
 from streamdbn.compiler.plan import Plan, Planner
+from streamdbn.compiler.terms import ConditionalTable
 from streamdbn.errors import EvidenceError, ModelError, shown
 from streamdbn.inference.columns import Columns
 from streamdbn.inference.lanes import WIDE
@@ -27,6 +28,7 @@ from streamdbn.model.outline import Place
 MOST_HISTORY_BYTES = 4096 * limits.MIB
 _MOST_WIDE_BYTES = 512 * limits.MIB
 _FEWEST_BUSY_LANES = 3
+_RAREST = 1e-20  # the prior keeps a learned probability above this
 
 
 class Expected(NamedTuple):
@@ -68,8 +70,26 @@ class Expectation:
                 yield name, place, (*law.parents, Node(name)) if variable.discrete else law.parents
 
     def _plan_back(self, planner: Planner, age: int) -> Plan:
+        if table := self._only_table(age):
+            return planner.plain_expectations(self._queries[age], table)
         moves = [scope for name, _, scope in self._counted(age) if name.endswith(MOVE)]
         return planner.expectations(self._names, self._queries[age], moves)
+
+    def _only_table(self, age: int) -> ConditionalTable | None:
+        """If the model is one hidden chain without zeros, and continuous sensors of its present state."""
+        model = self._template.model
+        discrete = [v for v in model.variables.values() if v.discrete]
+        if len(discrete) != 1 or not isinstance(law := (hidden := discrete[0]).law_at(age), Table):
+            return None
+        now, sensors = Node(hidden.name), (v.law_at(age) for v in model.variables.values() if not v.discrete)
+        simple = model.steady_age == 1 and law.parents == (Node(hidden.name, 1),)
+        if (
+            simple
+            and all(each and set(each.parents) <= {now} for each in sensors)
+            and law.probabilities.min() > _RAREST
+        ):
+            return ConditionalTable((*law.parents, now), hidden.name, age)
+        return None
 
     def _tallies_at(self, age: int) -> Iterator[tuple[int, ...]]:
         sizes, model, queries = self._template.sizes, self._template.model, self._queries[age]

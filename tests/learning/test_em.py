@@ -70,6 +70,14 @@ def test_an_iteration_is_that_of_the_unrolled_network(seed, tmp_path):
     check_one_iteration(spec, sequences, tmp_path / "history.jsonl")
 
 
+def test_a_plain_hidden_markov_model_is_counted_exactly_through_wild_readings(tmp_path):
+    spec = models.with_numbers({"x": 3, "b": 0, "y0": 0}, {"x": ["x@t-1"], "b": ["x"], "y0": ["x"]})
+    spec["variables"]["b"] = {"parents": ["x"], "gaussian": {"mean": [0, 1, 2], "sd": 1}}
+    sequences = [filled(evidence.sampled(spec, 4 + seed, seed), spec) for seed in range(6)]
+    sequences[0][1], sequences[5][3] = {"b": 3000.0}, {"b": -3000.0}
+    check_one_iteration(spec, sequences, tmp_path / "history.jsonl")
+
+
 def test_subsystems_in_separate_linkages_are_counted_exactly(tmp_path):
     spec = models.subsystems(4, shared_static=True)
     sequences = [filled(evidence.sampled(spec, 4, seed), spec) for seed in range(5)]
