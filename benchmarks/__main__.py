@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import arrays, growth, interfaces, latency, pages, papers, scale, shapes, throughput
+from benchmarks import arrays, growth, interfaces, latency, learning, pages, papers, scale, shapes, throughput
 from benchmarks.pages import table
 from benchmarks.peers.arrays import MAKERS
 from tests.support.broker import Broker
@@ -126,6 +126,11 @@ def run_growth(directory, seed):
     pages.fill(PAGE, "growth", growth.measure(directory, seed))
 
 
+def run_learning(directory, seed):
+    with one_core():
+        pages.fill("docs/learning.md", "learning", learning.measure(directory, seed))
+
+
 def run_papers(directory, seed):
     with one_core():
         parts = {"state-spaces": papers.state_spaces(), "dummies": papers.dummies(), "baseline": papers.baseline(seed)}
@@ -143,5 +148,5 @@ for name in sys.argv[1:] or PARTS:
     print(f"{name}, with seed {seed}", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         PARTS[name](Path(scratch), seed)
-    if name != "papers":
+    if name not in ("learning", "papers"):
         pages.fill(PAGE, "machine", f"Measured on {pages.machine()}.")

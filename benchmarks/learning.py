@@ -7,10 +7,9 @@ import time
 import numpy as np
 
 import streamdbn
-from benchmarks.pages import fill, machine, table
+from benchmarks.pages import machine, table
 from benchmarks.workloads import ROOT
 
-PAGE = "docs/learning.md"
 TURBOFANS = ROOT.parent / "shared/data/cmapss/train_FD001.txt"
 # States, sensors, entities, slices
 SHAPES = [(4, 3, 100, 1000), (20, 14, 100, 200), (4, 3, 1, 100_000)]
@@ -95,7 +94,3 @@ def measure(directory, seed):
         else ""
     )
     return f"{table([*headings, 'Best peer / streamdbn'], rows)}\n\nMeasured on {machine()}.{whole}"
-
-
-def run(directory, seed):
-    fill(PAGE, "learning", measure(directory, seed))
