@@ -103,7 +103,8 @@ class Expectation:
                 )
                 kind = tallies.GAUSSIAN if law.df is None else student_t
             # A missing reading is marginalised. Filling it in would come to the same, more slowly.
-            reading = tallies.ALIVE if name in model.parents else EVIDENCE + self._columns.number[name]
+            always = name in model.parents or model.variables[name].static
+            reading = tallies.ALIVE if always else EVIDENCE + self._columns.number[name]
             yield kind, weights[scope], cells(scope, sizes), reading, self._offsets[place]
 
     def _evidence_places(self) -> tuple[Ints, Floats]:

@@ -8,11 +8,12 @@ import numpy as np
 from streamdbn.errors import listed
 from streamdbn.learning.em import Climb
 from streamdbn.learning.network import MOVE, Network
-from streamdbn.learning.sensors import Summary
+from streamdbn.learning.sensors import Summary, is_gaussian
 from streamdbn.model import Node, Table
 from streamdbn.model.network import Floats
 
 _FEWEST_SLICES = 0.5
+_WILD = 100
 
 
 def findings(network: Network, sensors: dict[str, Summary], climb: Climb) -> Iterator[str]:
@@ -21,6 +22,12 @@ def findings(network: Network, sensors: dict[str, Summary], climb: Climb) -> Ite
         yield (
             f"The readings of {listed(constant)} never change, so they say nothing of any state. Each has one density "
             "for all states. You can remove them from the model."
+        )
+    gaussian = (name for name in sensors if name in learned and is_gaussian(network.outline.model.variables[name]))
+    if wild := [name for name in gaussian if sensors[name].reach > _WILD * sensors[name].spread]:
+        yield (
+            f"{listed(wild)} sometimes reads over {_WILD} times its usual spread from its median, which can capture a "
+            "state of a `gaussian`. If that is a fault of the sensor, use `student_t`, `valid` or `missing`."
         )
     for name, visits in _visits(network, climb).items():
         states = network.outline.model.variables[name].states

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,8 @@ def read_remaining(given: Remaining) -> dict[str, float] | list[float]:
         return {
             str(entity): _slices(value, f"The remaining life of {shown(entity)}") for entity, value in given.items()
         }
+    if not isinstance(given, Iterable):
+        raise EvidenceError(f"Found {shown(given)} for the remaining lives. Pass a path, a sequence or a mapping.")
     return [_slices(value, f"Remaining life {k}") for k, value in enumerate(given, 1)]
 
 

@@ -7,12 +7,13 @@ import numpy as np
 from streamdbn import limits
 from streamdbn.errors import EvidenceError, listed
 from streamdbn.learning.histories import Histories, variable_of
-from streamdbn.model import Variable
+from streamdbn.model import Density, Variable
 from streamdbn.model.network import Floats
 from streamdbn.model.outline import Outline
 
 _DEVIATIONS_IN_MEDIAN = 1.4826
-_LEAST_SHARE = 1e-3
+_CONSTANT_SCALE = 1e-3  # of a constant's size, or of 1
+_NARROWEST = 1e-5  # spreads
 _LARGEST = limits.PARAMETER / 1e6
 
 
@@ -42,20 +43,24 @@ def values_of(histories: Histories, name: str) -> Floats:
     return values.compress(~np.isnan(values))
 
 
+def is_gaussian(variable: Variable) -> bool:
+    return any(isinstance(law, Density) and law.df is None for law in variable.laws)
+
+
 def _summary(variable: Variable, values: Floats, readings: Floats) -> Summary:
     centre, steps = float(np.median(values)), np.diff(np.unique(readings))
     distances = np.abs(values - centre)
-    if max(abs(centre), np.quantile(distances, 0.9)) > _LARGEST:
+    if max(abs(centre), np.quantile(distances, 1 if is_gaussian(variable) else 0.9)) > _LARGEST:
         raise EvidenceError(
-            f"{variable.name} has many values beyond {_LARGEST:g}, which is too large to fit. If they mark faulty "
+            f"{variable.name} has values beyond {_LARGEST:g}, which is too large to fit. If they mark faulty "
             "readings, give it `valid` or `missing`. Otherwise scale it in `input.variables`."
         )
-    if not len(steps) or distances.max() <= 1e-12 * np.abs(readings).min():
-        scale = max(abs(float(readings[0])) * _LEAST_SHARE, _LEAST_SHARE)
+    if not len(steps) or distances.max() <= 1e-12 * np.median(np.abs(readings)):
+        scale = max(abs(float(np.median(readings))), 1) * _CONSTANT_SCALE
         return Summary(centre, scale, scale, scale, constant=True)
     # Values that sit on the centre are left out, since a sensor may rest on one value for most of the time.
     spread = max(_DEVIATIONS_IN_MEDIAN * float(np.median(distances[distances > 0])), 1 / _LARGEST)
     # Many equal readings would draw a scale to zero. A state is no narrower than the sensor can resolve.
     resolution = float(np.median(steps)) / max(variable.feature.average if variable.feature else 1, 1)
-    least = max(min(resolution / 2, spread), spread * _LEAST_SHARE * 1e-2)
+    least = max(min(resolution / 2, spread), spread * _NARROWEST)
     return Summary(centre, spread, min(max(float(distances.max()), spread), _LARGEST), least, constant=False)

@@ -21,6 +21,8 @@ ConfigSource = Mapping[str, Any] | str | PathLike[str]
 class Settings:
     def __init__(self, source: ConfigSource, file: Mapping[str, Any] | None = None) -> None:
         """`file` overrides keys of the config's `file` section."""
+        if not isinstance(source, Mapping | str | PathLike):
+            raise ConfigError(f"Found {shown(source)} for the config. Pass its file's path, or its contents.")
         self.path = None if isinstance(source, Mapping) else Path(source)
         self.data: Any = read_document(self.path, ConfigError) if self.path else source
         self._file = dict(file or {})

@@ -79,6 +79,17 @@ def test_a_learned_range_keeps_a_wild_reading_out_of_the_baseline(density):
         streamdbn.build_model(spec)
 
 
+def test_a_wild_reading_under_a_gaussian_is_named():
+    spiked = HISTORY | {"temperature": np.r_[8888.8, HISTORY["temperature"][1:]]}
+    assert "temperature sometimes reads" in fit(blank(), spiked, iterations=1, restarts=1).notes[0]
+
+
+def test_a_static_variable_is_learned_from_a_label_in_any_slice():
+    spec = {"variables": {"site": {"states": ["north", "south"], "static": True}, "y": {}}}
+    found = fit(spec, {"time": range(3), "y": [1, 2, 4], "site": [None, None, "north"]}).model.variables["site"]
+    assert found.laws[0].probabilities.tolist() == [0.75, 0.25]
+
+
 def test_the_seed_alone_decides_the_result():
     first, again, other = (fit(blank(), HISTORY, seed=seed, iterations=3).text() for seed in (1, 1, 2))
     assert first == again != other

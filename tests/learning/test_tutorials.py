@@ -1,0 +1,101 @@
+"""The tutorials' own commands, on the published files."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+
+import streamdbn
+from streamdbn.documents import read_document
+from tests.learning.helpers import columns
+from tests.support.broker import ROOT
+from tests.support.models import pump
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def follow(page, data, directory):
+    """Runs the page's first commands, and returns what they print."""
+    shutil.copytree(ROOT / "config", directory / "config", ignore=shutil.ignore_patterns("*.model.yaml"))
+    for file in data.iterdir():
+        (directory / file.name).symlink_to(file)
+    script = (
+        f'set -e; streamdbn() {{ PYTHONPATH="{ROOT}" "{sys.executable}" -m streamdbn "$@"; }}\n{blocks(page, "sh")[0]}'
+    )
+    return subprocess.run(["sh", "-c", script], cwd=directory, capture_output=True, text=True, check=True).stdout
+
+
+def row(printed, label):
+    return [float(cell) for cell in re.findall(r"[\d.]+", printed.partition(label)[2].partition("\n")[0])]
+
+
+def fired(directory):
+    events = map(json.loads, (directory / "alerts.jsonl").read_text().splitlines())
+    return [event for event in events if event["state"] == "firing"]
+
+
+def test_occupancy_is_told_from_the_light_alone(shared, tmp_path):
+    printed = follow("occupancy.md", shared / "data/occupancy", tmp_path)
+    assert row(printed, "Accuracy")[0] >= 97.5 and len(fired(tmp_path)) == row(printed, "Firings")[0]
+    said = pl.read_csv(tmp_path / "posteriors.csv")["occupancy=occupied"].to_numpy() > 0.5
+    true = np.loadtxt(tmp_path / "datatest.txt", delimiter=",", skiprows=1, usecols=7)
+    assert 100 * (said == true).mean() == pytest.approx(row(printed, "Accuracy")[0], abs=0.01)
+
+
+@pytest.fixture(scope="module")
+def turbofan(shared, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("turbofan")
+    return directory, follow("turbofan.md", shared / "data/cmapss", directory)
+
+
+def test_turbofan_lives_are_foreseen(turbofan):
+    directory, printed = turbofan
+    assert row(printed, "RMSE, slices")[2] <= 14 and row(printed, "Brier score")[2] <= 0.045
+    last = pl.read_csv(directory / "posteriors.csv").unique("entity", keep="last").sort("entity")
+    said, true = last.select(pl.col("^.*life.*mean$")).to_series(), np.loadtxt(directory / "RUL_FD001.txt")
+    rmse = np.sqrt(((said.to_numpy() - np.minimum(true, 125)) ** 2).mean())
+    assert rmse == pytest.approx(row(printed, "RMSE, slices")[2], abs=0.01)
+    assert len(fired(directory)) == row(printed, "Firings")[0] > 0
+
+
+def with_fault(rows, fault):
+    random, sensors = np.random.default_rng(0), rows[:, 5:]
+    if fault == "sentinel":
+        sensors[[random.choice(np.flatnonzero(rows[:, 0] == engine)) for engine in np.unique(rows[:, 0])]] = 888.8
+    elif fault == "spikes":
+        sensors[random.random(len(rows)) < 0.01] += 10 * sensors.std(axis=0)
+    elif fault == "missing":
+        sensors[random.random(sensors.shape) < 0.3] = np.nan
+    return np.repeat(rows, 2, axis=0) if fault == "twice" else rows
+
+
+@pytest.mark.parametrize("fault", ["sentinel", "spikes", "missing", "twice"])
+def test_faulty_readings_hardly_move_the_turbofan_error(fault, turbofan):
+    directory, printed = turbofan
+    config, rows = directory / "config/turbofan.yaml", with_fault(np.loadtxt(directory / "test_FD001.txt"), fault)
+    frame = pl.DataFrame(rows, read_document(config, ValueError)["file"]["columns"], orient="row")
+    history = frame.with_columns(pl.col("entity", "time").cast(int))
+    scores = streamdbn.evaluate(config, history, remaining=directory / "RUL_FD001.txt").scores
+    assert abs(scores["forecasts"]["life"]["last_slice"]["rmse"] - row(printed, "RMSE, slices")[2]) < 1
+
+
+def test_the_learning_page_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for text in blocks("learning.md", "yaml"):
+        (tmp_path / re.match(r"# ([\w.]+)", text)[1]).write_text(text)
+    frame = pl.DataFrame(columns(pump(), 20, 200, 0, {"vibration": 1, "temperature": 1, "health": 1}))
+    failed = (pl.col("health") == "failed").cum_sum().over("entity")
+    history = frame.filter(failed <= 1).drop("health").with_columns(pl.col("time") * 3600 + 1_700_000_000)
+    history.write_parquet("history.parquet")
+    history.write_csv("later.csv")
+    exec(blocks("learning.md", "python")[0], {})
+    assert "Forecast life" in capsys.readouterr().out
+    means = streamdbn.load_model("pump.model.yaml").variables["temperature"].laws[0].mean
+    np.testing.assert_allclose(means[:2], [60, 68], atol=1)
