@@ -1,5 +1,6 @@
 """Expectation-maximisation from several starts, of which the most promising is run to the end."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,6 +18,7 @@ from streamdbn.learning.start import Guesser
 TRIAL_ITERATIONS = 8
 # A start that trails by less than this for each slice has found the same thing. The earlier one is kept.
 _TIE = 1e-3
+_TRIALS_SHARE = 0.5  # of the progress shown
 
 
 @dataclass
@@ -37,19 +39,27 @@ class Climber:
         learn, guesser = self._learn, Guesser(self._network, self._histories, self._sensors, whole)
         attempts = learn.restarts if guesser.needed else 1
         trial = min(TRIAL_ITERATIONS, learn.iterations) if attempts > 1 else 0
-        total, best = attempts * trial + learn.iterations - trial, None
+        trials, best = _TRIALS_SHARE * (attempts > 1), None
         for attempt in range(attempts):
             climb = self.begin(self._start(guesser, attempt))
             while len(climb.objectives) <= trial and not climb.converged:
                 self.step(climb)
-                progress((attempt * trial + len(climb.objectives) - 1) / total)
+                progress(trials * (attempt + (len(climb.objectives) - 1) / trial) / attempts)
             if best is None or climb.objectives[-1] > best.objectives[-1] + _TIE * self._slices:
                 best = climb
         assert best
         while len(best.objectives) <= learn.iterations and not best.converged:
             self.step(best)
-            progress(((attempts - 1) * trial + len(best.objectives) - 1) / total)
+            progress(trials + (1 - trials) * self._nearness(best))
         return best
+
+    def _nearness(self, climb: Climb) -> float:
+        """From 0 to 1. Gains shrink about geometrically, so their logarithm tells how far off the tolerance is."""
+        gains, enough = np.abs(np.diff(climb.objectives)), self._learn.tolerance * self._slices
+        if gains.min() <= enough:
+            return 1.0
+        shrunk = math.log(gains[0] / gains.min()) / math.log(gains[0] / enough) if enough else 0
+        return max(shrunk, len(gains) / self._learn.iterations)
 
     def _start(self, guesser: Guesser, attempt: int) -> Laws:
         random, laws = np.random.default_rng([self._learn.seed, attempt]), self._maximise.start

@@ -1,9 +1,10 @@
 """How many slices each machine still had to live when its history stopped."""
 
 import codecs
+import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,7 @@ def _read_file(path: Path) -> dict[str, float] | list[float]:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise EvidenceError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
-    rows = [(number, *_cells(line)) for number, line in enumerate(text.splitlines(), 1) if line.strip(',;" \t')]
+    rows = list(_rows(text, path))
     if rows and re.match(r"[^\W\d]", rows[0][2]) and rows[0][2].lower() not in ("nan", "na", "inf", "null", "none"):
         del rows[0]  # a header
     lives = [_slices(value, f"{path}, line {number}: the remaining life") for number, _, value in rows]
@@ -68,11 +69,20 @@ def _read_file(path: Path) -> dict[str, float] | list[float]:
     return dict(zip(names, lives, strict=True)) if any(names) else lives
 
 
-def _cells(line: str) -> tuple[str, str]:
-    """A name, which may be empty, and a value."""
-    line = line.strip().rstrip(",;")
-    name, _, value = line.rpartition(next((mark for mark in "\t;," if mark in line), " "))
-    return name.strip().strip('"'), value.strip().strip('"')
+def _rows(text: str, path: Path) -> Iterator[tuple[int, str, str]]:
+    """Each row's line, its name, which may be empty, and its value."""
+    lines = [line.strip(" ") for line in text.splitlines()]
+    separator = next((mark for mark in "\t;," if mark in text.lstrip().partition("\n")[0]), " ")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            cells = list(filter(None, map(str.strip, row)))
+            if len(cells) > 2:
+                raise csv.Error(f"it has {len(cells)} cells")
+            if cells:
+                yield reader.line_num, "".join(cells[:-1]), cells[-1]
+    except csv.Error as error:
+        raise EvidenceError(f"{path}, line {reader.line_num}: {error}. {_FORMS}") from None
 
 
 def _slices(value: object, place: str) -> float:

@@ -18,6 +18,7 @@ _DOUBT = 1e-3  # the likelihood of each state but the guessed one
 _WILDEST = 60.0  # spreads
 _MOST_POINTS = 5_000
 _ROUNDS = 15
+_CLUSTERINGS = 20
 _JITTER = 0.3
 
 
@@ -149,22 +150,29 @@ def _distances(points: Floats, centres: Floats) -> Floats:
     return np.maximum(squares, 0)
 
 
+def _centres(sample: Floats, centres: Floats, free: NDArray[np.bool_], random: np.random.Generator) -> Floats:
+    """Places the `free` centres by k-means++."""
+    for state in np.flatnonzero(free):
+        placed = centres[~free | (np.arange(len(free)) < state)]
+        far = _distances(sample, placed).min(axis=1) + 1e-12 if len(placed) else np.ones(len(sample))
+        centres[state] = np.nan_to_num(sample[random.choice(len(sample), p=far / far.sum())])
+    for _ in range(_ROUNDS):
+        found = _means(sample, _distances(sample, centres).argmin(axis=1), len(free))
+        centres[free] = np.where(np.isnan(found), centres, found)[free]
+    return centres
+
+
 def _clusters(points: Floats, labels: Floats, count: int, attempt: int, random: np.random.Generator) -> Ints:
     """k-means with missing coordinates, where labelled points keep their labels. A point with no coordinate gets -1."""
     usable, known = ~np.isnan(points).all(axis=1), np.nan_to_num(labels, nan=-1).astype(int)
     if not usable.any():
         return known
-    centres = _means(points, known, count)
-    free = np.isnan(centres).all(axis=1)
-    chosen = random.permutation(np.flatnonzero(usable))[:_MOST_POINTS]
-    sample, centres = points[chosen], np.nan_to_num(centres)
-    for state in np.flatnonzero(free):
-        placed = centres[~free | (np.arange(count) < state)]
-        far = _distances(sample, placed).min(axis=1) + 1e-12 if len(placed) else np.ones(len(sample))
-        centres[state] = np.nan_to_num(sample[random.choice(len(sample), p=far / far.sum())])
-    for _ in range(_ROUNDS):
-        found = _means(sample, _distances(sample, centres).argmin(axis=1), count)
-        centres[free] = np.where(np.isnan(found), centres, found)[free]
+    labelled = _means(points, known, count)
+    free = np.asarray(np.isnan(labelled).all(axis=1))
+    sample = points[random.permutation(np.flatnonzero(usable))[:_MOST_POINTS]]
+    # The first start is the tightest of several clusterings. Later ones take any, for variety.
+    tried = [_centres(sample, np.nan_to_num(labelled), free, random) for _ in range(1 if attempt else _CLUSTERINGS)]
+    centres = min(tried, key=lambda each: float(_distances(sample, each).min(axis=1).sum()))
     # States are usually listed from low to high, or the other way. It matters where a table has zeros.
     rising = np.argsort(centres[free, 0])
     centres[free] = centres[free][rising if attempt % 2 == 0 else rising[::-1]]

@@ -245,7 +245,7 @@ def _read_valid(bounds: object, place: str) -> tuple[float, float]:
             return low, high
     except ValueError:
         pass
-    raise ModelError(f"{place}: this is not a range. Write [lowest, highest], with null for an open end.")
+    raise ModelError(f"{place}: this is not a range. Write [lowest, highest], with null for an open end, or `learn`.")
 
 
 def _refuse_cycles(model: Model) -> None:

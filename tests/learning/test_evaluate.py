@@ -169,6 +169,20 @@ def test_remaining_lives_are_read_as_people_save_them(data, expected, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('a,"1,069"', "line 1: the remaining life is '1,069'"),
+        ("a,1\nb,1,069", "line 2: it has 3"),
+        ("a 1\na 2", "'a' more"),
+    ],
+)
+def test_remaining_lives_are_not_guessed(text, message, tmp_path):
+    (tmp_path / "left.csv").write_text(text)
+    with pytest.raises(EvidenceError, match=message):
+        read_remaining(tmp_path / "left.csv")
+
+
+@pytest.mark.parametrize(
     ("changes", "options", "error", "message"),
     [
         ({"learn": {}, "alerts": {}}, {}, EvidenceError, "nothing to score rate, wear, soon, life against"),

@@ -90,6 +90,12 @@ def test_a_static_variable_is_learned_from_a_label_in_any_slice():
     assert found.laws[0].probabilities.tolist() == [0.75, 0.25]
 
 
+def test_progress_only_rises_and_ends_when_the_fit_does():
+    shares = []
+    streamdbn.fit({"model": blank(), "time": {"slice": "step"}, "learn": {"tolerance": 1e-5}}, HISTORY, shares.append)
+    assert shares == sorted(shares) and len(set(shares)) > 30 and shares[-1] == pytest.approx(1)
+
+
 def test_the_seed_alone_decides_the_result():
     first, again, other = (fit(blank(), HISTORY, seed=seed, iterations=3).text() for seed in (1, 1, 2))
     assert first == again != other
