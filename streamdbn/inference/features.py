@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from streamdbn.inference.jit import inline
 from streamdbn.inference.lanes import Pointer, if_equal, if_greater, shift
-from streamdbn.inference.tape import AVERAGE, BASELINE, CHANGE, EXTRA, N_EXTRA, N_TERMS, OUT, A, B
+from streamdbn.inference.tape import AVERAGE, BASELINE, CHANGE, EXTRA, N_EXTRA, N_TERMS, OUT, TRIMMED, A, B
 from streamdbn.model.network import Feature
 
 
@@ -25,7 +25,7 @@ class Stage(NamedTuple):
 
 def stages(feature: Feature) -> Iterator[Stage]:
     if feature.baseline:
-        yield Stage(BASELINE, feature.baseline, 2)
+        yield Stage(TRIMMED, feature.baseline, 4) if feature.trim else Stage(BASELINE, feature.baseline, 2)
     if feature.change:
         yield Stage(CHANGE, 1, 2)
     if feature.average:
@@ -39,6 +39,21 @@ def subtract_baseline(op: Pointer, pool: Pointer) -> None:
     taken = if_equal(value, value, if_greater(float(op[N_TERMS]), count, 1.0, 0.0), 0.0)
     count, total = count + taken, total + if_equal(taken, 1.0, value, 0.0)
     pool[op[OUT]], pool[op[EXTRA]], pool[op[EXTRA] + 1] = value - total / count, count, total
+
+
+@inline
+def subtract_trimmed(op: Pointer, pool: Pointer) -> None:
+    """The memory is the count of the first readings, their lowest and highest, and the sum of the rest."""
+    value, before, after, stride = pool[op[A]], shift(pool, op[B]), shift(pool, op[EXTRA]), op[N_EXTRA]
+    taken = if_equal(value, value, if_greater(float(op[N_TERMS]), before[0], 1.0, 0.0), 0.0)
+    count, low, high = before[0] + taken, before[stride], before[2 * stride]
+    low, high = if_equal(before[0], 0.0, value, low), if_equal(before[0], 0.0, value, high)
+    middle = if_greater(value, high, high, if_greater(low, value, low, value))
+    total = before[3 * stride] + if_greater(count * taken, 2.0, middle, 0.0)
+    low = if_equal(taken, 1.0, if_greater(low, value, value, low), before[stride])
+    high = if_equal(taken, 1.0, if_greater(value, high, value, high), before[2 * stride])
+    pool[op[OUT]] = value - if_greater(count, 2.0, total / (count - 2.0), (low + high) * 0.5)
+    after[0], after[1], after[2], after[3] = count, low, high, total
 
 
 @inline

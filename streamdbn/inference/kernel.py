@@ -7,7 +7,7 @@ from typing import Any
 from numba import types
 
 from streamdbn.inference.extended import NEARLY_ZERO, ZERO, exp2, extend, log2, plain, split, weight
-from streamdbn.inference.features import average, clip, subtract_baseline, subtract_previous
+from streamdbn.inference.features import average, clip, subtract_baseline, subtract_previous, subtract_trimmed
 from streamdbn.inference.jit import inline, routine
 from streamdbn.inference.lanes import Lanes, Pointer, Vector, fma, if_equal, if_greater, larger, like, nearest, shift
 from streamdbn.inference.tape import (
@@ -42,6 +42,7 @@ from streamdbn.inference.tape import (
     ROWS,
     SOFT,
     TERMS,
+    TRIMMED,
     A,
     B,
 )
@@ -248,6 +249,8 @@ def _interpret(ops: Pointer, count: int, index: Pointer, constants: Pointer, poo
             average(op, pool)
         elif code == CLIP:
             clip(op, pool, constants)
+        elif code == TRIMMED:
+            subtract_trimmed(op, pool)
 
 
 @cache

@@ -17,7 +17,7 @@ COLUMNS = 14
 
 # Codes. In a `_TABLE` operation, B is in the constants and not in the pool.
 DOT, DOT_TABLE, FULL, FULL_TABLE, ADD, ALIGN, RESCALE, NORMALISE, INVERT, LOG, DENSITY, FINDING, HOLD = range(13)
-BASELINE, CHANGE, AVERAGE, CLIP = range(13, 17)
+BASELINE, CHANGE, AVERAGE, CLIP, TRIMMED = range(13, 18)
 
 # The first cells of every pool.
 ZERO_CELL, ONE_CELL, TOTAL, TOTAL_E, EVIDENCE = range(5)

@@ -14,10 +14,12 @@ def read_feature(name: str, entries: Mapping[str, VariableEntry], place: str) ->
         raise ModelError(f"{place}: `baseline` and `change` each say what to subtract. Keep one of them.")
     if not (entry.baseline or entry.change or entry.average):
         raise ModelError(f"{place}: this computes nothing. Add `baseline`, `change` or `average`.")
+    if entry.trim and not entry.baseline:
+        raise ModelError(f"{place}: `trim` applies to a baseline. Add `baseline`, or remove it.")
     source = name if entry.of is None else entry.of
     if source != name:
         _check_source(name, source, entries, place)
-    return Feature(source, entry.baseline or 0, entry.change, entry.average or 0)
+    return Feature(source, entry.baseline or 0, entry.change, entry.average or 0, entry.trim)
 
 
 def _check_source(name: str, source: str, entries: Mapping[str, VariableEntry], place: str) -> None:

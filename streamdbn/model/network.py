@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -70,6 +70,7 @@ class Feature:
     baseline: int
     change: bool
     average: int
+    trim: bool = field(default=False, repr=False)  # the baseline leaves out its highest and lowest reading
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +146,7 @@ class Model:
         digest = hashlib.sha256()
         for name, v in sorted(self.variables.items()):
             digest.update(repr((name, v.states, v.static, v.regime, v.valid, v.missing)).encode())
-            digest.update(repr(v.feature).encode() if v.feature else b"")
+            digest.update(repr(v.feature).encode() + b"trim" * v.feature.trim if v.feature else b"")
             for law in v.laws:
                 digest.update(repr(law.parents).encode())
                 for numbers in (law.probabilities,) if isinstance(law, Table) else (law.mean, law.scale, law.df):

@@ -85,6 +85,7 @@ class FeatureEntry(Document):
     baseline: int | None = Field(
         None, ge=1, le=limits.BASELINE, description="Subtract the mean of the entity's first so many readings."
     )
+    trim: bool = Field(False, description="Leave the highest and the lowest of them out of that mean.")
     change: bool = Field(False, description="Subtract the reading before.")
     average: int | None = Field(None, ge=2, le=limits.AVERAGE, description="Then take the mean of the last so many.")
 
