@@ -11,7 +11,7 @@ variables:
   # Engines differ when new, so each is compared with its own first cycles.
   s2: &drift
     <<: &sensor {parents: [kind, wear], student_t: {scale: shared, df: 10}}
-    feature: {baseline: 30}
+    feature: {baseline: 30, trim: true}
     valid: learn
   s3: *drift
   s7: *drift
@@ -28,5 +28,5 @@ variables:
   # They fail at much the same readings, so two sensors also count as they are.
   s4: {<<: *sensor, valid: learn}
   s11: {<<: *sensor, valid: learn}
-  s4_drift: {<<: *sensor, feature: {of: s4, baseline: 30}}
-  s11_drift: {<<: *sensor, feature: {of: s11, baseline: 30}}
+  s4_drift: {<<: *sensor, feature: {of: s4, baseline: 30, trim: true}}
+  s11_drift: {<<: *sensor, feature: {of: s11, baseline: 30, trim: true}}
