@@ -1,6 +1,9 @@
 """Turns the terms of a plan into operations on the tape."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from streamdbn.compiler.junction_tree import Scope, cells
 from streamdbn.compiler.plan import Plan
@@ -42,6 +45,14 @@ from streamdbn.inference.tape import (
 )
 
 
+class Stages(NamedTuple):
+    """Only the second tape needs the slice before, so a lone entity can run the others with a slice in each lane."""
+
+    tapes: list[Ints]  # what the evidence alone gives; the new belief; the results
+    inward: Ints  # the cells that the second reads of the first
+    outward: Ints  # those that the third reads of the second
+
+
 def lay_out(template: Template, columns: Columns, queries: Sequence[Scope]) -> Layout:
     memories = 2 * template.belief_cells + len(columns.regimes)
     belief = memories + sum(stage.memory for feature in columns.features.values() for stage in stages(feature))
@@ -71,6 +82,42 @@ class Lowering:
 
     def plan(self, plan: Plan) -> Ints:
         """The tape that writes the plan's belief to `next`, and its posteriors and log likelihood to `results`."""
+        self._aim(plan)
+        self.lower([*plan.belief, *plan.posteriors])
+        self.report(Value(at(tape.TOTAL), at(tape.TOTAL_E)))
+        return self.assembler.finish()
+
+    def stages(self, plan: Plan) -> Stages:
+        """The same operations as three tapes, for a model that remembers nothing but its belief."""
+        self._aim(plan)
+        terms, evidential = list(in_order([*plan.belief, *plan.posteriors])), dict[Term, None]()
+        for term in terms:
+            if not (isinstance(term, LinkageTable) or term in plan.belief) and all(
+                t in evidential for t in term.inputs
+            ):
+                evidential[term] = None
+        carried = dict.fromkeys(in_order(plan.belief, evidential))
+        derived = [term for term in terms if term not in evidential and term not in carried]
+        tapes = []
+        for stage in (evidential, carried, derived):
+            self.lower(stage)
+            if stage is derived:
+                self.report(Value(at(tape.TOTAL), at(tape.TOTAL_E)))
+            tapes.append(self.assembler.finish(reuse=False))
+        outward = np.append(self._cells_read(derived, carried), [tape.TOTAL, tape.TOTAL_E])
+        return Stages(tapes, self._cells_read(carried, evidential), outward)
+
+    def _cells_read(self, readers: Iterable[Term], writers: Container[Term]) -> Ints:
+        views: list[View] = []
+        for reader in readers:
+            for term in (term for term in reader.inputs if term in writers and not term.constant):
+                value = self.values[term]
+                assert isinstance(value, Value)
+                views += [self._floats[term]] if isinstance(reader, Plain) else [value.mantissa, value.exponent]
+        spans = (range(view.buffer.address or 0, (view.buffer.address or 0) + view.buffer.size) for view in views)
+        return np.array(sorted({cell for span in spans for cell in span} - {tape.ZERO_CELL}), np.int64)
+
+    def _aim(self, plan: Plan) -> None:
         self.start(plan.age)
         offset = 0
         for linkage in plan.belief:
@@ -81,9 +128,6 @@ class Lowering:
             self._targets[posterior] = Value(self.assembler.view(posterior.scope, address))
             address += cells(posterior.scope, self._template.sizes)
         self._first_linkage = next(iter(plan.belief), None)
-        self.lower([*plan.belief, *plan.posteriors])
-        self.report(Value(at(tape.TOTAL), at(tape.TOTAL_E)))
-        return self.assembler.finish()
 
     def report(self, total: Value) -> None:
         """Writes its logarithm as the last of the results."""

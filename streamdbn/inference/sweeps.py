@@ -6,11 +6,13 @@ Readings and results pass through a tile of slices, so that memory is read and w
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from streamdbn.inference.columns import Rules, screen
 from streamdbn.inference.decoding import Trace, clamp_interface, trace_back
 from streamdbn.inference.extended import NEARLY_ZERO
 from streamdbn.inference.jit import entry, inline
-from streamdbn.inference.lanes import Pointer, floats_at, pointer, shift
+from streamdbn.inference.lanes import WIDE, Pointer, floats_at, pointer, shift
 from streamdbn.inference.program import Pools, Program, lanes_for, run
 from streamdbn.inference.readings import ADDRESS, COLUMN, ENTITY_STRIDE, SCREENED, SLICE_STRIDE
 from streamdbn.inference.tape import EVIDENCE, Ints
@@ -19,6 +21,8 @@ from streamdbn.model.network import Floats
 TILE = 32
 # Families of tapes. LAST is the backward tape for decoding a sequence's last slice.
 FORWARD, BACKWARD, LAST = range(3)
+# A lone entity's forward tape in stages is the last three families.
+_WEIGH, _CARRY, _REPORT = -3, -2, -1
 # A fault is (stream, entity, slice), with one of these in place of the stream unless a reading is bad.
 NO_FAULT, IMPOSSIBLE = -1, -2
 
@@ -32,6 +36,8 @@ class Sweep(NamedTuple):
     outputs: Floats  # [TILE * results * lanes]
     history: Floats  # [slices * belief * lanes], or empty if there is no backward pass
     results: Floats  # [entities, slices, results]
+    inward: Ints = np.zeros(0, np.int64)  # those of `Stages`; both are empty if there are none
+    outward: Ints = np.zeros(0, np.int64)
 
 
 class _Block(NamedTuple):
@@ -92,7 +98,32 @@ def _store_tile(sweep: Sweep, block: _Block, start: int, end: int, columns: int)
 
 
 @inline
-def _pass(program: Program, sweep: Sweep, pool: Floats, block: _Block, backward: bool) -> Fault:
+def _in_stages(program: Program, sweep: Sweep, pools: Pools, start: int, first: int, count: int) -> None:
+    """Up to WIDE steady slices of one entity, from the place `first` in the tile that begins at `start`."""
+    layout, narrow, wide, streams = program.layout, pointer(pools.narrow), pointer(pools.wide), len(sweep.streams)
+    belief, inputs, outputs = layout.belief_width, pointer(sweep.inputs), pointer(sweep.outputs)
+    for s in range(streams):
+        for lane in range(count):
+            wide[(EVIDENCE + sweep.streams[s, COLUMN]) * WIDE + lane] = inputs[(first + lane) * streams + s]
+    run(program, _WEIGH, start, pools.wide, WIDE)
+    for lane in range(count):
+        for cell in sweep.inward:
+            narrow[cell] = wide[cell * WIDE + lane]
+        _copy(shift(narrow, layout.next), shift(narrow, layout.prior), belief)
+        run(program, _CARRY, start, pools.narrow, 1)
+        for cell in sweep.outward:
+            wide[cell * WIDE + lane] = narrow[cell]
+        if len(sweep.history):
+            _copy(shift(narrow, layout.next), shift(pointer(sweep.history), (start + first + lane) * belief), belief)
+    run(program, _REPORT, start, pools.wide, WIDE)
+    for k in range(layout.result_width):
+        for lane in range(count):
+            outputs[(first + lane) * layout.result_width + k] = wide[(layout.results + k) * WIDE + lane]
+
+
+@inline
+def _pass(program: Program, sweep: Sweep, pools: Pools, block: _Block, backward: bool) -> Fault:
+    pool = pools.narrow if block.lanes == 1 else pools.wide
     layout, lanes, cells, history = program.layout, block.lanes, pointer(pool), pointer(sweep.history)
     belief, results, slices = layout.belief_width * lanes, layout.result_width * lanes, sweep.results.shape[1]
     prior, handed_on = shift(cells, layout.prior * lanes), shift(cells, layout.next * lanes)
@@ -101,7 +132,10 @@ def _pass(program: Program, sweep: Sweep, pool: Floats, block: _Block, backward:
         fault = _load_tile(sweep, block, start, end)
         if fault[0] != NO_FAULT:
             return fault
-        for k in range(end - start):
+        staged = block.lanes == 1 and len(sweep.outward) > 0 and start >= program.tapes.shape[1] and not backward
+        for first in range(0, end - start if staged else 0, WIDE):
+            _in_stages(program, sweep, pools, start, first, min(WIDE, end - start - first))
+        for k in range(0 if staged else end - start):
             t = end - 1 - k if backward else start + k
             _enter_evidence(sweep, cells, lanes, t - start)
             if backward:
@@ -125,9 +159,7 @@ def propagate(program: Program, sweep: Sweep, pools: Pools, first: int, end: int
     while first < end:
         block = _block(program, first, end)
         for direction in range(passes):
-            fault = _pass(
-                program, sweep, pools.narrow if block.lanes == 1 else pools.wide, block, direction == BACKWARD
-            )
+            fault = _pass(program, sweep, pools, block, direction == BACKWARD)
             if fault[0] != NO_FAULT:
                 return fault
         first += block.size

@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -104,6 +104,13 @@ async def _noted_heartbeat(coordinator: Any, stock: Any = GroupCoordinator._do_h
     return answered
 
 
+def _noted_addition(manager: Any, partition: TopicPartition, stock: Any = TransactionManager.partition_added) -> None:
+    stock(manager, partition)
+    if manager.enlisted and not manager.enlisted.done() and not manager.partitions_to_add():
+        manager.enlisted.set_result(None)
+
+
+TransactionManager.partition_added, TransactionManager.enlisted = _noted_addition, None
 AIOKafkaConnection.send = _send_unless_closed
 GroupCoordinator._do_heartbeat, GroupCoordinator.confirmed_at = _noted_heartbeat, 0.0
 FetchResult.getall = _take_span
@@ -130,6 +137,17 @@ def append_all(
     offsets = range(batch._relative_offset, batch._relative_offset + len(keys))
     deque(map(batch._builder.append, offsets, repeat(milliseconds), keys, values, headers or repeat([])), maxlen=0)
     batch._relative_offset = offsets.stop
+
+
+async def enlist(producer: Any, partitions: Iterable[TopicPartition]) -> None:
+    """Adds partitions to the transaction just begun. aiokafka does that only as part of sending to them."""
+    manager = producer._txn_manager
+    manager.enlisted, failed = asyncio.get_running_loop().create_future(), manager._transaction_waiter
+    for partition in partitions:
+        manager.maybe_add_partition_to_txn(partition)
+    await asyncio.wait([manager.enlisted, failed], return_when=asyncio.FIRST_COMPLETED)
+    if failed.done():
+        failed.result()
 
 
 async def close_client(client: Any) -> None:

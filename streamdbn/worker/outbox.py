@@ -1,12 +1,12 @@
-"""The messages of a transaction that has not begun yet, already packed into Kafka's batches."""
+"""The messages of a transaction that have not been sent yet, already packed into Kafka's batches."""
 
 import asyncio
 import time
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaProducer, TopicPartition
 
 from streamdbn.records.messages import Headers
 from streamdbn.worker import hooks
@@ -48,6 +48,10 @@ class Outbox:
             batches.append(hooks.new_batch(self._transactional))
         hooks.append_all(batches[-1], keys, values, headers, time.time_ns() // 1_000_000)
         self.bytes += needed
+
+    @property
+    def partitions(self) -> list[TopicPartition]:
+        return list(starmap(TopicPartition, self._batches))
 
     async def send(self, producer: AIOKafkaProducer) -> None:
         """Awaits every send, since a commit does not look at their results."""

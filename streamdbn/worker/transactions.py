@@ -16,6 +16,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from streamdbn import limits
 from streamdbn.errors import BrokerError
 from streamdbn.records.rejections import Rejection
+from streamdbn.worker import hooks
 from streamdbn.worker.changelog import POSITIONS, encode_positions
 from streamdbn.worker.context import Context
 from streamdbn.worker.outbox import Outbox
@@ -97,8 +98,9 @@ class Transactions:
         try:
             while True:
                 await self._until_due()
-                add_changed_rows()
                 async with asyncio.timeout(COMMIT_SECONDS):
+                    await self._begin()
+                    add_changed_rows()
                     await self._commit()
         finally:
             self.outbox, self.ended = Outbox(), True
@@ -112,6 +114,12 @@ class Transactions:
         await _wait(self._wake, self._reported_at + _OFFSET_SECONDS)
         await _wait(self._urgent, self._waiting_since + _LONGEST_WAIT_SECONDS)
 
+    async def _begin(self) -> None:
+        """This waits for the last transaction's markers. Records that come meanwhile still join the new one."""
+        await self._producer.begin_transaction()
+        changelog = TopicPartition(self._context.cluster.settings.changelog, self._partition)
+        await hooks.enlist(self._producer, [changelog, *self.outbox.partitions])
+
     async def _commit(self) -> None:
         # Nothing is awaited between taking the rows, the positions and the outbox, so they describe one moment.
         kafka, positions, oldest = self._context.cluster.settings, dict(self.positions), self._oldest_input
@@ -123,7 +131,6 @@ class Transactions:
         self._wake.clear()
         self._urgent.clear()
         self._room.set()
-        await self._producer.begin_transaction()
         await outbox.send(self._producer)
         if offsets:
             # After the records: sent side by side, the broker makes the records wait and try again.
