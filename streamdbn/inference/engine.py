@@ -16,8 +16,8 @@ from streamdbn.inference import sweeps
 from streamdbn.inference.columns import Columns
 from streamdbn.inference.decoding import TraceWriter
 from streamdbn.inference.lanes import WIDE
-from streamdbn.inference.lowering import Lowering
-from streamdbn.inference.program import Pools, Program, link, new_pools
+from streamdbn.inference.lowering import Lowering, Stages
+from streamdbn.inference.program import FEWEST_FOR_WIDE, Pools, Program, link, new_pools
 from streamdbn.inference.readings import Readings
 from streamdbn.inference.tape import EVIDENCE
 from streamdbn.model import Model, Node
@@ -25,6 +25,8 @@ from streamdbn.model.network import Floats
 
 _MOST_WIDE_HISTORY_BYTES = 512 * limits.MIB
 _MOST_HISTORY_BYTES = 8192 * limits.MIB
+# Stages take time to lower, and use no cell twice. That pays only for a long sequence of a small model.
+_FEWEST_STAGED_SLICES, _MOST_STAGED_CELLS = 2 * sweeps.TILE, 16_384
 
 
 @dataclass(frozen=True)
@@ -106,21 +108,28 @@ class Engine:
 
     def _propagate(self, readings: Mapping[str, ArrayLike], passes: int) -> Result:
         given = Readings(self.model, self._columns, readings)
-        program, sweep, pools = self._prepare(self._program(frozenset(readings), passes), given, passes > 1)
+        lone = 0 < given.entities % WIDE < FEWEST_FOR_WIDE and given.slices > _FEWEST_STAGED_SLICES
+        program, stages = self._program(frozenset(readings), passes, lone)
+        program, sweep, pools = self._prepare(program, given, passes > 1)
+        if stages and program.wide:
+            sweep = sweep._replace(inward=stages.inward, outward=stages.outward)
         self._raise(given, sweeps.propagate(program, sweep, pools, 0, given.entities, passes))
         ends = np.cumsum([len(self.model.variables[name].states) for name in self.variables], dtype=int)
         posterior = dict(zip(self.variables, np.split(sweep.results, ends, axis=-1), strict=False))
         return Result(posterior, sweep.results[..., -1], not self.template.sectioning.exact)
 
-    def _compile(self, observed: frozenset[str], passes: int) -> Program:
+    def _compile(self, observed: frozenset[str], passes: int, lone: bool) -> tuple[Program, Stages | None]:
         queries = [(Node(name),) for name in self.variables]
         lowering = Lowering(self.template, queries)
-        families = [
-            [lowering.plan(planner.forward(observed, queries if passes == 1 else ())) for planner in self._planners]
-        ]
+        forward = [planner.forward(observed, queries if passes == 1 else ()) for planner in self._planners]
+        families = [list(map(lowering.plan, forward))]
         if passes > 1:
             families.append([lowering.plan(planner.reverse(observed, queries)) for planner in self._planners])
-        return link(lowering, families)
+        remembers = lowering.layout.belief_width > 2 * lowering.layout.belief_cells
+        if not lone or remembers or lowering.assembler.pool_cells > _MOST_STAGED_CELLS:
+            return link(lowering, families), None
+        stages = lowering.stages(forward[-1])
+        return link(lowering, families + [[tape] * len(forward) for tape in stages.tapes]), stages
 
     def _compile_decoder(self, observed: frozenset[str]) -> tuple[Program, TraceWriter]:
         lowering = Lowering(self.template)

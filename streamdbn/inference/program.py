@@ -16,7 +16,7 @@ from streamdbn.inference.tape import COLUMNS, ONE_CELL, Ints, Layout
 from streamdbn.model.network import Floats
 
 # With fewer entities than this, running them one at a time is quicker than leaving most lanes idle.
-_FEWEST_FOR_WIDE = 4
+FEWEST_FOR_WIDE = 4
 _MOST_POOL_BYTES = 1024 * limits.MIB
 _ROUTINE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, *[ctypes.c_void_p] * 3)
 
@@ -75,7 +75,7 @@ def run_once(ops: Ints, index: NDArray[np.int32], constants: Floats, pool: Float
 
 @inline
 def lanes_for(program: Program, entities: int) -> int:
-    return WIDE if program.wide and entities >= _FEWEST_FOR_WIDE else 1
+    return WIDE if program.wide and entities >= FEWEST_FOR_WIDE else 1
 
 
 @inline

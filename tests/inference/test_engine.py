@@ -150,3 +150,17 @@ def test_empty_arrays_give_empty_results(shape):
 def test_bad_readings_are_named(readings, message):
     with pytest.raises(streamdbn.EvidenceError, match=message):
         engine_for(models.pump()).filter(readings)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_lone_long_sequence_gives_the_same_bits_as_one_of_many(seed):
+    spec = models.subsystems(3, True) if seed == 0 else models.random_model(seed)
+    readings = as_arrays(spec, [sampled(spec, 101, seed, hidden=0.1 * (seed % 2))])
+    many = {name: np.repeat(values, 16, axis=0) for name, values in readings.items()}
+    engine = streamdbn.Engine(
+        streamdbn.build_model(spec), models.discrete(spec), sectioning=["auto", "backward"][seed // 8]
+    )
+    for method in (engine.filter, engine.smooth):
+        alone, together = method(readings), method(many)
+        assert np.array_equal(alone.log_likelihood[0], together.log_likelihood[5])
+        assert all(np.array_equal(alone.posterior[name][0], together.posterior[name][5]) for name in alone.posterior)
