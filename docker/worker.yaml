@@ -2,6 +2,14 @@
 model: /etc/streamdbn/pump.model.yaml
 time: {slice: 1m}
 publish: {variables: [health, cavitation, duty]}
-kafka: {brokers: "kafka:9092", app: pump, input: pump.evidence, output: pump.posteriors}
+forecasts:
+  fails_soon: {variable: health, reaches: failed, within: 30m}
+alerts:
+  failing: {when: fails_soon, raise: 0.3, clear: 0.1, hold: 3}
+kafka: {brokers: "forecasts:
+  fails_soon: {variable: health, reaches: failed, within: 30m}
+alerts:
+  failing: {when: fails_soon, raise: 0.3, clear: 0.1, hold: 3}
+kafka:9092", app: pump, input: pump.evidence, output: pump.posteriors}
 # The workers must reach each other's port. Only the host's loopback is let in from outside.
 http: {host: 0.0.0.0, port: 8066}

@@ -109,7 +109,7 @@ def _report(processor: Processor, rejections: _Rejections, name: str, options: O
     summarise(processor, rejections.examples, "line")
     if processor.core.config.alerts:
         hint = "" if options.alerts else " Write them with --alerts."
-        log.info("%s alert events.%s", f"{processor.counts['alerts']:,}", hint)
+        log.info("Alert events: %s.%s", f"{processor.counts['alerts']:,}", hint)
     _warn_of_order(processor)
     if not processor.counts["accepted"]:
         raise EvidenceError(f"Nothing was accepted from {'standard input' if name == '-' else name}. {_why(processor)}")
