@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import arrays, growth, interfaces, latency, learning, pages, papers, scale, shapes, throughput
+from benchmarks import arrays, growth, interfaces, latency, learning, page, pages, papers, scale, shapes, throughput
 from benchmarks.pages import table
 from benchmarks.peers.arrays import MAKERS
 from tests.support.broker import Broker
@@ -129,6 +129,10 @@ def run_growth(directory, seed):
 def run_learning(directory, seed):
     with one_core():
         pages.fill("docs/learning.md", "learning", learning.measure(directory, seed))
+
+
+def run_page(directory, seed):
+    pages.fill(PAGE, "page", table(["Request", "Median"], on_kafka(page.measure, directory, seed)))
 
 
 def run_papers(directory, seed):
