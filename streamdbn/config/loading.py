@@ -132,6 +132,10 @@ def build_config(data: object, path: Path | None = None) -> Config:
         raise ConfigError(f"model: found {shown(file.model)}. Give the path of a model file.")
     directory = path.parent if path else Path()
     model_path = None if isinstance(file.model, Model) else directory / file.model
+    if model_path and file.learn.structure and not model_path.exists():
+        raise ConfigError(
+            f"model: there is no {model_path} yet. Make it with `streamdbn fit CONFIG FILE -o {model_path}`."
+        )
     model: Any = load_model(model_path) if model_path else file.model
     try:
         published = model.published(file.publish.variables, ConfigError)

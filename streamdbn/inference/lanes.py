@@ -16,6 +16,8 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 from numpy.typing import NDArray
 
+from streamdbn.inference.jit import inline
+
 WIDE = 16
 _ALIGNMENT = 8 * WIDE
 _DOUBLE, _INT64, _INT32 = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
@@ -165,6 +167,12 @@ def pointer(typing: Any, array: Any) -> Any:
 @intrinsic
 def shift(typing: Any, base: Any, offset: Any) -> Any:
     return base(base, types.int64), lambda context, builder, signature, values: builder.gep(values[0], [values[1]])
+
+
+@inline
+def copy(source: Pointer, target: Pointer, count: int) -> None:
+    for k in range(count):
+        target[k] = source[k]
 
 
 @intrinsic

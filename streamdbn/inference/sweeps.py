@@ -12,7 +12,7 @@ from streamdbn.inference.columns import Rules, screen
 from streamdbn.inference.decoding import Trace, clamp_interface, trace_back
 from streamdbn.inference.extended import NEARLY_ZERO
 from streamdbn.inference.jit import entry, inline
-from streamdbn.inference.lanes import WIDE, Pointer, floats_at, pointer, shift
+from streamdbn.inference.lanes import WIDE, Pointer, copy, floats_at, pointer, shift
 from streamdbn.inference.program import Pools, Program, lanes_for, run
 from streamdbn.inference.readings import ADDRESS, COLUMN, ENTITY_STRIDE, SCREENED, SLICE_STRIDE
 from streamdbn.inference.tape import EVIDENCE, Ints
@@ -47,12 +47,6 @@ class _Block(NamedTuple):
 
 
 @inline
-def _copy(source: Pointer, target: Pointer, count: int) -> None:
-    for k in range(count):
-        target[k] = source[k]
-
-
-@inline
 def _block(program: Program, first: int, end: int) -> _Block:
     lanes = lanes_for(program, end - first)
     return _Block(first, min(lanes, end - first), lanes)
@@ -79,7 +73,7 @@ def _load_tile(sweep: Sweep, block: _Block, start: int, end: int) -> Fault:
 def _enter_evidence(sweep: Sweep, cells: Pointer, lanes: int, in_tile: int) -> None:
     source = shift(pointer(sweep.inputs), in_tile * len(sweep.streams) * lanes)
     for s in range(len(sweep.streams)):
-        _copy(shift(source, s * lanes), shift(cells, (EVIDENCE + sweep.streams[s, COLUMN]) * lanes), lanes)
+        copy(shift(source, s * lanes), shift(cells, (EVIDENCE + sweep.streams[s, COLUMN]) * lanes), lanes)
 
 
 @inline
@@ -109,12 +103,12 @@ def _in_stages(program: Program, sweep: Sweep, pools: Pools, start: int, first: 
     for lane in range(count):
         for cell in sweep.inward:
             narrow[cell] = wide[cell * WIDE + lane]
-        _copy(shift(narrow, layout.next), shift(narrow, layout.prior), belief)
+        copy(shift(narrow, layout.next), shift(narrow, layout.prior), belief)
         run(program, _CARRY, start, pools.narrow, 1)
         for cell in sweep.outward:
             wide[cell * WIDE + lane] = narrow[cell]
         if len(sweep.history):
-            _copy(shift(narrow, layout.next), shift(pointer(sweep.history), (start + first + lane) * belief), belief)
+            copy(shift(narrow, layout.next), shift(pointer(sweep.history), (start + first + lane) * belief), belief)
     run(program, _REPORT, start, pools.wide, WIDE)
     for k in range(layout.result_width):
         for lane in range(count):
@@ -139,13 +133,13 @@ def _pass(program: Program, sweep: Sweep, pools: Pools, block: _Block, backward:
             t = end - 1 - k if backward else start + k
             _enter_evidence(sweep, cells, lanes, t - start)
             if backward:
-                _copy(handed_on, shift(cells, layout.later * lanes), belief)
-                _copy(shift(history, t * belief), shift(cells, layout.filtered * lanes), belief)
-            _copy(shift(history, max(t - 1, 0) * belief) if backward else handed_on, prior, belief)
+                copy(handed_on, shift(cells, layout.later * lanes), belief)
+                copy(shift(history, t * belief), shift(cells, layout.filtered * lanes), belief)
+            copy(shift(history, max(t - 1, 0) * belief) if backward else handed_on, prior, belief)
             run(program, BACKWARD if backward else FORWARD, t, pool, lanes)
             if len(sweep.history) and not backward:
-                _copy(handed_on, shift(history, t * belief), belief)
-            _copy(shift(cells, layout.results * lanes), shift(pointer(sweep.outputs), (t - start) * results), results)
+                copy(handed_on, shift(history, t * belief), belief)
+            copy(shift(cells, layout.results * lanes), shift(pointer(sweep.outputs), (t - start) * results), results)
         # The backward pass leaves the log likelihoods as the forward pass wrote them.
         fault = _store_tile(sweep, block, start, end, layout.result_width - backward)
         if fault[0] != NO_FAULT:
@@ -176,7 +170,7 @@ def decode(program: Program, sweep: Sweep, pools: Pools, first: int, end: int, t
         if family == LAST or t % TILE == TILE - 1:
             _load_tile(sweep, block, t - t % TILE, t + 1)
         _enter_evidence(sweep, pointer(pool), block.lanes, t % TILE)
-        _copy(
+        copy(
             shift(pointer(sweep.history), max(t - 1, 0) * belief),
             shift(pointer(pool), layout.prior * block.lanes),
             belief,

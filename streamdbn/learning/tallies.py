@@ -8,7 +8,18 @@ from numba import types
 
 from streamdbn.inference.extended import NEARLY_ZERO, log2
 from streamdbn.inference.jit import entry, inline, routine
-from streamdbn.inference.lanes import Lanes, Pointer, Vector, call_routine, fma, if_equal, if_greater, pointer, shift
+from streamdbn.inference.lanes import (
+    Lanes,
+    Pointer,
+    Vector,
+    call_routine,
+    copy,
+    fma,
+    if_equal,
+    if_greater,
+    pointer,
+    shift,
+)
 from streamdbn.inference.program import Program, run
 from streamdbn.inference.sweeps import BACKWARD, FORWARD
 from streamdbn.inference.tape import SOFT, TOTAL, Ints
@@ -50,18 +61,12 @@ class Ledger(NamedTuple):
 
 
 @inline
-def _copy(source: Pointer, target: Pointer, count: int) -> None:
-    for k in range(count):
-        target[k] = source[k]
-
-
-@inline
 def _enter(ledger: Ledger, block: Block, cells: Pointer, t: int) -> None:
     _, columns, lanes = block.evidence.shape
     for k in range(columns):
         column, likelihoods = ledger.columns[k], pointer(ledger.likelihoods)
         own = shift(cells, column[CELL] * lanes)
-        _copy(shift(pointer(block.evidence), (t * columns + k) * lanes), own, lanes)
+        copy(shift(pointer(block.evidence), (t * columns + k) * lanes), own, lanes)
         for lane in range(lanes if column[STATES] else 0):
             if own[lane] < 0:
                 row = shift(likelihoods, column[FIRST_ROW] + int(-1 - own[lane]) * column[STATES])
@@ -130,19 +135,19 @@ def tally_block(
     prior, handed_on = shift(cells, layout.prior * lanes), shift(cells, layout.next * lanes)
     for t in range(slices):
         _enter(ledger, block, cells, t)
-        _copy(handed_on, prior, belief)
+        copy(handed_on, prior, belief)
         run(program, FORWARD, t, pool, lanes)
-        _copy(handed_on, shift(kept, t * belief), belief)
+        copy(handed_on, shift(kept, t * belief), belief)
         for lane in range(len(block.lengths)):
             if cells[(layout.end - 1) * lanes + lane] < NEARLY_ZERO:
                 return 0.0, lane, t
             total += cells[(layout.end - 1) * lanes + lane] if t < block.lengths[lane] else 0.0
-    _copy(handed_on, prior, belief)
+    copy(handed_on, prior, belief)
     for t in range(slices - 1, -1, -1):
         _enter(ledger, block, cells, t)
-        _copy(handed_on, shift(cells, layout.later * lanes), belief)
-        _copy(prior, shift(cells, layout.filtered * lanes), belief)
-        _copy(shift(kept, max(t - 1, 0) * belief), prior, belief)
+        copy(handed_on, shift(cells, layout.later * lanes), belief)
+        copy(prior, shift(cells, layout.filtered * lanes), belief)
+        copy(shift(kept, max(t - 1, 0) * belief), prior, belief)
         run(program, BACKWARD, t, pool, lanes)
         _tally_slice(ledger, block, cells, t)
     return total, -1, -1

@@ -19,7 +19,7 @@ from streamdbn.model.regimes import read_regime
 from streamdbn.model.schema import LEARN, ChainEntry, LawEntry, ModelFile, VariableEntry
 from streamdbn.model.tables import Axis, read_array, read_probabilities, require
 
-RECORD_FIELDS = ("entity", "time", "reset")
+RECORD_FIELDS = ("entity", "time", "reset", "delete")
 _DISTRIBUTIONS = ("table", "noisy_or", "noisy_max", "left_to_right", "gaussian", "student_t")
 
 

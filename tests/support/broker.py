@@ -139,11 +139,13 @@ class Broker:
             )
         assert producer.flush(120) == 0
 
-    def offsets(self, topic, spec=None):
+    def offsets(self, topic, spec=None, **options):
         asked = {TopicPartition(topic, number): spec or OffsetSpec.latest() for number in range(self.partitions(topic))}
         return [
             future.result(30).offset
-            for _, future in sorted(self.admin.list_offsets(asked).items(), key=lambda item: item[0].partition)
+            for _, future in sorted(
+                self.admin.list_offsets(asked, **options).items(), key=lambda item: item[0].partition
+            )
         ]
 
     def stream(self, topic, **settings):

@@ -140,10 +140,10 @@ class Deployment:
     def logs(self):
         return "\n".join(worker.log[-1500:] for worker in self.workers[-4:])
 
-    def wait_until_done(self, topic=None):
+    def wait_until_done(self, topic=None, **options):
         broker, topic = self.broker, topic or self.input
         wait_for(
-            lambda: broker.partitions(topic) and broker.committed(self.app, topic) == broker.offsets(topic),
+            lambda: broker.partitions(topic) and broker.committed(self.app, topic) == broker.offsets(topic, **options),
             PATIENCE,
             self.logs,
         )

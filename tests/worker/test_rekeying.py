@@ -1,6 +1,7 @@
 import json
 import random
 
+from confluent_kafka import IsolationLevel
 from confluent_kafka.admin import NewPartitions
 
 from tests.support.broker import wait_for
@@ -11,7 +12,8 @@ START = 1_700_000_040
 
 def wait_until_rekeyed(app, topics):
     for topic in [*topics, f"{app.app}-rekeyed"]:
-        app.wait_until_done(topic)
+        # The input's offsets can be committed a moment before the records that they were moved to.
+        app.wait_until_done(topic, isolation_level=IsolationLevel.READ_UNCOMMITTED)
 
 
 def by_entity(records):
