@@ -56,16 +56,36 @@ def _accumulate(total: Vector, a: Vector, b: Vector, maximise: int) -> Vector:
 
 
 @inline
-def _sums(
-    op: Pointer, rows: Pointer, terms: Pointer, pool: Pointer, source: Pointer, count: int, maximise: int
-) -> None:
+def _short_sums(op: Pointer, rows: Pointer, terms: Pointer, pool: Pointer, source: Pointer, count: int) -> None:
+    """Of up to four terms. Their offsets are read once, since the compiler cannot tell that no store changes them."""
     out, left, right = shift(pool, op[OUT]), shift(pool, op[A]), shift(source, op[B])
+    second, third, fourth = (
+        shift(terms, 2 * min(1, count - 1)),
+        shift(terms, 2 * min(2, count - 1)),
+        shift(terms, 2 * min(3, count - 1)),
+    )
+    in_a, in_b = (second[0], third[0], fourth[0]), (second[1], third[1], fourth[1])
     for row in range(op[N_ROWS]):
         a, b = shift(left, rows[2 * row]), shift(right, rows[2 * row + 1])
         total = a[0] * b[0]
-        for term in range(1, count):
-            total = _accumulate(total, a[terms[2 * term]], b[terms[2 * term + 1]], maximise)
+        for term in range(count - 1):
+            total = fma(a[in_a[term]], b[in_b[term]], total)
         out[row] = total
+
+
+@inline
+def _long_sums(op: Pointer, rows: Pointer, terms: Pointer, pool: Pointer, source: Pointer, maximise: int) -> None:
+    """Two rows at a time, which share the terms' offsets and do not wait for each other. An odd last one is both."""
+    out, left, right, count = shift(pool, op[OUT]), shift(pool, op[A]), shift(source, op[B]), op[N_TERMS]
+    for row in range(0, op[N_ROWS], 2):
+        other = min(row + 1, op[N_ROWS] - 1)
+        a, b = shift(left, rows[2 * row]), shift(right, rows[2 * row + 1])
+        c, d = shift(left, rows[2 * other]), shift(right, rows[2 * other + 1])
+        first, second = a[0] * b[0], c[0] * d[0]
+        for term in range(1, count):
+            i, j = terms[2 * term], terms[2 * term + 1]
+            first, second = _accumulate(first, a[i], b[j], maximise), _accumulate(second, c[i], d[j], maximise)
+        out[row], out[other] = first, second
 
 
 @inline
@@ -73,15 +93,17 @@ def _dot(op: Pointer, rows: Pointer, terms: Pointer, pool: Pointer, source: Poin
     """Mantissas only: every term of a sum has the same exponent. A count that is a constant unrolls the inner loop."""
     count = 0 if op[MAXIMISE] else op[N_TERMS]
     if count == 1:
-        _sums(op, rows, terms, pool, source, 1, 0)
+        _short_sums(op, rows, terms, pool, source, 1)
     elif count == 2:
-        _sums(op, rows, terms, pool, source, 2, 0)
+        _short_sums(op, rows, terms, pool, source, 2)
     elif count == 3:
-        _sums(op, rows, terms, pool, source, 3, 0)
+        _short_sums(op, rows, terms, pool, source, 3)
     elif count == 4:
-        _sums(op, rows, terms, pool, source, 4, 0)
+        _short_sums(op, rows, terms, pool, source, 4)
+    elif count:
+        _long_sums(op, rows, terms, pool, source, 0)
     else:
-        _sums(op, rows, terms, pool, source, op[N_TERMS], op[MAXIMISE])
+        _long_sums(op, rows, terms, pool, source, 1)
 
 
 @inline

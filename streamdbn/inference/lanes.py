@@ -94,12 +94,19 @@ def _select(comparison: str) -> Callable[..., Any]:
     return lambda builder, a, b, yes, no: builder.select(builder.fcmp_ordered(comparison, a, b), yes, no)
 
 
+def _first_lanes(count: int) -> Any:
+    return ir.VectorType(_INT32, count)(list(range(count)))
+
+
 def _on_bits(emit: Callable[[Any, Any, Callable[[int], Any]], Any]) -> Callable[..., Any]:
     def on_floats(builder: Any, value: Any) -> Any:
-        words = ir.VectorType(_INT64, value.type.count)
-        return builder.bitcast(
-            emit(builder, builder.bitcast(value, words), lambda n: words([n] * words.count)), value.type
-        )
+        # A single lane is doubled, since it would otherwise make a slow trip through the integer registers.
+        width = value.type.count
+        wider = builder.shuffle_vector(value, value, _first_lanes(max(width, 2)))
+        words = ir.VectorType(_INT64, wider.type.count)
+        bits = emit(builder, builder.bitcast(wider, words), lambda n: words([n] * words.count))
+        floats = builder.bitcast(bits, wider.type)
+        return builder.shuffle_vector(floats, floats, _first_lanes(width))
 
     return _generator(on_floats)
 
