@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import gc
 import io
 import logging
 import os
@@ -14,6 +13,7 @@ from typing import BinaryIO, NamedTuple
 from streamdbn import limits
 from streamdbn.cli.plot import check_plot, plotting
 from streamdbn.cli.streams import progress, reading, writing
+from streamdbn.collector import collect_rarely
 from streamdbn.config import Config, load_config
 from streamdbn.errors import ConfigError, EvidenceError, StreamDBNError
 from streamdbn.formats import Format
@@ -94,7 +94,7 @@ def _replay(
             batches = in_time_order(
                 batches, processor, rejections.add, lambda done: advance(int(done * _PROGRESS_STEPS))
             )
-        gc.freeze()
+        collect_rarely()
         for result, done in run_batches(processor, tracker, batches):
             write(result.blocks)
             rejections.add(result.rejected)

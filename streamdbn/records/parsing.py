@@ -62,7 +62,7 @@ def _field_type(variable: Variable) -> Any:
     )
 
 
-def _floats(values: tuple[float | None, ...]) -> Floats:
+def as_floats(values: Sequence[float | None]) -> Floats:
     """Packing is three times as quick, but only numpy takes a null for NaN."""
     try:
         return np.frombuffer(struct.pack(f"{len(values)}d", *values))
@@ -105,7 +105,7 @@ class Parser:
         for start in range(0, count, step):
             rows = self._rows(messages[start : start + step], start, faults)
             for column, values in zip(columns, zip(*rows, strict=True), strict=True):
-                column[start : start + len(rows)] = values if type(column) is list else _floats(values)
+                column[start : start + len(rows)] = values if type(column) is list else as_floats(values)
         entities, times, resets, deletes, *rest = columns
         for unknown in rest[len(self._numbers) :]:
             self._counts["unknown_fields"] += count - unknown.count(msgspec.UNSET)

@@ -1,18 +1,16 @@
 """Settings of the whole process that suit a stream of large, short-lived buffers."""
 
 import ctypes
-import gc
 import platform
 
+from streamdbn.collector import collect_rarely
 from streamdbn.limits import MIB
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def tune_process() -> None:
-    # Everything made so far lives for ever, and what a batch makes has no cycles.
-    gc.freeze()
-    gc.set_threshold(100_000)
+    collect_rarely()
     if platform.libc_ver()[0] == "glibc":
         # By default glibc hands each large buffer back to the kernel, which must zero it again for the next batch.
         mallopt = ctypes.CDLL(None).mallopt

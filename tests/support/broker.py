@@ -106,7 +106,13 @@ class Broker:
     def create(self, topic, partitions=1, **settings):
         config = {key.replace("_", "."): str(value) for key, value in settings.items()}
         self.admin.create_topics([NewTopic(topic, partitions, config=config)])[topic].result(30)
-        wait_for(lambda: self.partitions(topic) == partitions, 30, f"the topic {topic}")
+        wait_for(lambda: self._led_partitions(topic) == partitions, 30, f"the topic {topic}")
+
+    def _led_partitions(self, topic):
+        try:
+            return len(self.offsets(topic)) if self.partitions(topic) else 0
+        except KafkaException:
+            return 0
 
     def topics(self):
         return self.admin.list_topics(timeout=30).topics

@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import repeat
 
+import msgspec
 import numpy as np
 
 from streamdbn.errors import EvidenceError, shown
 from streamdbn.model.network import Floats
+from streamdbn.records.parsing import as_floats
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "\\N")
 _AS_NAN = dict.fromkeys(MISSING, "nan")
@@ -61,7 +63,10 @@ class Numbers:
             raise EvidenceError(f"{self._file} {doubt}. Set `file.decimal` to `point` or `comma`.")
 
     def floats(self, cells: Sequence[str]) -> Floats | None:
-        """The quick way, which gives None if any cell needs `plain`."""
+        """The quick ways, which give None if any cell needs `plain`."""
+        if self._style != "comma":
+            with contextlib.suppress(msgspec.ValidationError):
+                return as_floats(msgspec.convert(cells, list[float], strict=False))
         texts: Iterable[str] = map(_AS_NAN.get, cells, cells)
         if self._style == "comma":
             if "." in "".join(cells):
