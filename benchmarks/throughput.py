@@ -81,7 +81,7 @@ def measure(broker, directory, seed, rounds=3, entities=10_000, slices=300):
     }
 
 
-def layouts(broker, directory, seed, entities=10_000, slices=200):
+def layouts(broker, directory, seed, entities=10_000, slices=150):
     """The worker alone, on other layouts of the input."""
 
     def nested(value):
@@ -98,8 +98,9 @@ def layouts(broker, directory, seed, entities=10_000, slices=200):
         broker.create(source, partitions)
         broker.create(f"{app}.out", partitions)
         inputs = fill(broker, directory, source, entities, slices, seed, reshape)
-        found[label] = rates(
-            run_one(programs.STREAMDBN, broker, directory, source, app, count, inputs, **sections), count
-        )
+        samples = run_one(programs.STREAMDBN, broker, directory, source, app, count, inputs, **sections)
+        # No slope, since re-keying runs ahead of the output.
+        seconds, cpu, done, _ = samples[-1] - samples[samples[:, 2] == 0][-1]
+        found[label] = {"cpu_us": cpu / done * 1e6, "records_per_second": done / seconds}
         print(label, found[label], flush=True)
     return found

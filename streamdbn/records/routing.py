@@ -1,6 +1,5 @@
 """The first stage of re-keying: users' messages to standard flat records, each with its entity as the key."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import compress, repeat
@@ -78,4 +77,7 @@ class Router:
 
 def _without_nan(readings: Floats) -> list[float | None]:
     """None is left out of a record, where NaN would be written as null."""
-    return [None if math.isnan(reading) else reading for reading in readings.tolist()]
+    values: list[float | None] = readings.tolist()
+    for record in np.flatnonzero(np.isnan(readings)).tolist():
+        values[record] = None
+    return values

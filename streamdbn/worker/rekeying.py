@@ -7,9 +7,10 @@ records and the input positions go in that partition's transactions, so its fenc
 import time
 import zlib
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -29,12 +30,12 @@ _ORIGIN = "streamdbn.source"
 _POLL_MILLISECONDS = 100
 
 
-class _Message(NamedTuple):
+class _Message(msgspec.Struct, gc=False):
     source: TopicPartition
     offset: int
     keys: list[bytes]
     values: list[bytes]
-    rejected: list[Rejection]
+    rejected: Sequence[Rejection]
 
 
 def origin_of(record: Any) -> dict[str, Any] | None:
@@ -99,7 +100,7 @@ class Rekeyer:
                     record.offset,
                     routed.keys[start:end],
                     routed.values[start:end],
-                    rejected.get(record.offset, []),
+                    rejected.get(record.offset, ()),
                 )
                 for record, (start, end) in zip(records, pairwise(bounds.tolist()), strict=True)
             ]
@@ -136,13 +137,18 @@ class Rekeyer:
             (reader.pause if self._merger.is_full(source) else reader.resume)(source)
 
     def _move(self, messages: list[_Message]) -> None:
-        topic, by_partition = self._context.topics[self._kafka.rekeyed_topic], defaultdict(list)
-        for source, offset, keys, values, rejected in messages:
-            origin = {"topic": source.topic, "partition": source.partition, "offset": offset}
-            headers = [(_ORIGIN, msgspec.json.encode(origin))]
-            for key, value in zip(keys, values, strict=True):
-                by_partition[zlib.crc32(key) % topic.partitions].append((key, value, headers))
-            for rejection in rejected:
-                self._transactions.reject(rejection, origin)
-        for partition, records in by_partition.items():
-            self._transactions.outbox.add(topic, partition, *zip(*records, strict=True))
+        topic = self._context.topics[self._kafka.rekeyed_topic]
+        # Only the offset differs between the origins of one source's messages.
+        forms = {source: msgspec.json.encode(source._asdict())[:-1] + b',"offset":%d}' for source in self._fetched}
+        origins = [forms[message.source] % message.offset for message in messages]
+        for message, origin in zip(messages, origins, strict=True):
+            for rejection in message.rejected:
+                self._transactions.reject(rejection, msgspec.json.decode(origin))
+        keys = [key for message in messages for key in message.keys]
+        values = [value for message in messages for value in message.values]
+        headers = [[(_ORIGIN, origin)] for message, origin in zip(messages, origins, strict=True) for _ in message.keys]
+        partitions = np.fromiter(map(zlib.crc32, keys), np.int64, len(keys)) % topic.partitions
+        for partition in np.unique(partitions).tolist():
+            chosen = np.flatnonzero(partitions == partition).tolist()
+            columns: Any = (list(map(each.__getitem__, chosen)) for each in (keys, values, headers))
+            self._transactions.outbox.add(topic, partition, *columns)
