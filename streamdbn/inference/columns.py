@@ -83,6 +83,14 @@ def _sentinels(variables: list[Variable]) -> Floats:
 
 
 @shared
+def plain_range(rules: Rules, column: int) -> tuple[float, float]:
+    """A range within which `screen` passes every value. It is empty unless the column has a simple rule."""
+    if rules.states[column] or (rules.sentinels.shape[1] and not math.isnan(rules.sentinels[column, 0])):
+        return _NOTHING
+    return max(rules.valid[column, 0], rules.usable[column, 0]), min(rules.valid[column, 1], rules.usable[column, 1])
+
+
+@shared
 def screen(rules: Rules, column: int, value: float) -> float:
     """The value if it is usable, NaN if it is missing, and infinity if it is bad."""
     if math.isinf(value):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdbn.inference.columns import Rules, screen
+from streamdbn.inference.columns import Rules, plain_range, screen
 from streamdbn.inference.decoding import Trace, clamp_interface, trace_back
 from streamdbn.inference.extended import NEARLY_ZERO
 from streamdbn.inference.jit import entry, inline
@@ -58,13 +58,16 @@ def _load_tile(sweep: Sweep, block: _Block, start: int, end: int) -> Fault:
     for s in range(len(sweep.streams)):
         stream = sweep.streams[s]
         column, screened, stride = stream[COLUMN], stream[SCREENED], stream[SLICE_STRIDE] // 8
+        low, high = plain_range(sweep.rules, column) if screened else (0.0, 0.0)
         for lane in range(block.size):
             source = floats_at(stream[ADDRESS] + (block.first + lane) * stream[ENTITY_STRIDE])
             target = shift(pointer(sweep.inputs), s * block.lanes + lane)
             for t in range(start, end):
-                value = screen(sweep.rules, column, source[t * stride]) if screened else source[t * stride]
-                if value == math.inf:
-                    return s, block.first + lane, t
+                value = source[t * stride]
+                if screened and not low <= value <= high:
+                    value = screen(sweep.rules, column, value)
+                    if value == math.inf:
+                        return s, block.first + lane, t
                 target[(t - start) * step] = value
     return NO_FAULT, 0, 0
 
@@ -96,17 +99,21 @@ def _in_stages(program: Program, sweep: Sweep, pools: Pools, start: int, first: 
     """Up to WIDE steady slices of one entity, from the place `first` in the tile that begins at `start`."""
     layout, narrow, wide, streams = program.layout, pointer(pools.narrow), pointer(pools.wide), len(sweep.streams)
     belief, inputs, outputs = layout.belief_width, pointer(sweep.inputs), pointer(sweep.outputs)
+    inward, outward = pointer(sweep.inward), pointer(sweep.outward)
     for s in range(streams):
         for lane in range(count):
             wide[(EVIDENCE + sweep.streams[s, COLUMN]) * WIDE + lane] = inputs[(first + lane) * streams + s]
     run(program, _WEIGH, start, pools.wide, WIDE)
     for lane in range(count):
-        for cell in sweep.inward:
-            narrow[cell] = wide[cell * WIDE + lane]
-        copy(shift(narrow, layout.next), shift(narrow, layout.prior), belief)
+        for k in range(len(sweep.inward)):
+            narrow[inward[k]] = wide[inward[k] * WIDE + lane]
+        # Cell by cell, as they were stored: a wider load would wait for the stores to reach the cache.
+        for k in range(layout.belief_cells):
+            narrow[layout.prior + k] = narrow[layout.next + k]
+            narrow[layout.prior + layout.belief_cells + k] = narrow[layout.next + layout.belief_cells + k]
         run(program, _CARRY, start, pools.narrow, 1)
-        for cell in sweep.outward:
-            wide[cell * WIDE + lane] = narrow[cell]
+        for k in range(len(sweep.outward)):
+            wide[outward[k] * WIDE + lane] = narrow[outward[k]]
         if len(sweep.history):
             copy(shift(narrow, layout.next), shift(pointer(sweep.history), (start + first + lane) * belief), belief)
     run(program, _REPORT, start, pools.wide, WIDE)
