@@ -56,15 +56,17 @@ def _accumulate(total: Vector, a: Vector, b: Vector, maximise: int) -> Vector:
 
 
 @inline
+def _later_offsets(terms: Pointer, count: int) -> tuple[int, ...]:
+    """Those of one operand's terms after the first. The last is repeated to fill the tuple."""
+    last = 2 * (count - 1)
+    return terms[min(2, last)], terms[min(4, last)], terms[min(6, last)], terms[min(8, last)], terms[min(10, last)]
+
+
+@inline
 def _short_sums(op: Pointer, rows: Pointer, terms: Pointer, pool: Pointer, source: Pointer, count: int) -> None:
-    """Of up to four terms. Their offsets are read once, since the compiler cannot tell that no store changes them."""
+    """Of up to six terms. Their offsets are read once, since the compiler cannot tell that no store changes them."""
     out, left, right = shift(pool, op[OUT]), shift(pool, op[A]), shift(source, op[B])
-    second, third, fourth = (
-        shift(terms, 2 * min(1, count - 1)),
-        shift(terms, 2 * min(2, count - 1)),
-        shift(terms, 2 * min(3, count - 1)),
-    )
-    in_a, in_b = (second[0], third[0], fourth[0]), (second[1], third[1], fourth[1])
+    in_a, in_b = _later_offsets(terms, count), _later_offsets(shift(terms, 1), count)
     for row in range(op[N_ROWS]):
         a, b = shift(left, rows[2 * row]), shift(right, rows[2 * row + 1])
         total = a[0] * b[0]
@@ -100,6 +102,10 @@ def _dot(op: Pointer, rows: Pointer, terms: Pointer, pool: Pointer, source: Poin
         _short_sums(op, rows, terms, pool, source, 3)
     elif count == 4:
         _short_sums(op, rows, terms, pool, source, 4)
+    elif count == 5:
+        _short_sums(op, rows, terms, pool, source, 5)
+    elif count == 6:
+        _short_sums(op, rows, terms, pool, source, 6)
     elif count:
         _long_sums(op, rows, terms, pool, source, 0)
     else:
