@@ -51,7 +51,7 @@ def _put_word(data: Bytes, at: int, word: int) -> int:
 
 
 @inline
-def _put(data: Bytes, at: int, number: int) -> int:
+def put_varint(data: Bytes, at: int, number: int) -> int:
     """A zigzag varint."""
     rest = np.uint64((number << 1) ^ (number >> 63))
     while rest >= np.uint64(128):
@@ -80,7 +80,7 @@ def _get(data: Bytes, at: int) -> tuple[int, int]:
 @inline
 def _pack_base(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) -> int:
     belief, width, age, before = fleet.beliefs[slot], codec.layout.belief_cells, fleet.slots[slot].age, 0.0
-    at = _put(data, _put(data, at, fleet.slots[slot].number), age)
+    at = put_varint(data, put_varint(data, at, fleet.slots[slot].number), age)
     for cell in range(codec.cells[min(age, len(codec.cells) - 1)]):
         exponent = belief[width + cell]
         near = abs(exponent - before) < -_ESCAPE and before + (exponent - before) == exponent
@@ -89,7 +89,7 @@ def _pack_base(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) -> i
         )
         at, before = at if near else _put_word(data, at, bits_of(exponent)), exponent
     for held in belief[2 * width : codec.layout.memories]:
-        at = _put(data, at, int(held))
+        at = put_varint(data, at, int(held))
     for remembered in belief[codec.layout.memories :]:
         at = _put_word(data, at, bits_of(remembered))
     return at
@@ -119,14 +119,16 @@ def _unpack_base(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) ->
 
 @inline
 def _put_reading(codec: Codec, data: Bytes, at: int, column: int, elapsed: int, value: float) -> int:
-    at = _put(data, _put(data, at, codec.ids[column]), elapsed)
-    return _put(data, at, int(value)) if codec.shape.states[column] else _put_word(data, at, bits_of(value))
+    at = put_varint(data, put_varint(data, at, codec.ids[column]), elapsed)
+    return put_varint(data, at, int(value)) if codec.shape.states[column] else _put_word(data, at, bits_of(value))
 
 
 @inline
 def _pack_slice(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) -> int:
     evidence, own, shape, time = fleet.evidence[slot], fleet.slots[slot], codec.shape, 0
-    at = _put(data, _put(data, _put(data, at, own.number), own.source), own.passed | own.flags << _FLAGS_SHIFT)
+    at = put_varint(
+        data, put_varint(data, put_varint(data, at, own.number), own.source), own.passed | own.flags << _FLAGS_SHIFT
+    )
     for column in range(len(shape.states)):
         if math.isnan(evidence[column]) or shape.repeats[column] != LAST:
             continue
@@ -139,7 +141,7 @@ def _pack_slice(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) -> 
             at = _put_word(data, at, bits_of(reading.value))
         else:
             at, time = _put_reading(codec, data, at, reading.column, reading.time - time, reading.value), reading.time
-    return _put(data, at, -1)
+    return put_varint(data, at, -1)
 
 
 @inline
@@ -192,10 +194,10 @@ def _unpack_slice(codec: Codec, fleet: Fleet, slot: int, data: Bytes, at: int) -
 def _pack_sections(codec: Codec, fleet: Fleet, row: int, data: Bytes, at: int) -> int:
     for section in codec.sections:
         if section[IN_WATCH] or fleet.entities[row].based:
-            at = _put(data, _put(data, at, section[TAG]), section[LENGTH])
+            at = put_varint(data, put_varint(data, at, section[TAG]), section[LENGTH])
             for k in range(section[START], section[START] + section[LENGTH]):
                 value = fleet.watch[row, k] if section[IN_WATCH] else bits_of(fleet.scores[fleet.order[row, 0], k])
-                at = _put(data, at, value)
+                at = put_varint(data, at, value)
     return at
 
 
@@ -246,9 +248,9 @@ def pack(codec: Codec, fleet: Fleet, rows: Ints, data: Bytes, most: int, ends: I
             ends[k + 1], entity.dirty = at, 0
             continue
         data[at] = FORMAT
-        at = _put(data, at + 1, _BASED * entity.based + _RESET * (entity.reset_at != NEVER))
-        at = at if entity.reset_at == NEVER else _put(data, at, entity.reset_at)
-        at = _put(data, _put(data, _put(data, at, entity.length), entity.closed), entity.retired)
+        at = put_varint(data, at + 1, _BASED * entity.based + _RESET * (entity.reset_at != NEVER))
+        at = at if entity.reset_at == NEVER else put_varint(data, at, entity.reset_at)
+        at = put_varint(data, put_varint(data, put_varint(data, at, entity.length), entity.closed), entity.retired)
         at = _pack_base(codec, fleet, fleet.order[row, 0], data, at) if entity.based else at
         for slot in fleet.order[row, entity.based : entity.length]:
             at = _pack_slice(codec, fleet, slot, data, at)

@@ -6,9 +6,7 @@ Faust does membership, assignment, the agent and the table. Its own commits, pro
 import asyncio
 import contextlib
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import aiokafka
@@ -23,6 +21,8 @@ from aiokafka.producer import sender
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.producer.transaction_manager import TransactionManager
 from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.record.default_records import DefaultRecordBase
+from crc32c import crc32c
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.transport.utils import DefaultSchedulingStrategy
@@ -31,8 +31,7 @@ from mode.threads import WorkerThread
 from streamdbn.errors import BrokerError
 
 RETRY_BACKOFF_MS = 2
-# What a record can add to a batch beside its key and value, and the batch's own header.
-RECORD_OVERHEAD, BATCH_OVERHEAD = 21, 61
+BATCH_OVERHEAD: int = DefaultRecordBase.HEADER_STRUCT.size
 
 
 class Span(NamedTuple):
@@ -121,22 +120,38 @@ sender.BACKOFF_OVERRIDE = RETRY_BACKOFF_MS / 1000
 aiokafka.conn.READER_LIMIT = 32 << 20
 
 
-def new_batch(transactional: bool) -> BatchBuilder:
-    """A batch with no limit of its own: the caller counts its bytes."""
-    return BatchBuilder(2**31 - 1, 0, is_transactional=transactional)
+class Batch(BatchBuilder):  # type: ignore[misc]
+    """Takes records that are framed already. aiokafka's builder wants an object for each, and has a slow checksum."""
 
+    def __init__(self, transactional: bool) -> None:
+        self._attributes = DefaultRecordBase.TRANSACTIONAL_MASK * transactional
+        self._parts: list[Any] = []
+        self._relative_offset, self._size, self._closed = 0, BATCH_OVERHEAD, False
+        self._producer, self._buffer = (-1, -1, 0), b""
 
-def append_all(
-    batch: BatchBuilder,
-    keys: Sequence[bytes | None],
-    values: Sequence[bytes | None],
-    headers: Sequence[Any],
-    milliseconds: int,
-) -> None:
-    """Straight to the compiled builder. The Python wrapper around it would double the cost."""
-    offsets = range(batch._relative_offset, batch._relative_offset + len(keys))
-    deque(map(batch._builder.append, offsets, repeat(milliseconds), keys, values, headers or repeat([])), maxlen=0)
-    batch._relative_offset = offsets.stop
+    def extend(self, framed: Any, count: int) -> None:
+        self._parts.append(framed)
+        self._relative_offset, self._size = self._relative_offset + count, self._size + len(framed)
+
+    def size(self) -> int:
+        return self._size
+
+    def _set_producer_state(self, *state: int) -> None:
+        self._producer = state  # type: ignore[assignment]
+
+    def _build(self) -> bytes:
+        if not self._buffer:
+            base, count, now = DefaultRecordBase, self._relative_offset, time.time_ns() // 1_000_000
+            length, rest = (
+                self._size - base.AFTER_LEN_OFFSET,
+                (self._attributes, count - 1, now, now, *self._producer, count),
+            )
+            checksum = crc32c(base.HEADER_STRUCT.pack(0, 0, 0, 0, 0, *rest)[base.ATTRIBUTES_OFFSET :])
+            for part in self._parts:
+                checksum = crc32c(part, checksum)
+            header = base.HEADER_STRUCT.pack(0, length, base.NO_PARTITION_LEADER_EPOCH, 2, checksum, *rest)
+            self._buffer, self._parts, self._closed = b"".join([header, *self._parts]), [], True
+        return self._buffer
 
 
 async def enlist(producer: Any, partitions: Iterable[TopicPartition]) -> None:

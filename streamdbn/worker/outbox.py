@@ -1,18 +1,25 @@
 """The messages of a transaction that have not been sent yet, already packed into Kafka's batches."""
 
 import asyncio
-import time
 from collections.abc import Sequence
-from itertools import chain, starmap
+from itertools import starmap
 from typing import Any
 
+import numpy as np
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from streamdbn.records.messages import Headers
+from streamdbn.records.encoding import Block
 from streamdbn.worker import hooks
+from streamdbn.worker.framing import Column, Table, frame
 from streamdbn.worker.topics import Topic
 
 _MOST_BATCH_BYTES = 1_000_000
+_NOTHING = Column.of([])
+
+
+def warm_up() -> None:
+    """Loads or compiles the machine code now, so that the first commit does not wait for it."""
+    Outbox().add(Topic("trial", 1, _MOST_BATCH_BYTES, None), 0, [b""], [b""])
 
 
 class Outbox:
@@ -26,28 +33,25 @@ class Outbox:
         topic: Topic,
         partition: int,
         keys: Sequence[bytes | None],
-        values: Sequence[bytes | None],
-        headers: Sequence[Headers] = (),
-        *,
-        size: int = 0,
+        values: Sequence[bytes | None] | Block,
+        header: tuple[str, Sequence[bytes]] | None = None,
     ) -> None:
-        """`headers` has an entry for each message, or none. `size`, if known, is at least all their bytes."""
+        """`header` is a name, and its value in each message."""
         if not keys:
             return
-        size = size or sum(map(len, filter(None, chain(keys, values)))) + sum(
-            len(name) + len(value or b"") + 8 for own in headers for name, value in own
-        )
-        room, needed = min(topic.message_bytes, _MOST_BATCH_BYTES), size + hooks.RECORD_OVERHEAD * len(keys)
-        if needed + hooks.BATCH_OVERHEAD > room and len(keys) > 1:
-            step = max(1, len(keys) * room * 9 // (10 * needed))
-            for part in (slice(start, start + step) for start in range(0, len(keys), step)):
-                self.add(topic, partition, keys[part], values[part], headers[part])
-            return
+        headers = (Column.of([header[0].encode()]), Column.of(header[1])) if header else (_NOTHING, _NOTHING)
+        table, room = Table(Column.of(keys), Column.of(values), *headers), min(topic.message_bytes, _MOST_BATCH_BYTES)
         batches = self._batches.setdefault((topic.name, partition % topic.partitions), [])
-        if not batches or batches[-1].size() + needed > room:
-            batches.append(hooks.new_batch(self._transactional))
-        hooks.append_all(batches[-1], keys, values, headers, time.time_ns() // 1_000_000)
-        self.bytes += needed
+        ends, start, used = table.most_bytes().cumsum(), 0, 0
+        while start < len(keys):
+            if not batches or batches[-1].size() + ends[start] - used > room:
+                batches.append(hooks.Batch(self._transactional))
+            batch = batches[-1]
+            end = max(start + 1, int(ends.searchsorted(used + room - batch.size(), "right")))
+            out = np.empty(ends[end - 1] - used, np.uint8)
+            batch.extend(out[: frame(table, start, end, batch.record_count(), out)], end - start)
+            start, used = end, int(ends[end - 1])
+        self.bytes += used
 
     @property
     def partitions(self) -> list[TopicPartition]:

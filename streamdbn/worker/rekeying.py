@@ -146,9 +146,11 @@ class Rekeyer:
                 self._transactions.reject(rejection, msgspec.json.decode(origin))
         keys = [key for message in messages for key in message.keys]
         values = [value for message in messages for value in message.values]
-        headers = [[(_ORIGIN, origin)] for message, origin in zip(messages, origins, strict=True) for _ in message.keys]
+        headers = [origin for message, origin in zip(messages, origins, strict=True) for _ in message.keys]
         partitions = np.fromiter(map(zlib.crc32, keys), np.int64, len(keys)) % topic.partitions
         for partition in np.unique(partitions).tolist():
             chosen = np.flatnonzero(partitions == partition).tolist()
-            columns: Any = (list(map(each.__getitem__, chosen)) for each in (keys, values, headers))
-            self._transactions.outbox.add(topic, partition, *columns)
+            own_keys, own_values, own_headers = (
+                list(map(each.__getitem__, chosen)) for each in (keys, values, headers)
+            )
+            self._transactions.outbox.add(topic, partition, own_keys, own_values, (_ORIGIN, own_headers))

@@ -14,7 +14,7 @@ from streamdbn.errors import BrokerError, ConfigError, listed
 from streamdbn.records.fleet.history import History
 from streamdbn.records.processor import Processor
 from streamdbn.records.routing import Router
-from streamdbn.worker import topics
+from streamdbn.worker import outbox, topics
 from streamdbn.worker.cluster import KAFKA_ERRORS, Cluster, in_words
 from streamdbn.worker.context import Context, Patience
 from streamdbn.worker.hooks import BatchApp
@@ -143,6 +143,7 @@ class Worker:
         core, manifest = continue_from(stored, self._config, partitions, self._afresh)
         processor = Processor(core, mapped=not self._config.rekeyed)
         processor.warm_up()
+        outbox.warm_up()
         return processor, manifest
 
     def _build_app(self, context: Context, history: History | None) -> BatchApp:

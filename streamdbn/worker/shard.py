@@ -109,13 +109,11 @@ class Shard:
         if self._context.processor.core.config.reads_avro or not np.array_equal(causes, np.arange(len(keys))):
             keys = list(map(str.encode, output.entities))
         for block in output.blocks:
-            lines = block.records()
-            own, start = keys[start : start + len(lines)], start + len(lines)
-            if avro := self._context.avro:
-                self.transactions.add(topic.name, own, avro.encode(lines))
-            else:
-                size = len(block.text) + sum(map(len, own))
-                self.transactions.outbox.add(topic, self.source.partition, own, lines, size=size)
+            count, avro = len(block.lengths) // 2, self._context.avro
+            own, start = keys[start : start + count], start + count
+            self.transactions.outbox.add(
+                topic, self.source.partition, own, avro.encode(block.records()) if avro else block
+            )
 
     def _add_rejections(self, records: Sequence[Any], output: Output) -> None:
         rekeyed = {record.offset: record for record in records} if output.rejected and self._context.router else {}

@@ -13,11 +13,12 @@ from streamdbn.config import Config, Kafka
 from streamdbn.errors import BrokerError, ConfigError, listed
 from streamdbn.records.processor import Processor
 from streamdbn.worker import hooks
+from streamdbn.worker.framing import RECORD_OVERHEAD
 
 # The active segment is never compacted, so segments are small. The lag bounds how long a quiet changelog stays dirty.
 _COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(64 * limits.MIB), "max.compaction.lag.ms": "21600000"}
 _KAFKA_MESSAGE_BYTES = 1_048_588
-_ENVELOPE_BYTES = hooks.BATCH_OVERHEAD + hooks.RECORD_OVERHEAD + limits.ENTITY_NAME_BYTES
+_ENVELOPE_BYTES = hooks.BATCH_OVERHEAD + RECORD_OVERHEAD + limits.ENTITY_NAME_BYTES
 _SMALLEST_REJECTION_BYTES = 16_384
 
 

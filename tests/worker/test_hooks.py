@@ -15,6 +15,7 @@ from aiokafka.consumer.fetcher import FetchResult, PartitionRecords
 from aiokafka.errors import KafkaConnectionError
 from aiokafka.producer.transaction_manager import TransactionManager
 from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 
 from streamdbn.errors import BrokerError
@@ -53,13 +54,44 @@ def test_fetched_bytes_are_freed_without_the_cycle_collector():
         gc.enable()
 
 
+def built(outbox, *additions, limit=1_000_000):
+    sent = []
+
+    async def send_batch(batch, topic, partition):
+        batch._set_producer_state(7, 3, 100)
+        sent.append(batch._build())
+        return asyncio.sleep(0)
+
+    for addition in additions:
+        outbox.add(Topic("topic", 1, limit, None), 0, *addition)
+    asyncio.run(outbox.send(SimpleNamespace(send_batch=send_batch)))
+    return sent
+
+
+def test_a_batch_is_to_the_byte_what_aiokafka_builds():
+    values = [
+        None,
+        b"",
+        *(bytes([size % 251]) * size for size in (1, 54, 55, 63, 64, 8180, 8191, 8192)),
+        *[b"v"] * 9000,
+    ]
+    keys, origins = values[::-1], [b"%d" % k for k in range(len(values))]
+    (ours,) = built(Outbox(), (keys[:70], values[:70], ("origin", origins[:70])), (keys[70:], values[70:]))
+    theirs, now = (
+        DefaultRecordBatchBuilder(2, 0, True, 7, 3, 100, 10**7),
+        next(iter(MemoryRecords(ours).next_batch())).timestamp,
+    )
+    for k, (key, value) in enumerate(zip(keys, values, strict=True)):
+        theirs.append(k, now, key, value, [("origin", origins[k])] * (k < 70))
+    assert ours == bytes(theirs.build())
+
+
 def test_a_marker_that_compaction_has_emptied_is_passed_over():
     # A transactional control batch at offset 0 with no record, then a batch of two records at offset 1.
     marker = struct.pack(">qiibIhiqqqhii", 0, 49, 0, 2, 0, 0x30, 0, 0, 0, 7, 0, -1, 0)
-    batch = hooks.new_batch(transactional=False)
-    hooks.append_all(batch, [b"a", b"b"], [b"1", None], (), 5)
+    (batch,) = built(Outbox(transactional=False), ([b"a", b"b"], [b"1", None]))
     source = PartitionRecords(
-        PARTITION, MemoryRecords(marker + struct.pack(">q", 1) + bytes(batch._build())[8:]), [], 0, None, None, True, 1
+        PARTITION, MemoryRecords(marker + struct.pack(">q", 1) + batch[8:]), [], 0, None, None, True, 1
     )
     span = Span(0, 3, list(hooks._committed_batches(source)), caught_up=True)
     assert source.next_fetch_offset == 3
@@ -69,16 +101,8 @@ def test_a_marker_that_compaction_has_emptied_is_passed_over():
 
 
 def test_batches_keep_their_order_and_stay_within_the_topics_limit():
-    values, sent = [b"%d" % k + b"x" * (k * 37 % 1500) for k in range(400)], []
-
-    async def send_batch(batch, topic, partition):
-        sent.append(bytes(batch._build()))
-        return asyncio.sleep(0)
-
-    outbox = Outbox()
-    for start in range(0, 400, 80):
-        outbox.add(Topic("topic", 1, 4000, None), 0, [b"key"] * 80, values[start : start + 80])
-    asyncio.run(outbox.send(SimpleNamespace(send_batch=send_batch)))
+    values = [b"%d" % k + b"x" * (k * 37 % 1500) for k in range(400)]
+    sent = built(Outbox(), *(([b"key"] * 80, values[start : start + 80]) for start in range(0, 400, 80)), limit=4000)
     assert max(map(len, sent)) <= 4000
     assert [record.value for data in sent for record in MemoryRecords(data).next_batch()] == values
 
