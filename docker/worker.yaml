@@ -6,10 +6,6 @@ forecasts:
   fails_soon: {variable: health, reaches: failed, within: 30m}
 alerts:
   failing: {when: fails_soon, raise: 0.3, clear: 0.1, hold: 3}
-kafka: {brokers: "forecasts:
-  fails_soon: {variable: health, reaches: failed, within: 30m}
-alerts:
-  failing: {when: fails_soon, raise: 0.3, clear: 0.1, hold: 3}
-kafka:9092", app: pump, input: pump.evidence, output: pump.posteriors}
+kafka: {brokers: "kafka:9092", app: pump, input: pump.evidence, output: pump.posteriors}
 # The workers must reach each other's port. Only the host's loopback is let in from outside.
 http: {host: 0.0.0.0, port: 8066}

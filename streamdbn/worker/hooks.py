@@ -382,7 +382,8 @@ class BatchApp(faust.App):  # type: ignore[misc]
     async def leave(self) -> None:
         """Leaves the group at once. Faust's own shutdown does so last, after waiting out its polls."""
         thread = self.consumer._thread
-        if thread._consumer is not None:
+        # A consumer that is still starting has no coordinator yet.
+        if thread._consumer is not None and thread._consumer._coordinator is not None:
             self.consumer.stop_flow()
             with contextlib.suppress(KafkaError, TimeoutError):
                 await asyncio.wait_for(thread.call_thread(thread._consumer._coordinator.close), 3)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import uvloop
-from aiokafka import TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.fetcher import FetchResult, PartitionRecords
 from aiokafka.errors import KafkaConnectionError
@@ -144,6 +144,17 @@ def test_a_dropped_span_is_fetched_again_whether_or_not_another_follows_it():
 
     assert asyncio.run(scenario(lambda partitions: partitions.apply(PARTITION, Span(20, 30, [], True)))) == ([], [10])
     assert asyncio.run(scenario(watch_twice)) == ([], [10])
+
+
+def test_a_worker_stopped_while_its_consumer_starts_has_no_group_to_leave():
+    async def leave():
+        starting, stopped = AIOKafkaConsumer(), []
+        consumer = SimpleNamespace(_thread=SimpleNamespace(_consumer=starting), stop_flow=lambda: stopped.append(True))
+        await hooks.BatchApp.leave(SimpleNamespace(consumer=consumer))
+        await starting.stop()
+        return stopped
+
+    assert asyncio.run(leave()) == []
 
 
 def test_sending_on_a_connection_that_was_just_reset_is_a_kafka_error():
