@@ -9,12 +9,12 @@ from typer import Argument, Option
 
 from streamdbn.cli import learning
 from streamdbn.cli.logs import start_logging
+from streamdbn.cli.options import ConfigPath, Evidence, Output, Sort, Source
 from streamdbn.formats import Format
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(learning.app)
 
-ConfigPath = Annotated[Path, Argument(metavar="CONFIG", help="The config file.", show_default=False)]
 Brokers = Annotated[str | None, Option(envvar="STREAMDBN_BROKERS", help="In place of kafka.brokers.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same fleet.")]
 Entities = Annotated[int, Option(min=1, max=10_000_000, help="How many machines.")]
@@ -62,12 +62,12 @@ def run(
 @app.command()
 def replay(
     config: ConfigPath,
-    file: Annotated[str, Argument(help="CSV, JSON Lines or Parquet, or - for standard input.", show_default=False)],
-    output: Annotated[Path | None, Option("--output", "-o", help="A file, in place of standard output.")] = None,
+    file: Evidence,
+    output: Output = None,
     rejected: Annotated[Path | None, Option(help="Write the rejected records here.")] = None,
     alerts: Annotated[Path | None, Option(help="Write the alert events here.")] = None,
-    sort: Annotated[bool, Option("--sort", help="Put the records in order of time first.")] = False,
-    source: Annotated[Format | None, Option("--from", help="The file's format, if its name does not say.")] = None,
+    sort: Sort = False,
+    source: Source = None,
     target: Annotated[Format | None, Option("--to", help="The output's format, if its name does not say.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the riskiest entities' histories to this PNG, SVG or PDF.")] = None,
     plot_entity: Annotated[list[str] | None, Option(help="Draw this entity instead. It can be repeated.")] = None,
@@ -93,7 +93,7 @@ def inspect(
 @app.command()
 def convert(
     source: Annotated[Path, Argument(help="A GeNIe .xdsl, a BIF, or a model file.", show_default=False)],
-    output: Annotated[Path | None, Option("--output", "-o", help="A file, in place of standard output.")] = None,
+    output: Output = None,
 ) -> None:
     """Write another tool's model as a model file."""
     from streamdbn.cli.convert import convert_model
@@ -116,7 +116,7 @@ def simulate(
     slices: Slices = 100,
     seed: Seed = 0,
     missing: Annotated[float, Option(min=0, max=1, help="The share of readings to leave out.")] = 0.0,
-    output: Annotated[Path | None, Option("--output", "-o", help="A file, in place of standard output.")] = None,
+    output: Output = None,
     kafka: Annotated[bool, Option("--kafka", help="Send the records to the input topic.")] = False,
     brokers: Brokers = None,
     truth: Annotated[Path | None, Option(help="Write the true states of the published variables here.")] = None,

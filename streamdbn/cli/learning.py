@@ -4,16 +4,12 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
+from streamdbn.cli.options import ConfigPath, Evidence, Output, Sort, Source
 from streamdbn.formats import Format
 
 app = typer.Typer()
-
-ConfigPath = Annotated[Path, Argument(metavar="CONFIG", help="The config file.", show_default=False)]
-History = Annotated[str, Argument(help="CSV, JSON Lines or Parquet, or - for standard input.", show_default=False)]
-Sort = Annotated[bool, Option("--sort", help="Put the records in order of time first.")]
-Source = Annotated[Format | None, Option("--from", help="The file's format, if its name does not say.")]
 
 
 def _file_settings(sort: bool, source: Format | None) -> dict[str, object]:
@@ -23,8 +19,8 @@ def _file_settings(sort: bool, source: Format | None) -> dict[str, object]:
 @app.command()
 def fit(
     config: ConfigPath,
-    file: History,
-    output: Annotated[Path | None, Option("--output", "-o", help="A file, in place of standard output.")] = None,
+    file: Evidence,
+    output: Output = None,
     seed: Annotated[int | None, Option(min=0, help="In place of learn.seed.")] = None,
     sort: Sort = False,
     source: Source = None,
@@ -42,7 +38,7 @@ def fit(
 @app.command()
 def evaluate(
     config: ConfigPath,
-    file: History,
+    file: Evidence,
     model: Annotated[Path | None, Option(help="In place of the config's model.")] = None,
     remaining: Annotated[Path | None, Option(help="The slices that each entity had left to live.")] = None,
     folds: Annotated[int | None, Option(help="Cross-validate: fit on the other entities, this many times.")] = None,
