@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from streamdbn.errors import StreamDBNError
+from streamdbn.outputs import refuse_to_overwrite
 
 
 @contextlib.contextmanager
@@ -24,8 +25,8 @@ def reading(name: str) -> Iterator[io.BufferedReader]:
 @contextlib.contextmanager
 def writing(path: Path | None, inputs: Iterable[Path] = ()) -> Iterator[BinaryIO]:
     """Standard output if there is no path. Refuses to overwrite one of the command's own `inputs`."""
-    if path and path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
-        raise StreamDBNError(f"{path} is one of this command's inputs, and would be overwritten. Choose another path.")
+    if path:
+        refuse_to_overwrite(path, inputs)
     try:
         with path.open("wb") if path else contextlib.nullcontext(sys.stdout.buffer) as file:
             yield file

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from streamdbn.errors import StreamDBNError
+from streamdbn.outputs import refuse_to_overwrite
 
 
 @contextlib.contextmanager
 def replacing(path: Path, inputs: Iterable[Path] = ()) -> Iterator[Callable[[str], None]]:
     """Yields a function that takes the whole text. A path that cannot be written is refused before the work is done."""
-    if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
-        raise StreamDBNError(f"{path} is one of this command's inputs, and would be overwritten. Choose another path.")
+    refuse_to_overwrite(path, inputs)
     # A device or a pipe, such as /dev/stdout, cannot be replaced.
     direct, target = path.exists() and not path.is_file(), path.resolve()
     draft = path if direct else target.with_name(f".{secrets.token_hex(8)}.tmp")
