@@ -142,11 +142,10 @@ class Processor:
         sources = np.append(unpacked.origins[indices], -1)
         for outcome in tracker.apply(entities, batch, self.counts, now):
             self._publish(tracker, outcome, sources, output)
-            own, names = np.append(indices, start)[outcome.origins], outcome.entities
-            rejected += [
-                (own[each.record], _rejection(unpacked, own[each.record], names[each.record], each))
-                for each in outcome.refusals
-            ]
+            for refusal in outcome.refusals:
+                origin = outcome.origins[refusal.record]
+                record = indices[origin] if origin >= 0 else start
+                rejected.append((record, _rejection(unpacked, record, outcome.entities[refusal.record], refusal)))
         return rejected
 
 

@@ -39,15 +39,9 @@ class Expiry:
             self._due, self._heard = present + self._interval, set()
         part = [entity for entity in self._unswept[-_SWEPT_AT_ONCE:] if entity not in self._heard]
         del self._unswept[-_SWEPT_AT_ONCE:]
-        idle, timing = (
-            compress(part, self._tracker.newest_slices(part) < present - self._slices),
-            self._tracker.core.timing,
-        )
-        return [
-            Command(0, entity, kind, timing.offset + present * timing.slice)
-            for entity in idle
-            for kind in (FLUSH, DELETE)
-        ]
+        timing, idle = self._tracker.core.timing, self._tracker.newest_slices(part) < present - self._slices
+        time = timing.offset + present * timing.slice
+        return [Command(0, entity, kind, time) for entity in compress(part, idle) for kind in (FLUSH, DELETE)]
 
     def _present(self, changed: dict[str, bytes | None]) -> int | None:
         lately = dict.fromkeys([*islice(reversed(changed), _WITNESSES), *self._witnesses])
