@@ -53,6 +53,9 @@ class Rekeyer:
         self._merger: Merger[_Message] = Merger(slack, self._kafka.idle_wait / SECOND)
 
     async def run(self) -> None:
+        # The former owner may have ended before it gave the group its last positions.
+        for source, position in list(self._transactions.positions.items()):
+            self._transactions.advance(source, position, urgent=False)
         async with self._context.cluster.reader(
             fetch_max_wait_ms=_POLL_MILLISECONDS, max_partition_fetch_bytes=MIB
         ) as reader:

@@ -78,3 +78,17 @@ def test_headers_timestamps_rejections_and_new_partitions_survive_rekeying(app):
     app.broker.send(app.input, [message(9, b'{"temperature": 70}', partition=2)])
     wait_until_rekeyed(app, [app.input])
     assert app.posteriors()[-1]["posterior"]["health"]["ok"] == 0
+
+
+def test_a_new_owner_gives_the_group_the_positions_that_it_lacks(app):
+    app.broker.create(app.input, 2)
+    app.configure(kafka={"idle_wait": "500ms"}, input={"entity": "asset"})
+    app.broker.send(app.input, [{"value": json.dumps({"asset": "p7", "time": START, "temperature": 60})}])
+    worker = app.start()
+    wait_until_rekeyed(app, [app.input])
+    worker.stop()
+    app.broker.admin.delete_consumer_groups([app.app])[app.app].result(30)
+    assert app.broker.committed(app.app, app.input) == [0, 0]
+    app.start()
+    wait_until_rekeyed(app, [app.input])
+    assert len(app.posteriors()) == 1
