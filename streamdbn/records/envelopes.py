@@ -4,6 +4,7 @@ import contextlib
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import pydantic_core
 
 from streamdbn import limits
@@ -19,6 +20,14 @@ if TYPE_CHECKING:
     from streamdbn.records.avro import AvroDecoder
 
 _SAVED = {"key", "headers", "value"}
+
+
+def _json_within(depth: int) -> Any:
+    scalar = str | int | float | bool | None
+    return scalar | list[inner] | dict[str, inner] if depth and (inner := _json_within(depth - 1)) else scalar  # type: ignore[valid-type]
+
+
+_decode_usual = msgspec.json.Decoder(_json_within(6)).decode
 
 
 class Opener:
@@ -71,6 +80,14 @@ class Opener:
 
 
 def _from_json(data: bytes) -> Any:
+    try:
+        return _decode_usual(data)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return _from_unusual_json(data)
+
+
+def _from_unusual_json(data: bytes) -> Any:
+    """This slower parser takes NaN and Infinity, and has the stated limit of nesting."""
     try:
         return pydantic_core.from_json(data)
     except ValueError as error:

@@ -1,12 +1,10 @@
 """Users' own messages to standard flat records, as the config's `input` section describes."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-import pydantic_core
 
 from streamdbn import limits
 from streamdbn.config import Config, Input, Source
@@ -15,6 +13,7 @@ from streamdbn.errors import shown
 from streamdbn.records.conversions import converter
 from streamdbn.records.envelopes import Opener
 from streamdbn.records.messages import Messages
+from streamdbn.records.parsing import Record, encode_record
 from streamdbn.records.paths import Finder, Places, Problems, finder, opened, read_each, splitter
 from streamdbn.records.rejections import Fault, Faults
 from streamdbn.records.unpacked import Unpacked
@@ -27,11 +26,7 @@ _TOO_MUCH = (
     "as flat records. Send fewer in each."
 )
 REASON_FOR = {"entity": "no_entity", "time": "bad_time"}  # any other field's fault is `bad_value`
-
-
 _BYTES_AT_ONCE = 64 * 1024  # of messages, so that their objects are made, read and freed within the CPU's cache
-
-Record = dict[str, Any]
 
 
 class Mapper:
@@ -64,13 +59,13 @@ class Mapper:
 
     def unpack(self, messages: Messages) -> Unpacked:
         self._opener.start_batch()
-        values: list[bytes] = []
+        values: list[Record] = []
         origins: list[int] = []
         faults, sizes = Faults(), np.cumsum(list(map(len, messages.values))) // _BYTES_AT_ONCE
         for start, end in pairwise([*np.flatnonzero(np.diff(sizes, prepend=-1)).tolist(), len(sizes)]):
-            encoded, own_origins, own_faults = self._unpack_part(messages.part(start, end))
+            own_values, own_origins, own_faults = self._unpack_part(messages.part(start, end))
             faults.update({len(values) + record: fault for record, fault in own_faults.items()})
-            values += encoded
+            values += own_values
             origins += map(start.__add__, own_origins)
         keys, timestamp = messages.keys, messages.timestamp
         records = Messages(
@@ -81,37 +76,38 @@ class Mapper:
         )
         return Unpacked(messages, records, np.array(origins, np.int64), faults)
 
-    def _unpack_part(self, messages: Messages) -> tuple[list[bytes], Sequence[int], Faults]:
+    def _unpack_part(self, messages: Messages) -> tuple[list[Record], Sequence[int], Faults]:
         """The records, each one's message, and their faults. A message that cannot be used has one empty record."""
         unusable, problems, faults = Faults(), Problems(), Faults()
         places = self._split(self._opener.open(messages, unusable), problems)
         _blame(unusable, problems, "malformed")
         records = self._records(messages, places, faults)
         if not unusable and places.origins == range(len(messages.values)):
-            return list(map(encode_record, records)), places.origins, faults
-        encoded: list[bytes] = []
+            return records, places.origins, faults
+        kept: list[Record] = []
         origins, all_faults = list[int](), Faults()
         for index, (start, end) in enumerate(
             pairwise(np.searchsorted(places.origins, range(len(messages.values) + 1)).tolist())
         ):
             own = [(records[k], faults.get(k)) for k in range(start, end)]
-            for value, fault in [(b"{}", unusable[index])] if index in unusable else self._encoded(own):
-                all_faults.update({len(encoded): fault} if fault else {})
-                encoded.append(value)
+            for value, fault in [({}, unusable[index])] if index in unusable else self._settled(own):
+                all_faults.update({len(kept): fault} if fault else {})
+                kept.append(value)
                 origins.append(index)
-        return encoded, origins, all_faults
+        return kept, origins, all_faults
 
-    def _encoded(self, records: list[tuple[Record, Fault | None]]) -> list[tuple[bytes, Fault | None]]:
+    def _settled(self, records: list[tuple[Record, Fault | None]]) -> list[tuple[Record, Fault | None]]:
         """Of one message."""
         if not records:
             where = f" at {_named(self._input.each, '')}. Check `input.each`" if self._input.each else ". Send one"
-            return [(b"{}", ("malformed", f"The message holds no record{where}."))]
-        encoded, size = [], 0
-        for record, fault in _merged(records) if self._input.narrow else records:
-            encoded.append((value := encode_record(record), fault))
-            if (size := size + len(value)) > UNPACKED_BYTES or len(records) > RECORDS_IN_MESSAGE:
-                return [(b"{}", ("too_large", _TOO_MUCH))]
-        return encoded
+            return [({}, ("malformed", f"The message holds no record{where}."))]
+        if len(records) == 1:
+            return records
+        settled = list(_merged(records)) if self._input.narrow else records
+        sizes = accumulate(len(encode_record(record)) for record, _ in settled)
+        if len(records) > RECORDS_IN_MESSAGE or any(size > UNPACKED_BYTES for size in sizes):
+            return [({}, ("too_large", _TOO_MUCH))]
+        return settled
 
     def _records(self, messages: Messages, places: Places, faults: Faults) -> list[Record]:
         problems = Problems()
@@ -187,7 +183,3 @@ def _reader(source: Source, name: str, outward: bool = False, states: tuple[str,
 
 def _named(source: Source, default: str) -> str:
     return shown(source.jmespath or " and ".join(source.field) or default)
-
-
-# Infinity must stay apart from null, and bytes that are not text must not stop the batch.
-encode_record = partial(pydantic_core.to_json, fallback=str, inf_nan_mode="constants", bytes_mode="base64")

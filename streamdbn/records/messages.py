@@ -1,7 +1,7 @@
 """A batch of messages, as they came from a topic, a file or a caller."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamdbn.inference.tape import Ints
 from streamdbn.records.rejections import Rejection
@@ -10,7 +10,7 @@ Headers = Sequence[tuple[str, bytes | None]]
 
 
 class Messages(NamedTuple):
-    values: Sequence[bytes]
+    values: Sequence[Any]  # bytes, or the dicts that a mapping made of them
     positions: Ints  # lines or offsets
     keys: Sequence[bytes | None] | None = None  # on Kafka
     timestamp: Callable[[int], int | None] | None = None  # on Kafka: of the message at an index, in milliseconds

@@ -1,4 +1,4 @@
-"""JSON messages to flat structs with one attribute for each variable.
+"""JSON messages, or the records that a mapping made, to flat structs with one attribute for each variable.
 
 msgspec decodes a record of the usual types straight into its struct. Any other record is parsed loosely, and then
 either fitted into the same struct or found at fault.
@@ -8,6 +8,8 @@ import logging
 import struct
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import msgspec
@@ -33,6 +35,10 @@ _LONGEST_LEARNED_NAME = 200
 # Few enough that their objects are made, read and freed within the CPU's cache.
 _FIELDS_AT_ONCE, _FEWEST_AT_ONCE = 8192, 64
 TOO_LARGE = f"The record is over the limit of {limits.RECORD_BYTES:,} bytes. Send one slice's readings in each."
+
+Record = dict[str, Any]
+# Infinity must stay apart from null, and bytes that are not text must not stop the batch.
+encode_record = partial(pydantic_core.to_json, fallback=str, inf_nan_mode="constants", bytes_mode="base64")
 
 
 class Fields(NamedTuple):
@@ -94,10 +100,11 @@ class Parser:
         self._struct = msgspec.defstruct("Record", fields, rename=names, gc=False, forbid_unknown_fields=True)
         self._decode, self._learned = msgspec.json.Decoder(self._struct).decode, len(self._unknown)
 
-    def parse(self, messages: Sequence[bytes], faults: Faults) -> Fields:
+    def parse(self, messages: Sequence[Any], faults: Faults) -> Fields:
+        """The messages are all bytes, or all Records."""
         if self._learned < len(self._unknown):
             self._build()
-        if max(map(len, messages), default=0) > limits.RECORD_BYTES:
+        if type(messages[0]) is not dict and max(map(len, messages)) > limits.RECORD_BYTES:
             messages = [self._unless_too_large(record, message, faults) for record, message in enumerate(messages)]
         count = len(messages)
         columns: list[Any] = [np.empty(count) if numeric else [] for numeric in self._numeric]
@@ -111,14 +118,17 @@ class Parser:
             self._counts["unknown_fields"] += count - unknown.count(msgspec.UNSET)
         return Fields(entities, times, resets, deletes, dict(zip(self._numbers, rest, strict=False)))
 
-    def _rows(self, messages: Sequence[bytes], first: int, faults: Faults) -> list[tuple[Any, ...]]:
+    def _rows(self, messages: Sequence[Any], first: int, faults: Faults) -> list[tuple[Any, ...]]:
         rows: list[tuple[Any, ...]] = []
-        remaining = iter(messages)
+        mapped = type(messages[0]) is dict
+        structs = map(msgspec.convert, messages, repeat(self._struct)) if mapped else map(self._decode, messages)
         while len(rows) < len(messages):
             try:
-                rows.extend(map(astuple, map(self._decode, remaining)))
+                rows.extend(map(astuple, structs))
             except (msgspec.DecodeError, UnicodeDecodeError):
-                rows.append(astuple(self._loosely(first + len(rows), messages[len(rows)], faults)))
+                record, message = first + len(rows), messages[len(rows)]
+                message = self._unless_too_large(record, encode_record(message), faults) if mapped else message
+                rows.append(astuple(self._loosely(record, message, faults)))
         return rows
 
     def _unless_too_large(self, record: int, message: bytes, faults: Faults) -> bytes:

@@ -20,8 +20,8 @@ from streamdbn.records.files.formats import DECOMPRESSORS
 from streamdbn.records.files.headers import narrow_sources, needs_nesting, table_sources
 from streamdbn.records.files.numbers import Numbers
 from streamdbn.records.files.tables import Rows, Table
-from streamdbn.records.mapping import encode_record
 from streamdbn.records.messages import Messages
+from streamdbn.records.parsing import encode_record
 from streamdbn.records.rejections import Faults
 from streamdbn.records.unpacked import Unpacked
 
