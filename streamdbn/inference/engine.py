@@ -19,6 +19,7 @@ from streamdbn.inference.lanes import WIDE
 from streamdbn.inference.lowering import Lowering, Stages
 from streamdbn.inference.program import FEWEST_FOR_WIDE, Pools, Program, link, new_pools
 from streamdbn.inference.readings import Readings
+from streamdbn.inference.stretches import filter_in_stretches
 from streamdbn.inference.tape import EVIDENCE
 from streamdbn.model import Model, Node
 from streamdbn.model.network import Floats
@@ -108,12 +109,16 @@ class Engine:
 
     def _propagate(self, readings: Mapping[str, ArrayLike], passes: int) -> Result:
         given = Readings(self.model, self._columns, readings)
-        lone = 0 < given.entities % WIDE < FEWEST_FOR_WIDE and given.slices > _FEWEST_STAGED_SLICES
-        program, stages = self._program(frozenset(readings), passes, lone)
+        spare = given.entities % WIDE
+        lone = spare if spare < FEWEST_FOR_WIDE and given.slices > _FEWEST_STAGED_SLICES else 0
+        program, stages = self._program(frozenset(readings), passes, lone > 0)
         program, sweep, pools = self._prepare(program, given, passes > 1)
         if stages and program.wide:
             sweep = sweep._replace(inward=stages.inward, outward=stages.outward)
-        self._raise(given, sweeps.propagate(program, sweep, pools, 0, given.entities, passes))
+        self._raise(given, sweeps.propagate(program, sweep, pools, 0, given.entities - lone, passes))
+        for entity in range(given.entities - lone, given.entities):
+            if passes > 1 or not filter_in_stretches(program, sweep, pools, entity):
+                self._raise(given, sweeps.propagate(program, sweep, pools, entity, entity + 1, passes))
         ends = np.cumsum([len(self.model.variables[name].states) for name in self.variables], dtype=int)
         posterior = dict(zip(self.variables, np.split(sweep.results, ends, axis=-1), strict=False))
         return Result(posterior, sweep.results[..., -1], not self.template.sectioning.exact)

@@ -38,6 +38,7 @@ class Sweep(NamedTuple):
     results: Floats  # [entities, slices, results]
     inward: Ints = np.zeros(0, np.int64)  # those of `Stages`; both are empty if there are none
     outward: Ints = np.zeros(0, np.int64)
+    age: int = 0  # of the first slice; unless it is 0, the pool holds the belief that comes before
 
 
 class _Block(NamedTuple):
@@ -143,7 +144,7 @@ def _pass(program: Program, sweep: Sweep, pools: Pools, block: _Block, backward:
                 copy(handed_on, shift(cells, layout.later * lanes), belief)
                 copy(shift(history, t * belief), shift(cells, layout.filtered * lanes), belief)
             copy(shift(history, max(t - 1, 0) * belief) if backward else handed_on, prior, belief)
-            run(program, BACKWARD if backward else FORWARD, t, pool, lanes)
+            run(program, BACKWARD if backward else FORWARD, sweep.age + t, pool, lanes)
             if len(sweep.history) and not backward:
                 copy(handed_on, shift(history, t * belief), belief)
             copy(shift(cells, layout.results * lanes), shift(pointer(sweep.outputs), (t - start) * results), results)

@@ -164,3 +164,52 @@ def test_a_lone_long_sequence_gives_the_same_bits_as_one_of_many(seed):
         alone, together = method(readings), method(many)
         assert np.array_equal(alone.log_likelihood[0], together.log_likelihood[5])
         assert all(np.array_equal(alone.posterior[name][0], together.posterior[name][5]) for name in alone.posterior)
+
+
+def ring(stay, seen):
+    """Three states in a ring, with a sensor whose means are `seen` apart."""
+    table = np.roll(np.eye(3), 1, axis=1) * (1 - stay) * 0.9 + np.eye(3) * stay * 0.9 + (0.1 / 3 if stay < 1 else 0)
+    rows = (table / table.sum(axis=1, keepdims=True)).tolist()
+    hidden = {"states": ["a", "b", "c"], "parents": ["x@t-1"], "table": rows, "initial": {"table": [0.5, 0.3, 0.2]}}
+    return {"variables": {"x": hidden, "y": {"parents": ["x"], "gaussian": {"mean": [0, seen, 2 * seen], "sd": 1}}}}
+
+
+@pytest.mark.parametrize(
+    ("stay", "seen", "blind", "forgets"),
+    [(0.5, 2, False, True), (0.9, 1, False, True), (1, 1, False, False), (0.99, 2, True, False)],
+    ids=["forgets soon", "forgets slowly", "never forgets", "has a long gap"],
+)
+def test_a_very_long_sequence_gives_the_same_bits_in_stretches(stay, seen, blind, forgets, monkeypatch):
+    slices, verdicts, stretch = 70_001, [], streamdbn.inference.engine.filter_in_stretches
+    monkeypatch.setattr(
+        streamdbn.inference.engine,
+        "filter_in_stretches",
+        lambda *given: verdicts.append(stretch(*given)) or verdicts[-1],
+    )
+    readings = np.random.default_rng(1).normal(seen, seen, (4, slices))
+    readings[:, 20_000 : 30_000 if blind else 0] = np.nan
+    engine = engine_for(ring(stay, seen))
+    alone, together = engine.filter({"y": readings[2:]}), engine.filter({"y": readings})
+    assert verdicts == [forgets] * 2
+    assert np.array_equal(alone.log_likelihood, together.log_likelihood[2:])
+    assert np.array_equal(alone.posterior["x"], together.posterior["x"][2:])
+
+
+def test_a_stretch_whose_guess_is_settled_but_wrong_is_done_again():
+    # The mode is told once, long before any stretch begins, so every guess settles on its default.
+    spec = ring(0.5, 2)
+    spec["variables"]["mode"] = {"states": ["low", "high"], "regime": {"default": "low"}}
+    spec["variables"]["z"] = {"parents": ["mode"], "gaussian": {"mean": [0, 3], "sd": 1}}
+    readings = dict(zip("yz", np.random.default_rng(2).normal(2, 2, (2, 4, 40_000)), strict=True))
+    readings["mode"] = np.full((4, 40_000), np.nan)
+    readings["mode"][:, 9000] = 1
+    engine = engine_for(spec)
+    alone = engine.filter({name: values[:1] for name, values in readings.items()})
+    assert np.array_equal(alone.log_likelihood[0], engine.filter(readings).log_likelihood[0])
+
+
+def test_the_first_bad_reading_of_a_very_long_sequence_is_named():
+    readings = np.ones((1, 40_000))
+    readings[0, [12_345, 20_200]] = np.inf
+    with pytest.raises(streamdbn.EvidenceError, match="Entity 0, slice 12345"):
+        engine_for(ring(0.5, 2)).filter({"y": readings})
