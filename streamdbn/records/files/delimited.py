@@ -15,6 +15,8 @@ import numpy as np
 from streamdbn import limits
 from streamdbn.config import Config
 from streamdbn.errors import EvidenceError, shown
+from streamdbn.model.network import Floats
+from streamdbn.records.files.grid import Grid
 from streamdbn.records.files.headers import loosely, narrow_sources, needs_nesting, table_sources
 from streamdbn.records.files.numbers import Numbers
 from streamdbn.records.files.tables import Rows, Table
@@ -48,10 +50,9 @@ def read_delimited(batches: Iterator[Messages], name: str, config: Config, count
         return
     separator, header, first_row = _find_layout(_texts(start.values[:HEADER_WITHIN_LINES]), name, config)
     header = [""] * config.file.row_names + header
-    table = Table(config, name, header, counts, Numbers(name, config.file.decimal, expects_points=separator in ", "))
-    for messages, cells in _split(chain([start.part(first_row, len(start.values))], batches), separator):
-        if (rows := _as_columns(messages, cells, len(header))) is not None:
-            yield table.unpack(rows)
+    numbers = Numbers(name, config.file.decimal, expects_points=separator in ", ")
+    table, body = Table(config, name, header, counts, numbers), start.part(first_row, len(start.values))
+    yield from map(table.unpack, filter(None, _split(chain([body], batches), separator, len(header), numbers)))
 
 
 def _joined(batches: Iterable[Messages]) -> Messages:
@@ -98,25 +99,31 @@ def _find_layout(lines: list[str], name: str, config: Config) -> _Layout:
     return best
 
 
-def _split(batches: Iterable[Messages], separator: str) -> Iterator[tuple[Messages, list[list[str] | None]]]:
-    """Each row's text and its cells, which are None if its quotes are wrong."""
+def _split(batches: Iterable[Messages], separator: str, width: int, numbers: Numbers) -> Iterator[Rows | None]:
     held = _joined([])
     for batch in chain(batches, [None]):
         lines = held if batch is None else _joined([held, batch]) if held.values else batch
+        held, small = _joined([]), max(map(len, lines.values), default=0) <= limits.RECORD_BYTES
+        if small and (grid := Grid.of(lines.values, separator, width)):
+            yield Rows(lines, Faults(), grid.cells, partial(_plain_numbers, grid, numbers))
+            continue
         texts = _texts(lines.values)
         with contextlib.suppress(csv.Error):
-            if len(rows := list[list[str] | None](_reader(texts, delimiter=separator))) == len(texts):
-                held = _joined([])
-                yield lines, rows
+            if len(cells := list(_reader(texts, delimiter=separator))) == len(texts):
+                yield _as_columns(lines, cells, width)
                 continue
         starts, rows = _split_slowly(texts, separator, more=batch is not None)
         values = [b"\n".join(lines.values[start:end]) for start, end in pairwise(starts)]
         held = lines.part(starts[-1], len(texts))
-        yield Messages(values, lines.positions[starts[:-1]]), rows
+        yield _as_columns(Messages(values, lines.positions[starts[:-1]]), rows, width)
+
+
+def _plain_numbers(grid: Grid, numbers: Numbers, column: int) -> Floats | None:
+    return numbers.floats_in_lines(grid.lines(column, blank=b"null"))
 
 
 def _split_slowly(texts: list[str], separator: str, more: bool) -> tuple[list[int], list[list[str] | None]]:
-    """For rows that span lines or have stray quotes. Gives where each row starts, and where the last one ends."""
+    """Gives where each row starts, and where the last one ends. A row whose quotes are wrong is None."""
     starts, rows = [0], list[list[str] | None]()
     while (start := starts[-1]) < len(texts) - more * LINES_IN_ROW:
         reader = _reader(

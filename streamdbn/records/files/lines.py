@@ -14,8 +14,6 @@ from streamdbn.errors import EvidenceError, shown
 from streamdbn.records.messages import Messages
 
 _BLOCK_BYTES = 512 * 1024
-# The first blocks settle a table's layout and spelling. Later ones are small enough to stay in the CPU's cache.
-_FIRST_BLOCKS, _BLOCK_CHARACTERS, _LINES_IN_BLOCK = 2, 256 * 1024, 640
 
 
 def read_lines(file: io.BufferedIOBase, name: str) -> Iterator[Messages]:
@@ -33,11 +31,8 @@ def read_text(file: io.BufferedIOBase, name: str, encoding: str | None) -> Itera
 
 def _as_utf8(text: io.TextIOWrapper, name: str) -> Iterator[bytes]:
     try:
-        size, count = _BLOCK_CHARACTERS, 0
-        while block := text.read(size):
+        while block := text.read(_BLOCK_BYTES):
             yield block.encode()
-            if (count := count + 1) == _FIRST_BLOCKS:
-                size = min(len(block) * _LINES_IN_BLOCK // (block.count("\n") + 1), 2 * _BLOCK_CHARACTERS)
     except UnicodeError as error:
         near = error.object[max(0, error.start - 20) : error.end + 10] if isinstance(error, UnicodeDecodeError) else b""
         raise EvidenceError(

@@ -15,6 +15,8 @@ from streamdbn.records.parsing import as_floats
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "\\N")
 _AS_NAN = dict.fromkeys(MISSING, "nan")
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, and the one that groups thousands
+_UNSURE = {"point": b",", "comma": b".", None: b".,"}
+_AS_ARRAY, _decode_numbers = bytes.maketrans(b",\n", b".,"), msgspec.json.Decoder(list[float | None]).decode
 _SPACES = " '\u00a0\u202f"
 
 
@@ -62,11 +64,16 @@ class Numbers:
             )
             raise EvidenceError(f"{self._file} {doubt}. Set `file.decimal` to `point` or `comma`.")
 
+    def floats_in_lines(self, lines: bytes) -> Floats | None:
+        """None unless each line is null or a number as JSON spells it, but for a decimal mark that is settled."""
+        if any(mark in lines for mark in _UNSURE[self._style]):
+            return None
+        with contextlib.suppress(msgspec.DecodeError):
+            return as_floats(_decode_numbers(b"[%b]" % lines.translate(_AS_ARRAY)))
+        return None
+
     def floats(self, cells: Sequence[str]) -> Floats | None:
-        """The quick ways, which give None if any cell needs `plain`."""
-        if self._style != "comma":
-            with contextlib.suppress(msgspec.ValidationError):
-                return as_floats(msgspec.convert(cells, list[float], strict=False))
+        """None if any cell needs `plain`."""
         texts: Iterable[str] = map(_AS_NAN.get, cells, cells)
         if self._style == "comma":
             if "." in "".join(cells):

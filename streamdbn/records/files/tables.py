@@ -36,7 +36,7 @@ class Rows(NamedTuple):
     messages: Messages
     faults: Faults
     text: Callable[[int], Sequence[str]]  # the cells of a column
-    numbers: Callable[[int], Floats | None] = lambda column: None  # the same, if they are stored as numbers
+    numbers: Callable[[int], Floats | None] = lambda column: None  # the same, if they are plainly numbers
 
 
 class _Reading(NamedTuple):
@@ -107,11 +107,11 @@ class Table:
         return readings
 
     def unpack(self, rows: Rows) -> Unpacked:
-        stored = {} if self._narrow else self._stored_numbers(rows)
-        written = [reading for reading in self._readings if reading.column not in stored]
+        plain = {} if self._narrow else self._plain_numbers(rows)
+        written = [reading for reading in self._readings if reading.column not in plain]
         columns = self._spread(rows) if self._narrow else [self._cells(rows, each.source) for each in written]
         self._numbers.settle(cells for reading, cells in zip(written, columns, strict=True) if reading.numeric)
-        variables: dict[int, Any] = stored | {
+        variables: dict[int, Any] = plain | {
             reading.column: self._values(reading, cells, rows.faults)
             for reading, cells in zip(written, columns, strict=True)
         }
@@ -125,7 +125,7 @@ class Table:
             return [False] * len(rows.messages.values)
         return _each(self._converted(rows, flag), lambda cell: read_flag(flag, str(cell or "").lower()), rows.faults)
 
-    def _stored_numbers(self, rows: Rows) -> dict[int, Floats]:
+    def _plain_numbers(self, rows: Rows) -> dict[int, Floats]:
         direct = [r for r in self._readings if not (r.conversions or r.variable.discrete) and len(r.source.field) == 1]
         found = {reading.column: rows.numbers(self._places[reading.source.field[0]]) for reading in direct}
         return {column: numbers for column, numbers in found.items() if numbers is not None}
