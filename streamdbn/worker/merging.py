@@ -1,76 +1,74 @@
 """Merges several logs into one by time, keeping each log's own order."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-Item = TypeVar("Item")
+from streamdbn.inference.tape import Ints
+from streamdbn.model.network import Floats
+
+Name = TypeVar("Name", bound=Hashable)
 
 _LOOKAHEAD = 9
 _ENOUGH = 2000  # a source with this many items waiting needs no more fetched
 
 
 @dataclass
-class _Source(Generic[Item]):
+class _Source:
     heard: float
-    items: list[Item] = field(default_factory=list)
-    times: list[int] = field(default_factory=list)
+    times: Floats = field(default_factory=lambda: np.zeros(0))  # of the items that wait
     released: float = -math.inf  # the rank of the last item let out
     caught_up: bool = False
 
-    def ranks(self) -> NDArray[np.float64]:
+    def ranks(self) -> Floats:
         """The times, made to rise. A wrong future time takes the median of those after it, so it holds nothing up.
 
         The last few items are ranked only once the source has caught up, since what follows them is not known yet.
         """
-        if not self.times:
-            return np.zeros(0)
-        times = np.array(self.times, float)
-        ahead = np.median(sliding_window_view(np.pad(times, (0, _LOOKAHEAD - 1), "edge"), _LOOKAHEAD), axis=1)
-        ranks = np.maximum.accumulate(np.minimum(times, ahead))
+        if not len(self.times):
+            return self.times
+        ahead = np.sort(sliding_window_view(np.pad(self.times, (0, _LOOKAHEAD - 1), "edge"), _LOOKAHEAD))
+        ranks = np.maximum.accumulate(np.minimum(self.times, ahead[:, _LOOKAHEAD // 2]))
         return ranks if self.caught_up else ranks[: max(len(ranks) - _LOOKAHEAD + 1, 0)]
 
 
-class Merger(Generic[Item]):
+class Merger(Generic[Name]):
     """A source with a backlog holds the others back to its own time. One that has caught up lets them run `slack`
     ahead, and after `patience` seconds with nothing new it holds nothing back."""
 
     def __init__(self, slack: int, patience: float) -> None:
         self._slack, self._patience = slack, patience
-        self._sources: dict[Hashable, _Source[Item]] = {}
+        self._sources: dict[Name, _Source] = {}
 
-    def add(self, name: Hashable, items: Sequence[Item], times: Sequence[int], caught_up: bool, now: float) -> None:
+    def add(self, name: Name, times: ArrayLike, caught_up: bool, now: float) -> None:
         source = self._sources.setdefault(name, _Source(now))
-        source.items += items
-        source.times += times
-        source.caught_up, source.heard = caught_up, now if items or self.is_full(name) else source.heard
+        source.caught_up = caught_up
+        if np.size(times):
+            source.times = np.append(source.times, times)
+        if np.size(times) or self.is_full(name):
+            source.heard = now
 
-    def is_full(self, name: Hashable) -> bool:
-        return len(self._sources[name].items) >= _ENOUGH
+    def is_full(self, name: Name) -> bool:
+        return len(self._sources[name].times) >= _ENOUGH
 
-    def first_waiting(self, name: Hashable) -> Item | None:
-        return next(iter(self._sources[name].items), None)
-
-    def take(self, now: float) -> list[Item]:
-        """The items that no source can still come before, in order."""
-        sources = list(self._sources.values())
-        ranks = [source.ranks() for source in sources]
-        bound = min(self._bound(source, own, now) for source, own in zip(sources, ranks, strict=True))
-        items: list[Item] = []
-        chosen = [own[: own.searchsorted(bound, "right")] for own in ranks]
-        for source, own in zip(sources, chosen, strict=True):
+    def take(self, now: float) -> dict[Name, Ints]:
+        """Lets out the items that no source can still come before: each source's first few, as places in one order."""
+        ranks = {name: source.ranks() for name, source in self._sources.items()}
+        bound = min(self._bound(self._sources[name], own, now) for name, own in ranks.items())
+        chosen = {name: own[: own.searchsorted(bound, "right")] for name, own in ranks.items()}
+        places, taken = np.concatenate(list(chosen.values())).argsort(kind="stable").argsort(kind="stable"), {}
+        for name, own in chosen.items():
             if count := len(own):
-                items += source.items[:count]
-                source.released = own[-1]
-                del source.items[:count], source.times[:count]
-        return [items[k] for k in np.concatenate(chosen).argsort(kind="stable").tolist()]
+                source, taken[name], places = self._sources[name], places[:count], places[count:]
+                source.released, source.times = own[-1], source.times[count:]
+        return taken
 
-    def _bound(self, source: _Source[Item], ranks: NDArray[np.float64], now: float) -> float:
+    def _bound(self, source: _Source, ranks: Floats, now: float) -> float:
         newest = float(ranks[-1]) if len(ranks) else source.released
         if not source.caught_up:
             return newest

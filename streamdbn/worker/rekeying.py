@@ -6,18 +6,19 @@ records and the input positions go in that partition's transactions, so its fenc
 
 import time
 import zlib
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import defaultdict, deque
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import msgspec
 import numpy as np
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from numpy.typing import NDArray
 
 from streamdbn.durations import SECOND
+from streamdbn.inference.tape import Ints
 from streamdbn.limits import MIB
+from streamdbn.records.messages import Messages
 from streamdbn.records.rejections import Rejection
 from streamdbn.records.routing import Routed, Router
 from streamdbn.worker.context import Context
@@ -30,12 +31,21 @@ _ORIGIN = "streamdbn.source"
 _POLL_MILLISECONDS = 100
 
 
-class _Message(msgspec.Struct, gc=False):
-    source: TopicPartition
-    offset: int
-    keys: list[bytes]
-    values: list[bytes]
-    rejected: Sequence[Rejection]
+class _Waiting:
+    """One source's messages that have been routed, and not yet moved."""
+
+    def __init__(self) -> None:
+        self.offsets = self.counts = np.zeros(0, np.int64)  # of each message, and of its usable records
+        self.keys: list[bytes] = []
+        self.values: list[bytes] = []
+        self.rejected: deque[Rejection] = deque()
+
+    def add(self, offsets: Ints, routed: Routed) -> None:
+        self.offsets = np.append(self.offsets, offsets)
+        self.counts = np.append(self.counts, np.bincount(routed.indices, minlength=len(offsets)))
+        self.keys += routed.keys
+        self.values += routed.values
+        self.rejected += routed.rejected
 
 
 def origin_of(record: Any) -> dict[str, Any] | None:
@@ -50,7 +60,8 @@ class Rekeyer:
         self._fetched: dict[TopicPartition, int] = {}
         # The operator takes this much disorder in its stride, so live records need not wait for a quiet partition.
         slack = (self._timing.reorder - 1) // 2 * self._timing.slice if self._timing.clock else 0
-        self._merger: Merger[_Message] = Merger(slack, self._kafka.idle_wait / SECOND)
+        self._merger: Merger[TopicPartition] = Merger(slack, self._kafka.idle_wait / SECOND)
+        self._waiting: dict[TopicPartition, _Waiting] = defaultdict(_Waiting)
 
     async def run(self) -> None:
         # The former owner may have ended before it gave the group its last positions.
@@ -83,7 +94,7 @@ class Rekeyer:
         reader.assign(sources)
         for source, position in self._fetched.items():
             reader.seek(source, position)
-            self._merger.add(source, [], [], False, time.monotonic())
+            self._merger.add(source, [], False, time.monotonic())
 
     async def _route(self, reader: AIOKafkaConsumer, source: TopicPartition, span: Span) -> None:
         if span.start != self._fetched[source]:
@@ -92,33 +103,21 @@ class Rekeyer:
             reader.seek(source, self._fetched[source])
             return
         for records in records_in(span, span.start):
-            routed = await self._context.registry.call(partial(self._route_now, records))
-            rejected = defaultdict(list)
-            for rejection in routed.rejected:
-                rejected[rejection.position].append(rejection)
-            bounds = routed.indices.searchsorted(np.arange(len(records) + 1))
-            messages = [
-                _Message(
-                    source,
-                    record.offset,
-                    routed.keys[start:end],
-                    routed.values[start:end],
-                    rejected.get(record.offset, ()),
-                )
-                for record, (start, end) in zip(records, pairwise(bounds.tolist()), strict=True)
-            ]
+            messages = as_messages(records)
+            routed = await self._context.registry.call(partial(self._route_now, messages))
+            self._waiting[source].add(messages.positions, routed)
             # Steps of different entities cannot be compared. A message that is wholly rejected goes with the one
             # before.
             times = (
-                np.r_[0, routed.times][bounds[1:]].tolist()
+                np.r_[0, routed.times][routed.indices.searchsorted(np.arange(len(records)), "right")]
                 if self._timing.clock
-                else [1000 * r.timestamp for r in records]
+                else [1000 * record.timestamp for record in records]
             )
-            self._merger.add(source, messages, times, False, time.monotonic())
+            self._merger.add(source, times, False, time.monotonic())
         self._fetched[source] = span.end
 
-    def _route_now(self, records: list[Any]) -> Routed:
-        routed = self._router.route(as_messages(records), time.time_ns() // 1000)
+    def _route_now(self, messages: Messages) -> Routed:
+        routed = self._router.route(messages, time.time_ns() // 1000)
         self._context.processor.reasons.update(self._router.reasons)
         self._router.reasons.clear()
         return routed
@@ -127,33 +126,39 @@ class Rekeyer:
         now, caught_up = time.monotonic(), True
         for source, position in self._fetched.items():
             end = reader.last_stable_offset(source)
-            self._merger.add(source, [], [], at_end := end is not None and position >= end, now)
+            self._merger.add(source, [], at_end := end is not None and position >= end, now)
             caught_up &= at_end
             self._context.metrics.unrouted.labels(*source).set(
                 max((end or 0) - self._transactions.committed.get(source, 0), 0)
             )
-        self._move(self._merger.take(now))
+        if taken := self._merger.take(now):
+            self._move(taken)
         for source, fetched in self._fetched.items():
-            waiting = self._merger.first_waiting(source)
-            if (position := waiting.offset if waiting else fetched) != self._transactions.positions.get(source):
+            waiting = self._waiting[source].offsets
+            if (position := int(waiting[0]) if len(waiting) else fetched) != self._transactions.positions.get(source):
                 self._transactions.advance(source, position, caught_up)
             (reader.pause if self._merger.is_full(source) else reader.resume)(source)
 
-    def _move(self, messages: list[_Message]) -> None:
+    def _move(self, taken: dict[TopicPartition, Ints]) -> None:
         topic = self._context.topics[self._kafka.rekeyed_topic]
-        # Only the offset differs between the origins of one source's messages.
-        forms = {source: msgspec.json.encode(source._asdict())[:-1] + b',"offset":%d}' for source in self._fetched}
-        origins = [forms[message.source] % message.offset for message in messages]
-        for message, origin in zip(messages, origins, strict=True):
-            for rejection in message.rejected:
-                self._transactions.reject(rejection, msgspec.json.decode(origin))
-        keys = [key for message in messages for key in message.keys]
-        values = [value for message in messages for value in message.values]
-        headers = [origin for message, origin in zip(messages, origins, strict=True) for _ in message.keys]
+        parts = [self._take(source, places) for source, places in taken.items()]
+        places, keys, values, origins = map(np.concatenate, zip(*parts, strict=True))
         partitions = np.fromiter(map(zlib.crc32, keys), np.int64, len(keys)) % topic.partitions
-        for partition in np.unique(partitions).tolist():
-            chosen = np.flatnonzero(partitions == partition).tolist()
-            own_keys, own_values, own_headers = (
-                list(map(each.__getitem__, chosen)) for each in (keys, values, headers)
-            )
-            self._transactions.outbox.add(topic, partition, own_keys, own_values, (_ORIGIN, own_headers))
+        order = np.lexsort((places, partitions))
+        for chosen in np.split(order, np.flatnonzero(np.diff(partitions[order])) + 1) if len(order) else []:
+            own_keys, own_values, headers = (each[chosen].tolist() for each in (keys, values, origins))
+            self._transactions.outbox.add(topic, int(partitions[chosen[0]]), own_keys, own_values, (_ORIGIN, headers))
+
+    def _take(self, source: TopicPartition, places: Ints) -> tuple[NDArray[Any], ...]:
+        """Sends the rejections of its first messages, and gives their records' places, keys, values and origins."""
+        waiting = self._waiting[source]
+        offsets, waiting.offsets = np.split(waiting.offsets, [len(places)])
+        counts, waiting.counts = np.split(waiting.counts, [len(places)])
+        while waiting.rejected and waiting.rejected[0].position <= offsets[-1]:
+            rejection = waiting.rejected.popleft()
+            self._transactions.reject(rejection, {**source._asdict(), "offset": rejection.position})
+        total, form = counts.sum(), msgspec.json.encode(source._asdict())[:-1] + b',"offset":%d}'
+        columns = (waiting.keys, waiting.values, map(form.__mod__, offsets.repeat(counts).tolist()))
+        taken = [np.fromiter(column, object, total) for column in columns]
+        del waiting.keys[:total], waiting.values[:total]
+        return places.repeat(counts), *taken

@@ -4,19 +4,25 @@ import pytest
 from streamdbn.worker.merging import Merger
 
 
+def take(merger, waiting, now):
+    """Removes what is let out from `waiting`, and returns it in order as (source, time)."""
+    placed = [(place, name, waiting[name].pop(0)) for name, places in merger.take(now).items() for place in places]
+    return [(name, time) for _, name, time in sorted(placed)]
+
+
 def merged(logs, seed):
-    """Feeds the logs in fetches of random size and order, and returns (source, time) as they came out."""
+    """Feeds the logs in fetches of random size and order."""
     random, merger, out = np.random.default_rng(seed), Merger(slack=0, patience=5), []
-    left = {name: list(times) for name, times in logs.items()}
+    left, waiting = ({name: list(times) for name, times in logs.items()} for _ in range(2))
     for name in logs:
-        merger.add(name, [], [], caught_up=False, now=0)
+        merger.add(name, [], caught_up=False, now=0)
     while any(left.values()):
         name = random.choice([name for name, times in left.items() if times])
         size = random.integers(1, 300)
         part, left[name] = left[name][:size], left[name][size:]
-        merger.add(name, [(name, time) for time in part], part, not left[name], now=0)
-        out += merger.take(now=0)
-    return out + merger.take(now=5)
+        merger.add(name, part, not left[name], now=0)
+        out += take(merger, waiting, now=0)
+    return out + take(merger, waiting, now=5)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -39,10 +45,10 @@ def test_wrong_times_neither_stall_a_source_nor_let_it_run_ahead(wrong, seed):
 
 
 def test_an_idle_source_is_awaited_for_a_bounded_time_and_a_backlog_for_as_long_as_it_takes():
-    merger = Merger(slack=10, patience=5)
-    merger.add("quiet", [100], [100], caught_up=True, now=0)
-    merger.add("busy", [105, 200], [105, 200], caught_up=True, now=1)
-    assert [merger.take(now) for now in (1, 4.9, 5)] == [[100, 105], [], [200]]
-    merger.add("quiet", [], [], caught_up=False, now=6)
-    merger.add("busy", [300], [300], caught_up=True, now=6)
-    assert merger.take(now=1000) == []
+    merger, waiting = Merger(slack=10, patience=5), {"quiet": [100], "busy": [105, 200]}
+    merger.add("quiet", [100], caught_up=True, now=0)
+    merger.add("busy", [105, 200], caught_up=True, now=1)
+    assert [take(merger, waiting, now) for now in (1, 4.9, 5)] == [[("quiet", 100), ("busy", 105)], [], [("busy", 200)]]
+    merger.add("quiet", [], caught_up=False, now=6)
+    merger.add("busy", [300], caught_up=True, now=6)
+    assert merger.take(now=1000) == {}
