@@ -3,6 +3,7 @@ import pyagrum
 import pytest
 
 import streamdbn
+from streamdbn.inference.stretches import filter_in_stretches
 from tests.support import models, unrolled
 from tests.support.evidence import as_arrays, sampled
 
@@ -180,12 +181,13 @@ def ring(stay, seen):
     ids=["forgets soon", "forgets slowly", "never forgets", "has a long gap"],
 )
 def test_a_very_long_sequence_gives_the_same_bits_in_stretches(stay, seen, blind, forgets, monkeypatch):
-    slices, verdicts, stretch = 70_001, [], streamdbn.inference.engine.filter_in_stretches
-    monkeypatch.setattr(
-        streamdbn.inference.engine,
-        "filter_in_stretches",
-        lambda *given: verdicts.append(stretch(*given)) or verdicts[-1],
-    )
+    slices, verdicts = 70_001, []
+
+    def watched(*arguments):
+        verdicts.append(filter_in_stretches(*arguments))
+        return verdicts[-1]
+
+    monkeypatch.setattr("streamdbn.inference.engine.filter_in_stretches", watched)
     readings = np.random.default_rng(1).normal(seen, seen, (4, slices))
     readings[:, 20_000 : 30_000 if blind else 0] = np.nan
     engine = engine_for(ring(stay, seen))
