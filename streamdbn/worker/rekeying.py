@@ -6,8 +6,10 @@ records and the input positions go in that partition's transactions, so its fenc
 
 import time
 import zlib
-from collections import defaultdict, deque
+from bisect import bisect_right
+from collections import defaultdict
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -38,7 +40,7 @@ class _Waiting:
         self.offsets = self.counts = np.zeros(0, np.int64)  # of each message, and of its usable records
         self.keys: list[bytes] = []
         self.values: list[bytes] = []
-        self.rejected: deque[Rejection] = deque()
+        self.rejected: list[Rejection] = []
 
     def add(self, offsets: Ints, routed: Routed) -> None:
         self.offsets = np.append(self.offsets, offsets)
@@ -154,10 +156,10 @@ class Rekeyer:
         waiting = self._waiting[source]
         offsets, waiting.offsets = np.split(waiting.offsets, [len(places)])
         counts, waiting.counts = np.split(waiting.counts, [len(places)])
-        while waiting.rejected and waiting.rejected[0].position <= offsets[-1]:
-            rejection = waiting.rejected.popleft()
-            self._transactions.reject(rejection, {**source._asdict(), "offset": rejection.position})
-        total, form = counts.sum(), msgspec.json.encode(source._asdict())[:-1] + b',"offset":%d}'
+        here, due = source._asdict(), bisect_right(waiting.rejected, offsets[-1], key=attrgetter("position"))
+        rejected, waiting.rejected = waiting.rejected[:due], waiting.rejected[due:]
+        self._transactions.reject(rejected, (here | {"offset": each.position} for each in rejected))
+        total, form = counts.sum(), msgspec.json.encode(here)[:-1] + b',"offset":%d}'
         columns = (waiting.keys, waiting.values, map(form.__mod__, offsets.repeat(counts).tolist()))
         taken = [np.fromiter(column, object, total) for column in columns]
         del waiting.keys[:total], waiting.values[:total]

@@ -12,6 +12,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from streamdbn.durations import SECOND
 from streamdbn.operator.tracker import Tracker
 from streamdbn.records.processor import Output
+from streamdbn.records.rejections import Rejection
 from streamdbn.worker.changelog import CLOCK, MANIFEST, read_changelog
 from streamdbn.worker.context import Context
 from streamdbn.worker.expiry import Expiry
@@ -116,11 +117,16 @@ class Shard:
             )
 
     def _add_rejections(self, records: Sequence[Any], output: Output) -> None:
-        rekeyed = {record.offset: record for record in records} if output.rejected and self._context.router else {}
-        for rejection in output.rejected:
-            here = {**self.source._asdict(), "offset": rejection.position}
+        if not output.rejected:
+            return
+        rekeyed = {record.offset: record for record in records} if self._context.router else {}
+        here = self.source._asdict()
+
+        def source_of(rejection: Rejection) -> dict[str, Any]:
             known = rejection.position in rekeyed and not rejection.withdrawn
-            self.transactions.reject(rejection, (known and origin_of(rekeyed[rejection.position])) or here)
+            return (known and origin_of(rekeyed[rejection.position])) or here | {"offset": rejection.position}
+
+        self.transactions.reject(output.rejected, map(source_of, output.rejected))
 
     def _add_changed_rows(self) -> None:
         changes = self.tracker.take_changes()

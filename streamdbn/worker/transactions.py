@@ -8,7 +8,8 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
@@ -46,10 +47,10 @@ class Transactions:
     def add(self, topic: str, keys: Sequence[bytes | None], values: Sequence[bytes | None]) -> None:
         self.outbox.add(self._context.topics[topic], self._partition, keys, values)
 
-    def reject(self, rejection: Rejection, source: Mapping[str, Any]) -> None:
+    def reject(self, rejections: Sequence[Rejection], sources: Iterable[Mapping[str, Any]]) -> None:
         topic = self._context.topics[self._context.cluster.settings.rejected_topic]
-        key = rejection.key if len(rejection.key or b"") <= limits.ENTITY_NAME_BYTES else None
-        self.add(topic.name, [key], [rejection.encode(source, topic.value_bytes)])
+        keys = [each.key if len(each.key or b"") <= limits.ENTITY_NAME_BYTES else None for each in rejections]
+        self.add(topic.name, keys, list(map(Rejection.encode, rejections, sources, repeat(topic.value_bytes))))
 
     def advance(self, source: TopicPartition, position: int, urgent: bool, input_time: int | None = None) -> None:
         """`urgent` commits at once. `input_time` is the Kafka timestamp of the first record passed."""
