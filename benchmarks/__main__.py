@@ -36,27 +36,20 @@ def on_kafka(measure, directory, seed):
         return measure(broker, directory, seed)
 
 
-def _rates_table(heading, found):
-    rows = [
-        [name, f"{each['cpu_us']:.1f}", f"{round(each['records_per_second'], -3):,.0f}"] for name, each in found.items()
-    ]
-    return table([heading, "CPU µs a record", "Records a second"], rows)
-
-
 def run_throughput(directory, seed):
     found = on_kafka(throughput.measure, directory, seed)
     deciding = found.pop(throughput.DECIDING)
     label = f"{throughput.DECIDING}, {deciding['events'] * 1000:.0f} events in 1,000 records"
-    pages.fill(PAGE, "throughput", _rates_table("Exactly once", found | {label: deciding}))
+    rows = [
+        [name, f"{each['cpu_us']:.1f}", f"{round(each['records_per_second'], -3):,.0f}"]
+        for name, each in (found | {label: deciding}).items()
+    ]
+    pages.fill(PAGE, "throughput", table(["Exactly once", "CPU µs a record", "Records a second"], rows))
     pages.bar_chart(
         "docs/cpu.svg",
         "CPU microseconds a record, exactly once (less is better)",
         {name: each["cpu_us"] for name, each in found.items()},
     )
-
-
-def run_layouts(directory, seed):
-    pages.fill(PAGE, "layouts", _rates_table("The worker", on_kafka(throughput.layouts, directory, seed)))
 
 
 def run_latency(directory, seed):
@@ -119,7 +112,7 @@ def run_interfaces(directory, seed):
 
 
 def run_shapes(directory, seed):
-    pages.fill(PAGE, "shapes", shapes.measure(seed))
+    pages.fill(PAGE, "shapes", on_kafka(shapes.measure, directory, seed))
 
 
 def run_growth(directory, seed):

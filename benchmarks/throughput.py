@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 
-import msgspec
 import numpy as np
 
 import streamdbn
@@ -16,7 +15,7 @@ from tests.support.broker import wait_for
 DECIDING = "streamdbn with one forecast and two alerts"
 
 
-def fill(broker, directory, topic, entities, slices, seed, reshape=None):
+def fill(broker, directory, topic, entities, slices, seed):
     """Sends a simulated backlog, and returns the records of a few entities."""
     config = streamdbn.load_config(programs.write_config(broker, directory, topic, "feeder"))
     simulation, kept = Simulation(config, entities, slices, seed), defaultdict(list)
@@ -24,7 +23,7 @@ def fill(broker, directory, topic, entities, slices, seed, reshape=None):
     async def send_all():
         async with feeder(config) as send:
             for chunk in simulation.chunks():
-                await send(chunk.keys, list(map(reshape, chunk.values)) if reshape else chunk.values)
+                await send(chunk.keys, chunk.values)
                 for index in sorted(
                     {start + k for start in range(0, len(chunk.keys), entities) for k in (0, entities // 2)}
                 ):
@@ -79,28 +78,3 @@ def measure(broker, directory, seed, rounds=3, entities=10_000, slices=300):
         program: {key: float(np.median([run[key] for run in runs])) for key in runs[0]}
         for program, runs in found.items()
     }
-
-
-def layouts(broker, directory, seed, entities=10_000, slices=150):
-    """The worker alone, on other layouts of the input."""
-
-    def nested(value):
-        return msgspec.json.encode(workloads.as_nested(msgspec.json.decode(value)))
-
-    found, count = {}, entities * slices
-    for label, partitions, reshape, sections in [
-        ("1 partition", 1, None, {}),
-        ("64 partitions", 64, None, {}),
-        ("Nested, and keyed by entity", 4, nested, {"input": workloads.NESTED["input"] | {"entity": None}}),
-        ("Nested, and re-keyed", 4, nested, workloads.NESTED),
-    ]:
-        source, app = f"layout-{len(found)}", f"laid-{len(found)}"
-        broker.create(source, partitions)
-        broker.create(f"{app}.out", partitions)
-        inputs = fill(broker, directory, source, entities, slices, seed, reshape)
-        samples = run_one(programs.STREAMDBN, broker, directory, source, app, count, inputs, **sections)
-        # No slope, since re-keying runs ahead of the output.
-        seconds, cpu, done, _ = samples[-1] - samples[samples[:, 2] == 0][-1]
-        found[label] = {"cpu_us": cpu / done * 1e6, "records_per_second": done / seconds}
-        print(label, found[label], flush=True)
-    return found
