@@ -10,6 +10,7 @@ from typer import Argument, Option
 from streamdbn.cli import learning
 from streamdbn.cli.logs import start_logging
 from streamdbn.cli.options import ConfigPath, Evidence, Output, Sort, Source
+from streamdbn.collector import collect_rarely
 from streamdbn.formats import Format
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -73,6 +74,7 @@ def replay(
     plot_entity: Annotated[list[str] | None, Option(help="Draw this entity instead. It can be repeated.")] = None,
 ) -> None:
     """Run the operator over a file, with no broker. Posteriors go to standard output."""
+    collect_rarely()  # while importing too, which is most of a small replay
     from streamdbn.cli.replay import Options, replay_file
 
     replay_file(config, file, Options(output, rejected, alerts, sort, source, target, plot, plot_entity or ()))

@@ -10,17 +10,15 @@ from streamdbn.learning.evaluation import Options, evaluate_with
 from streamdbn.learning.fitting import fit_with
 from streamdbn.learning.saving import replacing
 from streamdbn.learning.settings import Settings
-from streamdbn.learning.sources import Progress, Source
+from streamdbn.learning.sources import Source
 
 log = logging.getLogger("streamdbn")
-
-_PROGRESS_STEPS = 1000
 
 
 def fit_file(settings: Settings, name: str, output: Path | None) -> None:
     inputs = [Path(name), *filter(None, [settings.path, settings.structure_path])]
     with reading(name) as file, saving(output, inputs) as write:
-        with showing("Fitting") as advance:
+        with progress("Fitting", 1, to_stdout=False) as advance:
             fitted = fit_with(settings, Source(file, name), advance)
         write(fitted.text(as_json=output is not None and output.suffix.lower() == ".json"))
     log.info("%s", fitted.summary)
@@ -31,7 +29,7 @@ def evaluate_file(settings: Settings, name: str, options: Options, as_json: bool
     with reading(name) as file, contextlib.ExitStack() as stack:
         inputs = [Path(each) for each in given if isinstance(each, str | Path)]
         write = stack.enter_context(replacing(html, inputs)) if html else None
-        with showing("Evaluating") as advance:
+        with progress("Evaluating", 1, to_stdout=False) as advance:
             history = name if name != "-" and file.seekable() else Source(file, name)
             report = evaluate_with(settings, history, options, advance)
         if write:
@@ -49,9 +47,3 @@ def saving(path: Path | None, inputs: list[Path]) -> Iterator[Callable[[str], ob
     else:
         with writing(None) as file:
             yield lambda text: file.write(text.encode(errors="replace"))
-
-
-@contextlib.contextmanager
-def showing(label: str) -> Iterator[Progress]:
-    with progress(label, _PROGRESS_STEPS, to_stdout=False) as advance:
-        yield lambda done: advance(int(done * _PROGRESS_STEPS))

@@ -7,13 +7,8 @@ import typer
 from typer import Option
 
 from streamdbn.cli.options import ConfigPath, Evidence, Output, Sort, Source
-from streamdbn.formats import Format
 
 app = typer.Typer()
-
-
-def _file_settings(sort: bool, source: Format | None) -> dict[str, object]:
-    return {key: value for key, value in {"sort": sort, "format": source}.items() if value}
 
 
 @app.command()
@@ -29,7 +24,7 @@ def fit(
     from streamdbn.cli.history import fit_file
     from streamdbn.learning.settings import Settings
 
-    settings = Settings(config, _file_settings(sort, source))
+    settings = Settings(config, source, sort)
     if seed is not None:
         settings.learn = settings.learn.model_copy(update={"seed": seed})
     fit_file(settings, file, output)
@@ -55,4 +50,4 @@ def evaluate(
     from streamdbn.learning.settings import Settings
 
     options = Options(model, remaining, false_alarms, early, folds)
-    evaluate_file(Settings(config, _file_settings(sort, source)), file, options, as_json, html)
+    evaluate_file(Settings(config, source, sort), file, options, as_json, html)

@@ -1,12 +1,11 @@
 """`streamdbn replay`"""
 
 import contextlib
-import dataclasses
 import io
 import logging
 import os
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -15,25 +14,24 @@ from streamdbn.cli.plot import check_plot, plotting
 from streamdbn.cli.streams import progress, reading, writing
 from streamdbn.collector import collect_rarely
 from streamdbn.config import Config, load_config
-from streamdbn.errors import ConfigError, EvidenceError, StreamDBNError
+from streamdbn.errors import ConfigError, StreamDBNError
 from streamdbn.formats import Format
 from streamdbn.operator.core import Core
 from streamdbn.operator.tracker import Tracker
 from streamdbn.records.encoding import Block
 from streamdbn.records.files.formats import DECOMPRESSORS, format_of
-from streamdbn.records.files.reading import read_evidence
-from streamdbn.records.files.sorting import in_time_order
-from streamdbn.records.messages import Messages
+from streamdbn.records.files.playback import Playback
 from streamdbn.records.processor import Output, Processor
 from streamdbn.records.rejections import Rejection
-from streamdbn.records.unpacked import Unpacked
 
 log = logging.getLogger("streamdbn")
 
-_PROGRESS_STEPS = 1000
-_LATE_SHARE = 0.1
-
-Batches = Iterable[tuple[Messages | Unpacked, float]]
+_NOTES = {
+    "invalid_readings": "readings were sentinels or outside `valid`, and count as missing",
+    "overwritten": "readings were overwritten within their slice",
+    "unknown_fields": "unknown fields were ignored",
+    "repeated_resets": "resets were repeats, and changed nothing",
+}
 
 
 class Options(NamedTuple):
@@ -47,23 +45,9 @@ class Options(NamedTuple):
     plotted: Sequence[str] = ()
 
 
-class _Rejections:
-    """Writes rejected records, if there is a file for them, and keeps the first of each reason."""
-
-    def __init__(self, file: BinaryIO | None) -> None:
-        self._file = file
-        self.examples: dict[str, Rejection] = {}
-
-    def add(self, rejections: list[Rejection]) -> None:
-        for rejection in rejections:
-            self.examples.setdefault(rejection.reason, rejection)
-            if self._file:
-                self._file.write(rejection.encode({"line": rejection.position}, 8 * limits.RECORD_BYTES) + b"\n")
-
-
 def replay_file(config_path: Path, name: str, options: Options) -> None:
     check_plot(options.plot, options.plotted)
-    config = _overridden(load_config(config_path), options)
+    config = load_config(config_path).reading(options.source, options.sort)
     if options.alerts and not config.alerts:
         raise ConfigError(
             f"{config_path} has no `alerts`, so {options.alerts} would be empty. Add some, or drop --alerts."
@@ -86,44 +70,25 @@ def _replay(
 
         rejected, alerts = opened(options.rejected), opened(options.alerts)
         write = stack.enter_context(_writing_posteriors(config, options, inputs))
-        total = _PROGRESS_STEPS if os.fstat(file.fileno()).st_size else None
+        total = 1 if os.fstat(file.fileno()).st_size else None
         advance = stack.enter_context(progress("Replaying", total, to_stdout=options.output is None))
-        rejections = _Rejections(rejected)
-        batches: Batches = read_evidence(file, name, config, processor.counts)
-        if config.file.sort:
-            batches = in_time_order(
-                batches, processor, rejections.add, lambda done: advance(int(done * _PROGRESS_STEPS))
-            )
-        collect_rarely()
-        for result, done in run_batches(processor, tracker, batches):
+        playback = Playback(processor, name, partial(_write_rejection, rejected) if rejected else None)
+
+        def publish(result: Output) -> None:
             write(result.blocks)
-            rejections.add(result.rejected)
             if alerts and result.events:
                 alerts.write(result.alert_lines)
                 alerts.flush()
-            advance(int(done * _PROGRESS_STEPS))
-    _report(processor, rejections, name, options)
+
+        collect_rarely()
+        for result in playback.run(tracker, file, advance):
+            publish(result)
+        publish(playback.finish(tracker))
+    _summarise(processor, playback, options)
 
 
-def _report(processor: Processor, rejections: _Rejections, name: str, options: Options) -> None:
-    summarise(processor, rejections.examples, "line")
-    if processor.core.config.alerts:
-        hint = "" if options.alerts else " Write them with --alerts."
-        log.info("Alert events: %s.%s", f"{processor.counts['alerts']:,}", hint)
-    _warn_of_order(processor)
-    if not processor.counts["accepted"]:
-        raise EvidenceError(f"Nothing was accepted from {'standard input' if name == '-' else name}. {_why(processor)}")
-
-
-def run_batches(processor: Processor, tracker: Tracker, batches: Batches) -> Iterator[tuple[Output, float]]:
-    for batch, done in batches:
-        yield processor.process(tracker, batch, time.time_ns() // 1000), done
-    yield processor.obey(tracker, tracker.timers.flush()), 1.0
-
-
-def _overridden(config: Config, options: Options) -> Config:
-    changes = {"sort": options.sort or config.file.sort, "format": options.source or config.file.format}
-    return dataclasses.replace(config, file=config.file.model_copy(update=changes))
+def _write_rejection(file: BinaryIO, rejection: Rejection) -> None:
+    file.write(rejection.encode({"line": rejection.position}, 8 * limits.RECORD_BYTES) + b"\n")
 
 
 @contextlib.contextmanager
@@ -150,52 +115,12 @@ def _writing_posteriors(
         yield write
 
 
-def _warn_of_order(processor: Processor) -> None:
-    late, records = processor.reasons["late"], processor.counts["records"]
-    if late > _LATE_SHARE * records and not processor.core.config.file.sort:
-        log.warning(
-            "%.0f%% of the records were rejected as late, so the posteriors leave them out. The file is not in order "
-            "of time: it may be sorted newest first, or by sensor. Run again with --sort.",
-            100 * late / records,
-        )
-
-
-def _why(processor: Processor) -> str:
-    if processor.reasons.keys() == {"malformed"}:
-        return "Every record was malformed. Mend the cause above, or give the file's format with --from."
-    return "Every record was rejected. Mend the cause above." if processor.reasons else "It holds no records."
-
-
-def summarise(processor: Processor, examples: dict[str, Rejection], unit: str) -> None:
+def _summarise(processor: Processor, playback: Playback, options: Options) -> None:
     counts = processor.counts
-    log.info(
-        "%s records: %s accepted, %s rejected. %s posteriors.",
-        *(
-            f"{n:,}"
-            for n in (
-                counts["records"],
-                counts["accepted"],
-                counts["records"] - counts["accepted"],
-                counts["posteriors"],
-            )
-        ),
-    )
-    for reason, count in processor.reasons.most_common():
-        log.info(
-            "  %s %s, first at %s %d: %s",
-            f"{count:,}",
-            reason,
-            unit,
-            examples[reason].position,
-            examples[reason].message,
-        )
-    notes = {
-        "invalid_readings": "readings were sentinels or outside `valid`, and count as missing",
-        "overwritten": "readings were overwritten within their slice",
-        "unknown_fields": "unknown fields were ignored",
-        "repeated_resets": "resets were repeats, and changed nothing",
-    }
-    for name, note in notes.items():
-        if counts[name]:
-            log.info("  %s %s.", f"{counts[name]:,}", note)
-    processor.warn_of_overwriting()
+    totals = (counts["records"], counts["accepted"], counts["records"] - counts["accepted"], counts["posteriors"])
+    log.info("%s records: %s accepted, %s rejected. %s posteriors.", *(f"{total:,}" for total in totals))
+    for line in [*playback.reasons(), *(f"{counts[name]:,} {note}." for name, note in _NOTES.items() if counts[name])]:
+        log.info("  %s", line)
+    if processor.core.config.alerts:
+        log.info("Alert events: %s.%s", f"{counts['alerts']:,}", "" if options.alerts else " Write them with --alerts.")
+    playback.conclude()

@@ -43,7 +43,7 @@ def writing(path: Path | None, inputs: Iterable[Path] = ()) -> Iterator[BinaryIO
 
 
 @contextlib.contextmanager
-def progress(label: str, total: int | None, to_stdout: bool = True) -> Iterator[Callable[[int], None]]:
+def progress(label: str, total: int | None, to_stdout: bool = True) -> Iterator[Callable[[float], None]]:
     """Yields a function that takes the amount done. A bar is shown only where it cannot mix with the output."""
     if not sys.stderr.isatty() or (to_stdout and sys.stdout.isatty()):
         yield lambda done: None

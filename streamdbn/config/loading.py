@@ -1,7 +1,7 @@
 """The config file as a whole, checked against its model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -22,6 +22,7 @@ from streamdbn.config.mapping import Input
 from streamdbn.documents import Document, Name, OneOrMore, Switch, read_document, validate
 from streamdbn.durations import SECOND
 from streamdbn.errors import ConfigError, shown
+from streamdbn.formats import Format
 from streamdbn.model import Model, load_model
 
 RuleName = Annotated[Name, Field(min_length=1, max_length=limits.RULE_NAME)]
@@ -88,6 +89,11 @@ class Config:
         paths += [("forecast", name, *keys) for name, each in self.forecasts.items() for keys in each.keys(self.model)]
         paths += [("surprise", "overall")] * bool(self.scored)
         return paths + [("surprise", "sensors", name) for name in self.scored]
+
+    def reading(self, form: Format | None, sort: bool = False) -> "Config":
+        """With these, where they are given, in place of `file.format` and `file.sort`."""
+        changes = {"format": form or self.file.format, "sort": sort or self.file.sort}
+        return replace(self, file=self.file.model_copy(update=changes))
 
     def is_whole(self, path: NumberPath) -> bool:
         """Whether that number is a count of slices."""

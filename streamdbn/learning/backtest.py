@@ -10,11 +10,12 @@ from streamdbn.config import Config
 from streamdbn.inference.tape import Ints
 from streamdbn.learning.histories import Histories, lay_out
 from streamdbn.learning.recording import Recorder, Recording
-from streamdbn.learning.sources import Progress, opened, play
+from streamdbn.learning.sources import opened, play
 from streamdbn.model.network import Floats
 from streamdbn.operator.alerts import LEVEL
 from streamdbn.operator.core import Core
 from streamdbn.operator.tracker import Outcome
+from streamdbn.records.files.playback import Progress
 from streamdbn.records.processor import Processor
 
 

@@ -12,8 +12,8 @@ from streamdbn.learning.histories import Histories
 from streamdbn.learning.maximisation import Maximisation
 from streamdbn.learning.network import Laws, Network
 from streamdbn.learning.sensors import Summary
-from streamdbn.learning.sources import Progress
 from streamdbn.learning.start import Guesser
+from streamdbn.records.files.playback import Progress
 
 TRIAL_ITERATIONS = 8
 # A start that trails by less than this for each slice has found the same thing. The earlier one is kept.

@@ -21,10 +21,11 @@ from streamdbn.learning.remaining import Remaining, by_entity, read_remaining
 from streamdbn.learning.report import Report
 from streamdbn.learning.scoring import Scoring
 from streamdbn.learning.settings import ConfigSource, Settings
-from streamdbn.learning.sources import Progress, Source, no_progress, share_of
+from streamdbn.learning.sources import Source, no_progress, share_of
 from streamdbn.learning.truth import Truth
 from streamdbn.model import Model, load_model
 from streamdbn.model.network import Floats
+from streamdbn.records.files.playback import Progress
 
 log = logging.getLogger("streamdbn")
 

@@ -23,11 +23,12 @@ from streamdbn.learning.recording import Recorder
 from streamdbn.learning.saving import replacing
 from streamdbn.learning.sensors import summarise
 from streamdbn.learning.settings import ConfigSource, Settings
-from streamdbn.learning.sources import Progress, no_progress, opened, play, share_of
+from streamdbn.learning.sources import no_progress, opened, play, share_of
 from streamdbn.model import Model, build_model
 from streamdbn.model.outline import Outline
 from streamdbn.model.writing import completed
 from streamdbn.operator.core import Core
+from streamdbn.records.files.playback import Progress
 from streamdbn.records.processor import Processor
 
 log = logging.getLogger("streamdbn")

@@ -1,7 +1,6 @@
 """Reads a config for `fit` or `evaluate`, which run it with another model than the one it names."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from streamdbn.config import Config, ConfigFile, build_config
 from streamdbn.documents import read_document, validate
 from streamdbn.errors import ConfigError, shown
+from streamdbn.formats import Format
 from streamdbn.model import Model
 from streamdbn.model.loading import build_outline
 from streamdbn.model.outline import Outline
@@ -19,13 +19,13 @@ ConfigSource = Mapping[str, Any] | str | PathLike[str]
 
 
 class Settings:
-    def __init__(self, source: ConfigSource, file: Mapping[str, Any] | None = None) -> None:
-        """`file` overrides keys of the config's `file` section."""
+    def __init__(self, source: ConfigSource, form: Format | None = None, sort: bool = False) -> None:
+        """`form` and `sort` are those of `Config.reading`."""
         if not isinstance(source, Mapping | str | PathLike):
             raise ConfigError(f"Found {shown(source)} for the config. Pass its file's path, or its contents.")
         self.path = None if isinstance(source, Mapping) else Path(source)
         self.data: Any = read_document(self.path, ConfigError) if self.path else source
-        self._file = dict(file or {})
+        self._reading = form, sort
         with self._naming():
             if isinstance(self.data, Mapping) and "variables" in self.data:
                 build_config(self.data)  # which says that this is a model
@@ -68,4 +68,4 @@ class Settings:
         data = {**self.data, **({"model": model} if model else {}), **sections}
         with self._naming():
             config = build_config({key: value for key, value in data.items() if value is not None}, self.path)
-        return dataclasses.replace(config, file=config.file.model_copy(update=self._file))
+        return config.reading(*self._reading)

@@ -1,12 +1,10 @@
 """Files and data frames, taken through a Processor as `replay` takes them."""
 
 import contextlib
-import dataclasses
 import io
 import logging
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from os import PathLike, fspath
 from typing import Any, NamedTuple, cast
 
@@ -16,14 +14,10 @@ from streamdbn.config import Config
 from streamdbn.errors import EvidenceError, shown
 from streamdbn.formats import Format
 from streamdbn.operator.tracker import Tracker
-from streamdbn.records.files.reading import read_evidence
-from streamdbn.records.files.sorting import in_time_order
+from streamdbn.records.files.playback import Playback, Progress
 from streamdbn.records.processor import Processor
-from streamdbn.records.rejections import Rejection
 
 log = logging.getLogger("streamdbn")
-
-Progress = Callable[[float], None]  # takes the share of the work that is done
 
 
 class Source(NamedTuple):
@@ -56,8 +50,7 @@ def opened(history: Any, config: Config) -> Iterator[tuple[Source, Config]]:
         with tempfile.TemporaryFile() as copy:
             _as_polars(history).write_parquet(copy, compression="uncompressed")
             copy.seek(0)
-            settings = config.file.model_copy(update={"format": Format.parquet})
-            yield Source(cast(io.BufferedReader, copy), "the data frame"), dataclasses.replace(config, file=settings)
+            yield Source(cast(io.BufferedReader, copy), "the data frame"), config.reading(Format.parquet)
 
 
 def _as_polars(frame: Any) -> Any:
@@ -86,25 +79,9 @@ def _from_pandas(cells: Any) -> Any:
 
 def play(source: Source, processor: Processor, tracker: Tracker, progress: Progress) -> None:
     """Says at the end what was rejected, and raises if that was everything."""
-    examples: dict[str, Rejection] = {}
-    config = processor.core.config
-
-    def note(rejections: list[Rejection]) -> None:
-        for rejection in rejections:
-            examples.setdefault(rejection.reason, rejection)
-
-    batches = read_evidence(source.file, source.name, config, processor.counts)
-    for batch, done in in_time_order(batches, processor, note, progress) if config.file.sort else batches:
-        note(processor.process(tracker, batch, time.time_ns() // 1000).rejected)
-        progress(done)
-    for reason, count in processor.reasons.most_common():
-        first = examples[reason]
-        log.warning(
-            "%s records are left out as %s, first at line %d: %s", f"{count:,}", reason, first.position, first.message
-        )
-    if processor.reasons["late"] and not config.file.sort:
-        log.warning("If %s is not in order of time, use --sort or `file.sort`.", source.name)
-    processor.warn_of_overwriting()
-    if not processor.counts["accepted"]:
-        why = "Every record was rejected. Mend the cause above." if examples else "It holds no records."
-        raise EvidenceError(f"Nothing was accepted from {source.name}. {why}")
+    playback = Playback(processor, source.name)
+    for _ in playback.run(tracker, source.file, progress):
+        pass
+    for line in playback.reasons():
+        log.warning("Records left out: %s", line)
+    playback.conclude()
