@@ -20,6 +20,7 @@ TOTAL_STATE_SPACE = 50_000_000
 BELIEF_CELLS = 2_000_000
 ENTITY_BYTES = 1024 * MIB
 QUERY_CELLS = 65_536
+JOINT_WORK = 4 * TOTAL_STATE_SPACE  # a joint's cells times the largest clique's, where no clique holds it
 
 # Forecasts and alerts
 FORECASTS = 256

@@ -30,7 +30,7 @@ class Columns:
         self.states = np.array([len(variable.states) for variable in self.variables], np.int64)
         self.soft_at = len(self.states) + self.states.cumsum() - self.states
         self.width = len(self.states) + int(self.states.sum())
-        self.regimes = sorted(name for name, variable in model.variables.items() if variable.regime)
+        self.regimes = model.regimes
         self.features = {name: v.feature for name, v in sorted(model.variables.items()) if v.feature}
         self.sources = np.array([self.number[variable.source] for variable in self.variables], np.int64)
         self.rules = Rules(

@@ -1,11 +1,12 @@
 """Turns the terms of a plan into operations on the tape."""
 
 from collections.abc import Container, Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from streamdbn.compiler.junction_tree import Scope, cells
+from streamdbn.compiler.junction_tree import Scope, Sizes, cells
 from streamdbn.compiler.plan import Plan
 from streamdbn.compiler.template import Template
 from streamdbn.compiler.terms import (
@@ -64,6 +65,11 @@ def lay_out(template: Template, columns: Columns, queries: Sequence[Scope]) -> L
     return Layout(*sizes, memories, repeats, features, *registers, registers[-1] + results)  # type: ignore[call-arg]
 
 
+def result_addresses(layout: Layout, queries: Sequence[Scope], sizes: Sizes) -> list[int]:
+    """Where a tape leaves each of these posteriors."""
+    return list(accumulate((cells(query, sizes) for query in queries), initial=layout.results))[:-1]
+
+
 class Lowering:
     """All the tapes of one template share this, and so share their constants, index tables and pool."""
 
@@ -75,7 +81,7 @@ class Lowering:
         self.values: dict[Term, Value | Known] = {}
         self._template, self._constants = template, Constants(template.network)
         self._repeats = table_places(template)[0]
-        self._features = {name: self.layout.features + k for k, name in enumerate(self.columns.features)}
+        self.features = {name: self.layout.features + k for k, name in enumerate(self.columns.features)}
         self._floats: dict[Term, View] = {}
         self._targets: dict[Term, Value] = {}
         self._first_linkage: Term | None = None
@@ -123,10 +129,9 @@ class Lowering:
         for linkage in plan.belief:
             self._targets[linkage] = self._linkage(linkage.scope, self.layout.next + offset)
             offset += cells(linkage.scope, self._template.sizes)
-        address = self.layout.results
-        for posterior in plan.posteriors:
+        addresses = result_addresses(self.layout, [each.scope for each in plan.posteriors], self._template.sizes)
+        for posterior, address in zip(plan.posteriors, addresses, strict=True):
             self._targets[posterior] = Value(self.assembler.view(posterior.scope, address))
-            address += cells(posterior.scope, self._template.sizes)
         self._first_linkage = next(iter(plan.belief), None)
 
     def report(self, total: Value) -> None:
@@ -147,7 +152,7 @@ class Lowering:
     def _compute_features(self, age: int) -> None:
         memory = self.layout.memories
         for name, feature in self.columns.features.items():
-            value, out = at(EVIDENCE + self.columns.number[feature.source]), at(self._features[name])
+            value, out = at(EVIDENCE + self.columns.number[feature.source]), at(self.features[name])
             for stage in stages(feature):
                 before = at(self.layout.prior + memory if age else tape.ZERO_CELL)
                 operands = {OUT: out, A: value, B: before, EXTRA: at(self.layout.next + memory)}
@@ -212,7 +217,7 @@ class Lowering:
         out = self._fresh(term.scope)._replace(low=-0.5, high=0.5)
         laws = at(self.assembler.constants.add(self._constants.densities(term)))
         sensors = self.assembler.index.add(
-            [self._features.get(name, EVIDENCE + self.columns.number[name]) for name in term.sensors]
+            [self.features.get(name, EVIDENCE + self.columns.number[name]) for name in term.sensors]
         )
         fields = {N_ROWS: out.mantissa.buffer.size, TERMS: sensors, N_TERMS: len(term.sensors)}
         self.assembler.emit(tape.DENSITY, {OUT: out.mantissa, OUT_E: out.exponent, B: laws}, fields)

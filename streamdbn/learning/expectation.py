@@ -14,7 +14,7 @@ from streamdbn.compiler.terms import ConditionalTable
 from streamdbn.errors import EvidenceError, ModelError, shown
 from streamdbn.inference.columns import Columns
 from streamdbn.inference.lanes import WIDE
-from streamdbn.inference.lowering import Lowering, lay_out
+from streamdbn.inference.lowering import Lowering, lay_out, result_addresses
 from streamdbn.inference.program import link, new_pool
 from streamdbn.inference.tape import EVIDENCE, ONE_CELL, Ints
 from streamdbn.learning import tallies
@@ -93,8 +93,7 @@ class Expectation:
 
     def _tallies_at(self, age: int) -> Iterator[tuple[int, ...]]:
         sizes, model, queries = self._template.sizes, self._template.model, self._queries[age]
-        starts = self._layout.results + np.cumsum([0, *(cells(query, sizes) for query in queries)])
-        weights = {(): ONE_CELL, **dict(zip(queries, starts, strict=False))}
+        weights = {(): ONE_CELL, **dict(zip(queries, result_addresses(self._layout, queries, sizes), strict=True))}
         for name, place, scope in self._counted(age):
             law, kind = self._network.stand_ins[place], tallies.COUNTS
             if isinstance(law, Density):

@@ -127,6 +127,11 @@ class Model:
         return frozenset(p.name for v in self.variables.values() for law in v.laws for p in law.parents)
 
     @cached_property
+    def regimes(self) -> tuple[str, ...]:
+        """In the order in which a belief holds their states."""
+        return tuple(sorted(name for name, variable in self.variables.items() if variable.regime))
+
+    @cached_property
     def sensors(self) -> tuple[str, ...]:
         """The variables that records usually carry: those with no children, and reported regimes."""
         return tuple(

@@ -92,7 +92,7 @@ class Core:
             read_calendar(self.config.model, self.config.time, self.columns),
             new_weigher(self.template, self.columns),
             self._outlook.forecaster(address),
-            self._outlook.scorer(address, self.layout, self.columns),
+            self._outlook.scorer(address, lowering),
             self.rules,
             thinning,
             self.sheet.probabilities,

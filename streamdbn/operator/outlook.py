@@ -15,7 +15,7 @@ from streamdbn.config.forecasts import Forecast
 from streamdbn.errors import ConfigError, listed
 from streamdbn.inference import forecasts
 from streamdbn.inference.chains import MOST_SQUARED, Chain, Schedule
-from streamdbn.inference.columns import Columns
+from streamdbn.inference.lowering import Lowering, result_addresses
 from streamdbn.inference.tape import EVIDENCE, ONE_CELL, Ints, Layout
 from streamdbn.model import Node, Table
 from streamdbn.model.network import Floats, Law
@@ -76,7 +76,7 @@ class Outlook:
         scope = max(map(wanted.scope, self._ages), key=lambda scope: cells(scope, sizes))
         size, depends = cells(scope, sizes), f"{wanted.place}: the future of {forecast.variable} depends on"
         apart = not any(set(scope).issubset(clique) for clique in tree.cliques)
-        if size > limits.FORECAST_CELLS or (apart and size * cells(tree.largest, sizes) > 4 * limits.TOTAL_STATE_SPACE):
+        if size > limits.FORECAST_CELLS or (apart and size * cells(tree.largest, sizes) > limits.JOINT_WORK):
             raise ConfigError(
                 f"{depends} the joint of {listed(scope)}, whose {size:,} cells are too many. Forecast a variable with "
                 "fewer ancestors."
@@ -112,9 +112,9 @@ class Outlook:
     def addresses(self, layout: Layout) -> Address:
         places: dict[tuple[int, Scope], int] = {}
         for age in self._ages:
-            address, places[age, ()] = layout.results, ONE_CELL
-            for scope in self.queries(age):
-                places[age, scope], address = address, address + cells(scope, self._template.sizes)
+            queries, places[age, ()] = self.queries(age), ONE_CELL
+            for scope, address in zip(queries, result_addresses(layout, queries, self._template.sizes), strict=True):
+                places[age, scope] = address
         return lambda age, scope: places[age, scope]
 
     def forecaster(self, address: Address) -> Forecaster:
@@ -142,7 +142,7 @@ class Outlook:
         return forecaster._replace(numbers=np.append(numbers, FOREVER), variant=variant, variants=variants)
 
     def _make_variant(self, future: Schedule) -> Floats:
-        regimes, tables = sorted(name for name, v in self._config.model.variables.items() if v.regime), []
+        regimes, tables = self._config.model.regimes, []
         for wanted in filter(lambda wanted: wanted.scheduled, self._wanted):
             own = [regimes.index(name) for name in wanted.chain.scheduled]
             tables += self._tables(wanted, [(tuple(states[k] for k in own), slices) for states, slices in future])
@@ -151,10 +151,9 @@ class Outlook:
     def _laws(self, age: int) -> list[Law]:
         return list(filter(None, (self._template.network.variables[name].law_at(age) for name in self._config.scored)))
 
-    def scorer(self, address: Address, layout: Layout, columns: Columns) -> Scorer:
-        config, laws, end = self._config, [np.zeros(0)], 0
+    def scorer(self, address: Address, lowering: Lowering) -> Scorer:
+        config, columns, laws, end = self._config, lowering.columns, [np.zeros(0)], 0
         sensors = np.zeros((len(self._ages), len(config.scored), 6), np.int64)
-        features = {name: layout.features + k for k, name in enumerate(columns.features)}
         for age in self._ages:
             for k, (name, law) in enumerate(zip(config.scored, self._laws(age), strict=True)):
                 column, size = columns.number[name], cells(law.parents, self._template.sizes)
@@ -163,7 +162,7 @@ class Outlook:
                     address(age, law.parents),
                     size,
                     end,
-                    features.get(name, raw),
+                    lowering.features.get(name, raw),
                     raw,
                     columns.states[column],
                 )

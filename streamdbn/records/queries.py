@@ -51,12 +51,10 @@ class ActiveTree:
         names = model.published(variables, EvidenceError)
         self._root = tuple(map(Node, names))
         size, largest = cells(self._root, template.sizes), cells(template.steady.tree.largest, template.sizes)
-        if not names or (
-            len(names) > 1 and (size > limits.QUERY_CELLS or size * largest > 4 * limits.TOTAL_STATE_SPACE)
-        ):
+        if not names or (len(names) > 1 and (size > limits.QUERY_CELLS or size * largest > limits.JOINT_WORK)):
             raise EvidenceError(
                 f"The joint of [{listed(names)}] has {size:,} cells. Ask for at least one variable, and for at most "
-                f"{min(limits.QUERY_CELLS, 4 * limits.TOTAL_STATE_SPACE // largest):,} cells."
+                f"{min(limits.QUERY_CELLS, limits.JOINT_WORK // largest):,} cells."
             )
         tree = self._with(self._read(given)) if given else self._tree
         table = self._ask(tree, given)
