@@ -1,19 +1,19 @@
-"""An iteration of EM beside hmmlearn's, on one core, and the time that the turbofan tutorial takes to fit."""
+"""An iteration of EM beside hmmlearn's, on one core, and the times of the turbofan tutorial's commands."""
 
 import logging
-import subprocess
-import sys
 import time
 
 import numpy as np
 
 import streamdbn
+from benchmarks.interfaces import timed
 from benchmarks.pages import machine, table
 from benchmarks.workloads import ROOT
 
-TURBOFANS = ROOT.parent / "shared/data/cmapss/train_FD001.txt"
-# States, sensors, entities, slices
-SHAPES = [(4, 3, 100, 1000), (20, 14, 100, 200), (4, 3, 1, 100_000)]
+TURBOFANS = ROOT.parent / "shared/data/cmapss"
+# States, sensors, entities, slices, and how many of each state's transitions are zero
+SHAPES = [(*size, zeros) for zeros in (0, 1) for size in [(4, 3, 100, 1000), (20, 14, 100, 200)]]
+SHAPES += [(4, 3, 1, 100_000, 0)]
 _FEW, _MANY, _REPEATS = 2, 22, 3
 
 
@@ -39,12 +39,14 @@ def each_iteration(run):
     return (best[_MANY] - best[_FEW]) / (_MANY - _FEW), found
 
 
-def compare(states, sensors, entities, slices, seed):
+def compare(states, sensors, entities, slices, zeros, seed):
     from hmmlearn.hmm import GaussianHMM
 
     random = np.random.default_rng(seed)
     means = random.normal(0, 1, (states, sensors))
-    truth = gaussian_hmm(0.8 * np.eye(states) + 0.2 * random.dirichlet(np.ones(states), states), means, 1)
+    allowed = (np.arange(states) - np.arange(states)[:, None]) % states < states - zeros
+    moves = random.dirichlet(np.ones(states), states) * allowed
+    truth = gaussian_hmm(0.8 * np.eye(states) + 0.2 * moves / moves.sum(axis=1, keepdims=True), means, 1)
     drawn = streamdbn.sample(streamdbn.build_model(truth), entities, slices, seed)
     readings = {name: values.ravel() for name, values in drawn.items() if name != "x"}
     history = {
@@ -53,7 +55,7 @@ def compare(states, sensors, entities, slices, seed):
         **readings,
     }
     stacked, lengths = np.column_stack(list(readings.values())), [slices] * entities
-    transitions, guess = np.full((states, states), 1 / states), means + random.normal(0, 0.5, means.shape)
+    transitions, guess = allowed / (states - zeros), means + random.normal(0, 0.5, means.shape)
 
     def ours(iterations):
         learn = {"iterations": iterations, "tolerance": 0, "prior": 1e-6}
@@ -63,37 +65,34 @@ def compare(states, sensors, entities, slices, seed):
     def peer(implementation):
         def run(iterations):
             model = GaussianHMM(states, n_iter=iterations, tol=-np.inf, init_params="", implementation=implementation)
-            model.startprob_, model.transmat_, model.means_ = transitions[0], transitions, guess
+            model.startprob_, model.transmat_, model.means_ = np.full(states, 1 / states), transitions, guess
             model.covars_ = np.full(guess.shape, 4.0)
             return model.fit(stacked, lengths).score(stacked, lengths)
 
         return run
 
-    timed = [each_iteration(run) for run in (ours, peer("scaling"), peer("log"))]
-    assert np.ptp([found for _, found in timed]) < 1e-4 * entities * slices, timed
-    return [seconds for seconds, _ in timed]
+    runs = [each_iteration(run) for run in (ours, peer("scaling"), peer("log"))]
+    assert np.ptp([found for _, found in runs]) < 1e-4 * entities * slices, runs
+    return [seconds for seconds, _ in runs]
 
 
-def fit_turbofans(directory):
-    command = [sys.executable, "-m", "streamdbn", "fit", ROOT / "config/turbofan.yaml", TURBOFANS]
-    start = time.perf_counter()
-    subprocess.run([*command, "-o", directory / "turbofan.yaml"], check=True, capture_output=True)
-    return time.perf_counter() - start
+def turbofan_times(directory):
+    config, model = ROOT / "config/turbofan.yaml", directory / "turbofan.yaml"
+    fitting = timed("fit", config, TURBOFANS / "train_FD001.txt", "-o", model)
+    truth = ("--remaining", TURBOFANS / "RUL_FD001.txt")
+    evaluating = timed("evaluate", config, TURBOFANS / "test_FD001.txt", "--model", model, *truth)
+    return f" The [turbofan](turbofan.md) commands take {fitting:.0f} s to `fit` and {evaluating:.1f} s to `evaluate`."
 
 
 def measure(directory, seed):
     # The runs are cut short on purpose, and need not say so.
     logging.getLogger("streamdbn").setLevel(logging.ERROR)
     rows = []
-    for states, sensors, entities, slices in SHAPES:
-        own, *peers = compare(states, sensors, entities, slices, seed)
-        shape = f"{states} states, {sensors} sensors, {entities:,} x {slices:,}"
+    for states, sensors, entities, slices, zeros in SHAPES:
+        own, *peers = compare(states, sensors, entities, slices, zeros, seed)
+        shape = f"{states} states, {sensors} sensors, {entities:,} x {slices:,}" + ", with zeros" * bool(zeros)
         rows.append([shape, *(f"{seconds * 1e3:,.0f}" for seconds in (own, *peers)), f"{min(peers) / own:.1f}"])
         print(rows[-1], flush=True)
     headings = ["Milliseconds an iteration; entities x slices", "streamdbn", "hmmlearn, scaling", "hmmlearn, log"]
-    whole = (
-        f" The [turbofan](turbofan.md) `fit` command takes {fit_turbofans(directory):.0f} s."
-        if TURBOFANS.exists()
-        else ""
-    )
+    whole = turbofan_times(directory) if TURBOFANS.exists() else ""
     return f"{table([*headings, 'Best peer / streamdbn'], rows)}\n\nMeasured on {machine()}.{whole}"
