@@ -8,6 +8,7 @@ import time
 from typing import NamedTuple
 
 import polars
+import yaml
 
 import streamdbn
 from benchmarks import workloads
@@ -24,7 +25,9 @@ class Usage(NamedTuple):
 def run_command(*arguments):
     began = time.perf_counter()
     command = [sys.executable, "-m", "streamdbn", *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    # An installed package has its bytecode cached.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, command
     return Usage(time.perf_counter() - began, usage.ru_maxrss * 1024)
@@ -54,6 +57,27 @@ def _commands(config, directory, seed):
     rows.append(["`inspect`, another model with 1,000 variables in a slice", f"{timed('inspect', wide):.1f} s"])
     seconds, _ = best_time(streamdbn.Operator, {"model": wide, "time": {"slice": "step"}})
     return [*rows, ["Making an `Operator` for that", f"{seconds:.1f} s"]]
+
+
+def _learning(config, directory, seed):
+    evidence, truth, labelled = (directory / name for name in ("history.jsonl", "truth.jsonl", "labelled.parquet"))
+    structure, learner = yaml.safe_load(workloads.model_path("fleet").read_text()), directory / "learner.json"
+    structure["variables"] = {name: own | {"learn": True} for name, own in structure["variables"].items()}
+    learn = {"iterations": 10, "tolerance": 0, "restarts": 1}
+    learner.write_text(json.dumps({"model": structure, "time": {"slice": "1m"}, "learn": learn}))
+    seconds = []
+    for entities in (1000, 10_000):
+        size = ("--entities", entities, "--slices", 100)
+        timed("simulate", config, *size, "--seed", seed, "-o", evidence, "--truth", truth)
+        labels = polars.read_ndjson(truth)["states"].struct.unnest()
+        polars.read_ndjson(evidence).hstack(labels).write_parquet(labelled)
+        seconds.append(
+            [min(timed(*job) for _ in range(2)) for job in [("fit", learner, evidence), ("evaluate", config, labelled)]]
+        )
+    return [
+        [f"{label}, 100,000 records, then 1,000,000", f"{small:.1f} s, {large:.1f} s"]
+        for label, small, large in zip(["`fit`, 10 iterations", "`evaluate`"], *seconds, strict=True)
+    ]
 
 
 def _library(config, directory, seed):
@@ -89,4 +113,5 @@ def _library(config, directory, seed):
 def measure(directory, seed):
     config = directory / "interfaces.json"
     config.write_text(json.dumps({"model": str(workloads.model_path("fleet")), "time": {"slice": "1m"}}))
-    return table(["On fleet.yaml", "Time"], _commands(config, directory, seed) + _library(config, directory, seed))
+    rows = [row for part in (_commands, _learning, _library) for row in part(config, directory, seed)]
+    return table(["On fleet.yaml", "Time"], rows)

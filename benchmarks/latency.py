@@ -42,8 +42,8 @@ def _delays(broker, app, chunks):
 
 def measure(broker, directory, seed):
     found = {}
-    # The first round only warms the broker, whose own JIT would otherwise count against whoever went first.
-    for number, program in enumerate([programs.STREAMDBN, programs.STREAMS, programs.STREAMDBN]):
+    # The first run of each only warms the broker, whose own JIT would otherwise count against whoever went first.
+    for number, program in enumerate([programs.STREAMDBN, programs.STREAMS] * 2):
         app = f"latency-{number}"
         broker.create(f"{app}.in", programs.PARTITIONS)
         config = streamdbn.load_config(programs.write_config(broker, directory, f"{app}.in", app))
