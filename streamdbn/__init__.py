@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from streamdbn.config import load_config
-    from streamdbn.errors import ConfigError, EvidenceError, ModelError, StateError, StreamDBNError
+    from streamdbn.errors import ConfigError, EvidenceError, ModelError, RegistryError, StateError, StreamDBNError
     from streamdbn.inference.engine import Engine
     from streamdbn.learning.evaluation import evaluate
     from streamdbn.learning.fitting import fit
@@ -20,6 +20,7 @@ __all__ = [
     "Model",
     "ModelError",
     "Operator",
+    "RegistryError",
     "StateError",
     "StreamDBNError",
     "build_model",

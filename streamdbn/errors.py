@@ -47,6 +47,10 @@ def listed(names: Iterable[object], most: int = 40) -> str:
     return ", ".join(texts[:most]) + tail
 
 
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The remedy for a name that is not among the known ones."""
     choices = list(known)

@@ -41,12 +41,8 @@ def plotting(
     with writing(path, taken) as file:
         taken.append(path)
         plot = _Plot(processor, tracker, entities)
-        try:
-            yield
-            plot.write(file, path)
-        finally:
-            if path.is_file() and not file.tell():
-                path.unlink()
+        yield
+        plot.write(file, path)
 
 
 class _Plot:

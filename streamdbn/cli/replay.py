@@ -3,7 +3,6 @@
 import contextlib
 import io
 import logging
-import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,23 +13,23 @@ from streamdbn.cli.plot import check_plot, plotting
 from streamdbn.cli.streams import progress, reading, writing
 from streamdbn.collector import collect_rarely
 from streamdbn.config import Config, load_config
-from streamdbn.errors import ConfigError, StreamDBNError
+from streamdbn.errors import ConfigError, StreamDBNError, counted
 from streamdbn.formats import Format
 from streamdbn.operator.core import Core
 from streamdbn.operator.tracker import Tracker
 from streamdbn.records.encoding import Block
 from streamdbn.records.files.formats import DECOMPRESSORS, format_of
 from streamdbn.records.files.playback import Playback
-from streamdbn.records.processor import Output, Processor
+from streamdbn.records.processor import Processor
 from streamdbn.records.rejections import Rejection
 
 log = logging.getLogger("streamdbn")
 
 _NOTES = {
-    "invalid_readings": "readings were sentinels or outside `valid`, and count as missing",
-    "overwritten": "readings were overwritten within their slice",
-    "unknown_fields": "unknown fields were ignored",
-    "repeated_resets": "resets were repeats, and changed nothing",
+    "invalid_readings": "Readings that were sentinels or outside `valid`, and count as missing",
+    "overwritten": "Readings overwritten within their slice",
+    "unknown_fields": "Unknown fields ignored",
+    "repeated_resets": "Resets that were repeats, and changed nothing",
 }
 
 
@@ -61,30 +60,26 @@ def replay_file(config_path: Path, name: str, options: Options) -> None:
 def _replay(
     processor: Processor, tracker: Tracker, file: io.BufferedReader, name: str, options: Options, inputs: list[Path]
 ) -> None:
-    config = processor.core.config
-    with contextlib.ExitStack() as stack:
+    live = not file.seekable()
 
-        def opened(path: Path | None) -> BinaryIO | None:
-            inputs.extend(filter(None, [path]))
-            return stack.enter_context(writing(path, inputs[:-1])) if path else None
+    def opened(path: Path | None, stack: contextlib.ExitStack) -> BinaryIO | None:
+        inputs.extend(filter(None, [path]))
+        return stack.enter_context(writing(path, inputs[:-1], live)) if path else None
 
-        rejected, alerts = opened(options.rejected), opened(options.alerts)
-        write = stack.enter_context(_writing_posteriors(config, options, inputs))
-        total = 1 if os.fstat(file.fileno()).st_size else None
-        advance = stack.enter_context(progress("Replaying", total, to_stdout=options.output is None))
-        playback = Playback(processor, name, partial(_write_rejection, rejected) if rejected else None)
-
-        def publish(result: Output) -> None:
-            write(result.blocks)
-            if alerts and result.events:
-                alerts.write(result.alert_lines)
-                alerts.flush()
-
-        collect_rarely()
-        for result in playback.run(tracker, file, advance):
-            publish(result)
-        publish(playback.finish(tracker))
-    _summarise(processor, playback, options)
+    with _writing_posteriors(processor.core.config, options, [*inputs], live) as write:
+        inputs.extend(filter(None, [options.output]))
+        # These are kept even if nothing is accepted, since the rejections then say why.
+        with contextlib.ExitStack() as stack:
+            rejected, alerts = opened(options.rejected, stack), opened(options.alerts, stack)
+            advance = stack.enter_context(progress("Replaying", None if live else 1, to_stdout=not options.output))
+            playback = Playback(processor, name, partial(_write_rejection, rejected) if rejected else None)
+            collect_rarely()
+            for result in playback.run(tracker, file, advance, flush=True):
+                write(result.blocks)
+                if alerts and result.events:
+                    alerts.write(result.alert_lines)
+                    alerts.flush()
+        _summarise(processor, playback, options)
 
 
 def _write_rejection(file: BinaryIO, rejection: Rejection) -> None:
@@ -93,12 +88,12 @@ def _write_rejection(file: BinaryIO, rejection: Rejection) -> None:
 
 @contextlib.contextmanager
 def _writing_posteriors(
-    config: Config, options: Options, inputs: list[Path]
+    config: Config, options: Options, inputs: list[Path], live: bool
 ) -> Iterator[Callable[[list[Block]], None]]:
     form = options.target or format_of(options.output or Path())
     if options.output and options.output.suffix.lower() in DECOMPRESSORS:
         raise StreamDBNError(f"{options.output} would not be compressed. Pipe standard output to a compressor.")
-    with writing(options.output, inputs) as file, contextlib.ExitStack() as stack:
+    with writing(options.output, inputs, live) as file, contextlib.ExitStack() as stack:
         tabulate = None
         if form != Format.jsonl:
             from streamdbn.records.files.results import writing_csv, writing_parquet
@@ -117,9 +112,10 @@ def _writing_posteriors(
 
 def _summarise(processor: Processor, playback: Playback, options: Options) -> None:
     counts = processor.counts
-    totals = (counts["records"], counts["accepted"], counts["records"] - counts["accepted"], counts["posteriors"])
-    log.info("%s records: %s accepted, %s rejected. %s posteriors.", *(f"{total:,}" for total in totals))
-    for line in [*playback.reasons(), *(f"{counts[name]:,} {note}." for name, note in _NOTES.items() if counts[name])]:
+    accepted, rejected = counts["accepted"], counts["records"] - counts["accepted"]
+    records, posteriors = counted(counts["records"], "record"), counted(counts["posteriors"], "posterior")
+    log.info("%s: %s accepted, %s rejected. %s.", records, f"{accepted:,}", f"{rejected:,}", posteriors)
+    for line in [*playback.reasons(), *(f"{note}: {counts[name]:,}." for name, note in _NOTES.items() if counts[name])]:
         log.info("  %s", line)
     if processor.core.config.alerts:
         log.info("Alert events: %s.%s", f"{counts['alerts']:,}", "" if options.alerts else " Write them with --alerts.")

@@ -11,7 +11,9 @@ import msgspec
 from streamdbn.cli.running import overridden, run_to_end
 from streamdbn.cli.streams import progress, writing
 from streamdbn.config import Config, load_config
-from streamdbn.errors import ConfigError
+from streamdbn.errors import ConfigError, counted
+from streamdbn.formats import Format
+from streamdbn.records.files.formats import DECOMPRESSORS, format_of
 from streamdbn.records.simulation import Chunk, Simulation
 
 log = logging.getLogger("streamdbn")
@@ -30,23 +32,26 @@ def simulate_fleet(
     config = load_config(path)
     if to_kafka and output:
         raise ConfigError("--kafka and --output each say where the records go. Use one of them.")
-    chunks = _chunks(Simulation(config, *fleet), truth, config)
+    for each in filter(None, [output, truth]):
+        if format_of(each) != Format.jsonl or each.suffix.lower() in DECOMPRESSORS:
+            raise ConfigError(f"{each} names another format, but `simulate` writes JSON Lines. End the name in .jsonl.")
+    chunks = _chunks(Simulation(config, *fleet), truth, [*config.files, *filter(None, [output])])
     if to_kafka:
         run_to_end(_send(overridden(config, brokers), chunks))
     else:
         with writing(output, config.files) as file:
             file.writelines(b"\n".join([*chunk.values, b""]) for chunk in chunks)
     log.info(
-        "Simulated %s records: %s entities for %s slices.",
-        f"{fleet.entities * fleet.slices:,}",
-        f"{fleet.entities:,}",
-        f"{fleet.slices:,}",
+        "Simulated %s: %s for %s.",
+        counted(fleet.entities * fleet.slices, "record"),
+        counted(fleet.entities, "entity", "entities"),
+        counted(fleet.slices, "slice"),
     )
 
 
-def _chunks(simulation: Simulation, truth: Path | None, config: Config) -> Iterator[Chunk]:
+def _chunks(simulation: Simulation, truth: Path | None, taken: list[Path]) -> Iterator[Chunk]:
     with (
-        writing(truth, config.files) if truth else contextlib.nullcontext() as file,
+        writing(truth, taken) if truth else contextlib.nullcontext() as file,
         progress("Simulating", len(simulation.numbers)) as advance,
     ):
         for chunk in simulation.chunks():

@@ -5,11 +5,12 @@ import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, cast
 
 from streamdbn.errors import StreamDBNError
-from streamdbn.outputs import refuse_to_overwrite
+from streamdbn.outputs import replacing
 
 
 @contextlib.contextmanager
@@ -22,24 +23,22 @@ def reading(name: str) -> Iterator[io.BufferedReader]:
         yield cast(io.BufferedReader, file)
 
 
+def writing(path: Path | None, taken: Iterable[Path] = (), live: bool = False) -> AbstractContextManager[BinaryIO]:
+    """Standard output if there is no path."""
+    return replacing(path, taken, live) if path else _standard_output()
+
+
 @contextlib.contextmanager
-def writing(path: Path | None, inputs: Iterable[Path] = ()) -> Iterator[BinaryIO]:
-    """Standard output if there is no path. Refuses to overwrite one of the command's own `inputs`."""
-    if path:
-        refuse_to_overwrite(path, inputs)
+def _standard_output() -> Iterator[BinaryIO]:
     try:
-        with path.open("wb") if path else contextlib.nullcontext(sys.stdout.buffer) as file:
-            yield file
-            file.flush()
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
     except BrokenPipeError:
         raise
     except OSError as error:
-        if not path:
-            # Python would try the same write again as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise StreamDBNError(
-            f"Cannot write {path or 'the output'}: {error.strerror}. Check the path and the free space."
-        ) from None
+        # Python would try the same write again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise StreamDBNError(f"Cannot write the output: {error.strerror}. Check the path and the free space.") from None
 
 
 @contextlib.contextmanager

@@ -20,7 +20,6 @@ from streamdbn.learning.histories import Histories, lay_out
 from streamdbn.learning.network import Network, with_features
 from streamdbn.learning.ranges import learn_ranges, left_out, within
 from streamdbn.learning.recording import Recorder
-from streamdbn.learning.saving import replacing
 from streamdbn.learning.sensors import summarise
 from streamdbn.learning.settings import ConfigSource, Settings
 from streamdbn.learning.sources import no_progress, opened, play, share_of
@@ -28,6 +27,7 @@ from streamdbn.model import Model, build_model
 from streamdbn.model.outline import Outline
 from streamdbn.model.writing import completed
 from streamdbn.operator.core import Core
+from streamdbn.outputs import replacing
 from streamdbn.records.files.playback import Progress
 from streamdbn.records.processor import Processor
 
@@ -60,8 +60,8 @@ class Fitted:
 
     def save(self, path: str | PathLike[str]) -> None:
         """As YAML, or as JSON if the name ends in .json. The file is replaced whole or not at all."""
-        with replacing(Path(path)) as write:
-            write(self.text(Path(path).suffix.lower() == ".json"))
+        with replacing(Path(path)) as file:
+            file.write(self.text(Path(path).suffix.lower() == ".json").encode(errors="replace"))
 
 
 def fit(config: ConfigSource, history: Any, progress: Progress = no_progress) -> Fitted:

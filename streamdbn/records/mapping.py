@@ -1,5 +1,6 @@
 """Users' own messages to standard flat records, as the config's `input` section describes."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
@@ -14,10 +15,12 @@ from streamdbn.records.conversions import converter
 from streamdbn.records.envelopes import Opener
 from streamdbn.records.messages import Messages
 from streamdbn.records.parsing import Record, encode_record
-from streamdbn.records.paths import Finder, Places, Problems, finder, opened, read_each, splitter
+from streamdbn.records.paths import Finder, Places, Problems, fields_in, finder, opened, read_each, splitter
 from streamdbn.records.rejections import Fault, Faults
 from streamdbn.records.unpacked import Unpacked
 from streamdbn.records.values import FLAGS
+
+log = logging.getLogger("streamdbn")
 
 RECORDS_IN_MESSAGE = 50_000
 UNPACKED_BYTES = 16 * limits.MIB  # a value that a message's records share is repeated in each
@@ -26,6 +29,7 @@ _TOO_MUCH = (
     "as flat records. Send fewer in each."
 )
 REASON_FOR = {"entity": "no_entity", "time": "bad_time"}  # any other field's fault is `bad_value`
+_RECORDS_BEFORE_WARNING = 1000
 _BYTES_AT_ONCE = 64 * 1024  # of messages, so that their objects are made, read and freed within the CPU's cache
 
 
@@ -47,6 +51,8 @@ class Mapper:
         for name, source in [*mapping.variables.items(), *own.items()]:
             for path in (source and source.field) or [name]:
                 self._used |= {path, path.partition(".")[0]}
+            self._used |= fields_in(source.jmespath) if source and source.jmespath else set()
+        self._unseen, self._looked_in = dict(mapping.variables), 0
 
     def _readings_finder(self) -> Finder:
         if not (narrow := self._input.narrow):
@@ -116,6 +122,8 @@ class Mapper:
         records = [self._unmapped_fields(own, k, faults) for k, own in enumerate(readings)]
         _fill(records, self._frame, places, faults)
         _fill(records, self._variables, places._replace(values=readings), faults)
+        if self._unseen:
+            self._watch_for_variables(records)
         for name, source in self._required.items():
             if name != "time" or messages.timestamp is None:
                 missing = f"The message has no {name} at {_named(source, name)}. Send it, or change `input.{name}`."
@@ -125,6 +133,17 @@ class Mapper:
                 if "entity" not in record:
                     record["entity"] = places.envelopes.key(origin)
         return records
+
+    def _watch_for_variables(self, records: list[Record]) -> None:
+        """A mistyped path would otherwise pass as a sensor that never reports."""
+        seen, self._looked_in = set[str]().union(*records), self._looked_in + len(records)
+        self._unseen = {name: source for name, source in self._unseen.items() if name not in seen}
+        if self._looked_in >= _RECORDS_BEFORE_WARNING:
+            for name, source in self._unseen.items():
+                log.warning(
+                    "No record so far has a value at %s. Check `input.variables.%s`.", _named(source, name), name
+                )
+            self._unseen = {}
 
     def _unmapped_fields(self, readings: Any, record: int, faults: Faults) -> Record:
         """Those that are variables keep their values, and unknown ones only their names."""

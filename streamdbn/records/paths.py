@@ -143,13 +143,23 @@ def _searching(find: Finder, expression: str) -> Finder:
 
     def search_within(value: Any) -> Any:
         try:
-            return search(opened(value))
+            return None if value is None else search(opened(value))
         except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
             raise BadValueError(
                 f"The JMESPath {shown(expression)} fails on this message: {str(error)[:200]}. Mend one or the other."
             ) from None
 
     return lambda places, problems: read_each(search_within, find(places, problems), problems)
+
+
+def fields_in(expression: str) -> set[str]:
+    """The names of the fields that a JMESPath reads, at any depth."""
+    import jmespath
+
+    nodes: list[Any] = [jmespath.compile(expression).parsed]
+    for node in nodes:
+        nodes += [child for child in node["children"] if isinstance(child, dict)]
+    return {node["value"] for node in nodes if node["type"] == "field"}
 
 
 def splitter(each: Source | None, most: int) -> Callable[[Envelopes, Problems], Places]:

@@ -22,6 +22,8 @@ UNREADABLE = np.iinfo(np.int64).min
 _EARLIEST = (datetime(1600, 1, 1, tzinfo=UTC) - EPOCH) // MICROSECOND
 _FAR_FUTURE = 2**62
 _NUMBER = re.compile(r"[+-]?\d{1,30}(\.\d*)?([eE][+-]?\d+)?")
+_ROUNDED = re.compile(r"\d(\.\d{1,5})?E\+\d\d")  # as a spreadsheet shows a long number
+_COMPACT_DATE = re.compile(r"20\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d[0-5]\d")
 _FORMS = "Send ISO 8601, such as 2026-01-01T10:00:12Z, or a Unix time."
 
 
@@ -67,6 +69,10 @@ class TimeReader:
 
     def _read(self, value: object) -> int:
         if isinstance(value, str) and (number := _NUMBER.fullmatch(value.strip())):
+            if self.clock and number[2] and _ROUNDED.fullmatch(number[0]):
+                raise ValueError(
+                    f"The time {shown(value)} has been rounded by a spreadsheet. Export it again with all its digits."
+                )
             value = float(value) if number[1] or number[2] else int(value)
         if value is None:
             raise ValueError(f"The record has no `time`. {_FORMS if self.clock else 'Send its step, a whole number.'}")
@@ -106,6 +112,11 @@ def _unix_time(value: float) -> int:
         )
     # An integer and the equal float must give the same time, since they share one entry in a dict.
     value = int(value) if value == int(value) else value
+    if 2e11 <= value < 2.1e11 and _COMPACT_DATE.fullmatch(str(value)):
+        raise ValueError(
+            f"The time {value} looks like a date, but as a Unix time it is in 1976. Set `input.time.format` to "
+            "'%Y%m%d%H%M'."
+        )
     if value < 1e14:
         return round(value * (1_000_000 if value < 1e11 else 1000))
     return min(int(value) // (1 if value < 1e17 else 1000), _FAR_FUTURE)

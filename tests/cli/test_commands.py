@@ -90,3 +90,10 @@ def test_the_demo_runs_on_the_embedded_broker():
 
 def test_the_demo_runs_on_real_kafka(broker):
     assert_demo_found_the_truth(command("demo", "--slices", 25, "--brokers", broker.address))
+
+
+@pytest.mark.parametrize("name", ["fleet.csv", "fleet.parquet", "fleet.jsonl.gz"])
+def test_simulate_refuses_a_name_that_replay_would_misread(tmp_path, name):
+    result = command("simulate", EXAMPLE, "-o", tmp_path / name, check=False)
+    assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert "JSON Lines" in result.stderr

@@ -349,3 +349,58 @@ def test_public_data_replays_with_config_alone(replay, shared, caplog, name, sec
     output = replay(path.read_bytes(), path.name, **sections)
     assert f"{rows:,} records: {rows:,} accepted" in caplog.text
     assert output.startswith(expected([{"entity": path.stem} | first], time=sections.get("time", {"slice": "1m"})))
+
+
+def test_a_lone_blank_cell_is_a_missing_reading(replay):
+    assert replay('entity,time,current,temperature\na,1600000000,9," "\n') == expected(
+        [{"entity": "a", "time": 1600000000, "current": 9}]
+    )
+
+
+@pytest.mark.parametrize(("usual", "late"), [("61,8", "61.8"), ("61.8", "61,8")])
+def test_a_late_change_of_decimal_mark_stops_and_leaves_the_earlier_output(replay, tmp_path, usual, late):
+    before, rows = replay(CLEAN), "".join(f"p{k % 9};{1600000000 + 60 * k};{usual}\n" for k in range(60_000))
+    with pytest.raises(StreamDBNError, match=r"has both '61\.8' and '61,8'"):
+        replay(f"entity;time;temperature\n{rows}y;1600000000;{late}\nz;1600000000;{late}00\n")
+    assert (tmp_path / "out.jsonl").read_bytes() == before
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_a_file_with_nothing_usable_leaves_the_earlier_output_and_gives_its_rejections(replay, tmp_path):
+    before = replay(CLEAN)
+    with pytest.raises(StreamDBNError, match="Nothing was accepted"):
+        replay("entity,time,current\np,never,9\n")
+    assert (tmp_path / "out.jsonl").read_bytes() == before
+    assert json.loads((tmp_path / "rejected.jsonl").read_text())["reason"] == "bad_time"
+
+
+def test_two_outputs_cannot_share_a_name(replay):
+    with pytest.raises(StreamDBNError, match="would be overwritten"):
+        replay(CLEAN, output="rejected.jsonl")
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between_them(replay):
+    table = 'entity,time,current,note\na,1600000000,9,"oops\nb,1600000000,9,\nc,1600000000,9,pipe 5"\n'
+    assert replay(table) == expected([{"entity": name, "time": 1600000000, "current": 9} for name in "bc"])
+    assert [(each["reason"], each["source"]) for each in replay.rejected] == [("malformed", {"line": 2})]
+
+
+def test_narrow_rows_match_sensors_as_headers_do_and_name_the_others(replay, caplog):
+    table = "entity,time,tag,v\np,1600000000,Temperature,60\np,1600000000,curent,9\np,1600000060,curent,9\n"
+    assert replay(table, input={"narrow": {"name": "tag", "value": "v"}}) == expected(
+        [{"entity": "p", "time": 1600000000, "temperature": 60}]
+    )
+    assert caplog.text.count("sensor 'curent'. Did you mean 'current'?") == 1
+
+
+def test_resets_are_read_as_r_and_pandas_write_them(replay):
+    rows = [f"p,{1600000000 + 60 * k},9,{cell}\n" for k, cell in enumerate(["NA", "1.0", "0.0", "TRUE"])]
+    assert replay("".join(["entity,time,current,reset\n", *rows])) == expected(
+        [{"entity": "p", "time": 1600000000 + 60 * k, "current": 9, "reset": bool(k % 2)} for k in range(4)]
+    )
+
+
+@pytest.mark.parametrize(("time", "words"), [("1.57891E+12", "rounded"), ("202001131000", "input.time.format")])
+def test_a_time_that_only_looks_like_a_unix_time_is_rejected(replay, time, words):
+    assert replay(f"{CLEAN}p9,{time},55,2,false\n") == expected()
+    assert [(each["reason"], words in each["message"]) for each in replay.rejected] == [("bad_time", True)]

@@ -224,3 +224,19 @@ def test_mutated_messages_are_all_applied_or_rejected():
     )
     assert {*routed.indices.tolist(), *(each.position - 100 for each in routed.rejected)} == set(range(4000))
     assert len(routed.values) > 100
+
+
+def test_a_jmespath_on_an_absent_field_is_a_missing_reading_and_what_it_reads_is_not_unknown(caplog):
+    variables = {"current": {"field": "amps", "jmespath": "max(@)"}, "vibration": {"jmespath": "axes[:1] | [0]"}}
+    output = streamdbn.Operator(configured({"variables": variables})).process(P7 | {"axes": [2.5, 9]})
+    assert output.lines == streamdbn.Operator(configured()).process(P7 | {"vibration": 2.5}).lines != b""
+    assert "Ignoring" not in caplog.text
+
+
+def test_a_path_that_never_finds_a_value_is_named_once(caplog):
+    operator = streamdbn.Operator(configured({"variables": {"current": "motor.amps", "vibration": "motor.rms"}}))
+    for _ in range(3):
+        operator.process([P7 | {"motor": {"amp": 9, "rms": 2}}] * 600)
+    assert [each.message for each in caplog.records if "No record so far" in each.message] == [
+        "No record so far has a value at 'motor.amps'. Check `input.variables.current`."
+    ]

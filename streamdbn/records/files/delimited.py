@@ -14,7 +14,7 @@ import numpy as np
 
 from streamdbn import limits
 from streamdbn.config import Config
-from streamdbn.errors import EvidenceError, shown
+from streamdbn.errors import EvidenceError, counted, shown
 from streamdbn.model.network import Floats
 from streamdbn.records.files.grid import Grid
 from streamdbn.records.files.headers import loosely, narrow_sources, needs_nesting, table_sources
@@ -112,7 +112,7 @@ def _split(batches: Iterable[Messages], separator: str, width: int, numbers: Num
             if len(cells := list(_reader(texts, delimiter=separator))) == len(texts):
                 yield _as_columns(lines, cells, width)
                 continue
-        starts, rows = _split_slowly(texts, separator, more=batch is not None)
+        starts, rows = _split_slowly(texts, separator, more=batch is not None, width=width)
         values = [b"\n".join(lines.values[start:end]) for start, end in pairwise(starts)]
         held = lines.part(starts[-1], len(texts))
         yield _as_columns(Messages(values, lines.positions[starts[:-1]]), rows, width)
@@ -122,7 +122,9 @@ def _plain_numbers(grid: Grid, numbers: Numbers, column: int) -> Floats | None:
     return numbers.floats_in_lines(grid.lines(column, blank=b"null"))
 
 
-def _split_slowly(texts: list[str], separator: str, more: bool) -> tuple[list[int], list[list[str] | None]]:
+def _split_slowly(
+    texts: list[str], separator: str, more: bool, width: int = 0
+) -> tuple[list[int], list[list[str] | None]]:
     """Gives where each row starts, and where the last one ends. A row whose quotes are wrong is None."""
     starts, rows = [0], list[list[str] | None]()
     while (start := starts[-1]) < len(texts) - more * LINES_IN_ROW:
@@ -130,11 +132,14 @@ def _split_slowly(texts: list[str], separator: str, more: bool) -> tuple[list[in
             (texts[k] + "\n" for k in range(start, min(len(texts), start + LINES_IN_ROW))), delimiter=separator
         )
         try:
-            rows.append(next(reader))
-            starts.append(start + reader.line_num)
+            row, end = next(reader), start + reader.line_num
         except csv.Error:
-            rows.append(None)
-            starts.append(start + 1)
+            row, end = None, start + 1
+        # Lines that are each as wide as the table are rows, caught between two stray quotes.
+        if end > start + 1 and all(text.count(separator) + 1 == width for text in texts[start:end]):
+            row, end = None, start + 1
+        rows.append(row)
+        starts.append(end)
     return starts, rows
 
 
@@ -166,7 +171,7 @@ def _fault(row: list[str] | None, line: bytes, width: int) -> Fault | None:
     if len(row) < width or any(map(str.strip, row[width:])):
         named = " If every row begins with a name that the header lacks, as R writes it, set `file.row_names: true`."
         return "malformed", (
-            f"The row has {len(row)} cells, but the table has {width} columns. Give it one cell for each, and put "
-            f"quotes round any that holds the separator.{named * (len(row) == width + 1)}"
+            f"The row has {counted(len(row), 'cell')}, but the header has {width}. Give it one for each column, and "
+            f"put quotes round any that holds the separator.{named * (len(row) == width + 1)}"
         )
     return None

@@ -39,23 +39,24 @@ _GROUPED = {style: _cell(rf"{_grouped(group + _SPACES)}(?:[{mark}]\d*)?") for st
 
 
 class Numbers:
-    """The decimal mark is `style`, or else is settled by the first rows that have one."""
+    """The decimal mark is `style`, or else is settled by the first rows that have one, and held to by the rest."""
 
     def __init__(self, file: str, style: str | None, expects_points: bool = False) -> None:
         self._file, self._style, self._expects_points = file, style, expects_points
+        self._proofs: dict[str, str] = {}  # the cell that settled it, unless no other can put it in doubt
 
     def settle(self, columns: Iterable[Sequence[str]]) -> None:
-        if self._style:
+        if self._style and not self._proofs:
             return
         text = "\n".join(map("\n".join, columns))
-        if "." not in text and "," not in text:
+        if not any(mark in text for mark in _UNSURE[self._style].decode()):
             return
-        proofs = {style: found[0] for style, pattern in _ONLY.items() if (found := pattern.search(text))}
+        proofs = {style: found[0] for style, pattern in _ONLY.items() if (found := pattern.search(text))} | self._proofs
         unclear = [found[0] for found in _EITHER.finditer(text)] if len(proofs) != 1 else []
-        if self._expects_points and ("point" in proofs or any("." in cell for cell in unclear)):
+        if self._expects_points and not self._style and ("point" in proofs or any("." in cell for cell in unclear)):
             self._style = "point"
         elif len(proofs) == 1:
-            (self._style,) = proofs
+            (self._style,), self._proofs = proofs, proofs
         elif proofs or unclear:
             doubt = (
                 f"has both {shown(proofs['point'])} and {shown(proofs['comma'])}"
@@ -69,7 +70,8 @@ class Numbers:
         if any(mark in lines for mark in _UNSURE[self._style]):
             return None
         with contextlib.suppress(msgspec.DecodeError):
-            return as_floats(_decode_numbers(b"[%b]" % lines.translate(_AS_ARRAY)))
+            # A lone blank would pass as an empty array.
+            return as_floats(found) if (found := _decode_numbers(b"[%b]" % lines.translate(_AS_ARRAY))) else None
         return None
 
     def floats(self, cells: Sequence[str]) -> Floats | None:

@@ -25,16 +25,17 @@ class Playback:
         self._processor, self._name, self._keep = processor, name, keep
         self._examples: dict[str, Rejection] = {}
 
-    def run(self, tracker: Tracker, file: io.BufferedReader, progress: Progress) -> Iterator[Output]:
+    def run(
+        self, tracker: Tracker, file: io.BufferedReader, progress: Progress, flush: bool = False
+    ) -> Iterator[Output]:
+        """`flush` ends with the slices that the tracker's timers still hold back."""
         processor, config = self._processor, self._processor.core.config
         batches = read_evidence(file, self._name, config, processor.counts)
         for batch, done in in_time_order(batches, processor, self._note, progress) if config.file.sort else batches:
             yield self._noted(processor.process(tracker, batch, time.time_ns() // 1000))
             progress(done)
-
-    def finish(self, tracker: Tracker) -> Output:
-        """What the tracker's timers still hold at the end of the file."""
-        return self._noted(self._processor.obey(tracker, tracker.timers.flush()))
+        if flush:
+            yield self._noted(processor.obey(tracker, tracker.timers.flush()))
 
     def _noted(self, output: Output) -> Output:
         self._note(output.rejected)

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from streamdbn import limits
 from streamdbn.config import Config, Source
 from streamdbn.errors import EvidenceError, listed, shown, suggest
 from streamdbn.model import Variable
@@ -58,6 +59,8 @@ class Table:
         self._places: dict[str, int] = {}  # of the columns that are used
         self._find_frame(config)
         self._readings = self._find_readings(config)
+        self._sensors = list(dict.fromkeys(" ".join(reading.source.field) for reading in self._readings))
+        self._sensor_names, self._strangers = Names(self._sensors), set[str]()
         used = set(self._places.values())
         self._ignored = [name.strip() for place, name in enumerate(header) if name.strip() and place not in used]
         if self._ignored:
@@ -123,7 +126,7 @@ class Table:
     def _flags(self, rows: Rows, flag: str) -> Sequence[Any]:
         if self._sources[flag].constant == "":
             return [False] * len(rows.messages.values)
-        return _each(self._converted(rows, flag), lambda cell: read_flag(flag, str(cell or "").lower()), rows.faults)
+        return _each(self._converted(rows, flag), lambda cell: read_flag(flag, _as_flag(cell)), rows.faults)
 
     def _plain_numbers(self, rows: Rows) -> dict[int, Floats]:
         direct = [r for r in self._readings if not (r.conversions or r.variable.discrete) and len(r.source.field) == 1]
@@ -153,9 +156,12 @@ class Table:
 
     def _spread(self, rows: Rows) -> list[Sequence[str]]:
         """Narrow rows as one column for each variable."""
-        records: dict[str, list[int]] = defaultdict(list)
-        for record, sensor in enumerate(self._converted(rows, "name", self._narrow[0])):
-            records[str(sensor)].append(record)
+        sensors = self._converted(rows, "name", self._narrow[0])
+        known = {sensor: self._sensor_named(str(sensor)) for sensor in dict.fromkeys(sensors)}
+        records: dict[str | None, list[int]] = defaultdict(list)
+        for record, sensor in enumerate(sensors):
+            records[known[sensor]].append(record)
+        self._counts["unknown_fields"] += len(records[None])
         values = self._cells(rows, self._narrow[1])
         columns: list[Sequence[str]] = []
         for reading in self._readings:
@@ -164,6 +170,14 @@ class Table:
                 cells[record] = values[record]
             columns.append(cells)
         return columns
+
+    def _sensor_named(self, name: str) -> str | None:
+        if len(places := self._sensor_names.places(name)) == 1:
+            return self._sensors[places[0]]
+        if name not in self._strangers and len(self._strangers) < limits.UNKNOWN_FIELDS:
+            self._strangers.add(name)
+            log.warning("Ignoring the rows of the sensor %s. %s", shown(name), suggest(name, self._sensors))
+        return None
 
     def _values(self, reading: _Reading, cells: Sequence[str], faults: Faults) -> Sequence[Any] | Floats:
         if (
@@ -188,7 +202,7 @@ class Table:
             return variable.states[places[0]]
         with contextlib.suppress(ValueError):
             value = float(re.sub(r",(0{1,2})$", r".\1", value))
-        return Loose(opened(value))
+        return Loose(int(value) if type(value) is float and value.is_integer() else opened(value))
 
 
 def _reading(column: int, variable: Variable, sources: list[Source]) -> _Reading:
@@ -196,6 +210,12 @@ def _reading(column: int, variable: Variable, sources: list[Source]) -> _Reading
     calculated = any(source.bins or (source.scale, source.offset) != (1, 0) for source in sources)
     numeric = (calculated or not variable.discrete) and all(source.decimal is None for source in sources)
     return _Reading(column, variable, sources[-1], conversions, numeric)
+
+
+def _as_flag(cell: object) -> str:
+    """R writes NA for none, and pandas writes 1.0 in a column that has gaps."""
+    text = str(cell or "")
+    return "" if text in MISSING else re.sub(r"[.,]0+$", "", text.lower())
 
 
 def _each(cells: Sequence[Any], read: Convert, faults: Faults, reason: str = "bad_value") -> list[Any]:
