@@ -32,7 +32,7 @@ def parse_duration(value: object) -> int:
 
 def format_duration(microseconds: int) -> str:
     unit = next(unit for unit, length in _UNITS.items() if unit != "w" and microseconds % length == 0)
-    return f"{microseconds // _UNITS[unit]}{unit}"
+    return f"{microseconds // _UNITS[unit]}{unit}" if microseconds else "0s"
 
 
 def format_time(microseconds: int) -> str:

@@ -9,7 +9,7 @@ from aiokafka import TopicPartition
 
 from streamdbn.cli.running import run_to_end
 from streamdbn.config import Config
-from streamdbn.errors import BrokerError, listed, shown
+from streamdbn.errors import BrokerError, counted, listed, shown
 from streamdbn.operator.tracker import Tracker
 from streamdbn.records.processor import Processor
 from streamdbn.records.rejections import Rejection
@@ -41,9 +41,8 @@ async def _check(config: Config) -> int:
     async with cluster.admin() as admin:
         found = await topics.describe(admin, topics.names(config))
     for name in topics.names(config):
-        print(
-            f"  {name}: {f'{found[name].partitions} partitions' if name in found else 'missing; `run` will create it'}"
-        )
+        state = counted(found[name].partitions, "partition") if name in found else "missing; `run` will create it"
+        print(f"  {name}: {state}")
     topics.check_policies(found, kafka)
     stored = await read_manifest(cluster) if kafka.descriptor_topic in found else None
     tracked = found.get(topics.tracked_topic(config))

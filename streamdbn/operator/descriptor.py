@@ -55,8 +55,8 @@ class IncompatibleStateError(StateError):
     def __init__(self, difference: str) -> None:
         self.difference = difference
         super().__init__(
-            f"The stored beliefs cannot be kept: {difference}. Undo that change; or replay the input under a new "
-            "`kafka.app`; or start every entity afresh, with `streamdbn run --afresh`."
+            f"The stored beliefs cannot be kept: {difference}. Undo that change if you can; or replay the input under "
+            "a new `kafka.app`; or start every entity afresh, with `streamdbn run --afresh`."
         )
 
 

@@ -73,12 +73,20 @@ async def write_manifest(cluster: Cluster, manifest: Manifest) -> None:
         await producer.send_and_wait(cluster.settings.descriptor_topic, data, MANIFEST, partition=0)
 
 
+def _other_input(before: str, config: Config) -> str:
+    if config.rekeyed or before == config.require_kafka().rekeyed_topic:
+        change = f"re-keying has been turned {'on' if config.rekeyed else 'off'}"
+    else:
+        change = f"they were built from the topic {before}, not {tracked_topic(config)}"
+    return f"{change}, so a fresh start reads the input from its beginning and publishes for all of it"
+
+
 def continue_from(stored: Manifest | None, config: Config, partitions: int, afresh: bool) -> tuple[Core, Manifest]:
     """`afresh` takes effect only where the state cannot be kept, so a flag left in a start script wipes nothing."""
     source, generation = tracked_topic(config), stored.generation if stored else 0
     try:
         if stored and stored.input != source:
-            raise IncompatibleStateError(f"they were built from the topic {stored.input}, not {source}")
+            raise IncompatibleStateError(_other_input(stored.input, config))
         if stored and stored.partitions != partitions:
             raise IncompatibleStateError(
                 f"{source} had {stored.partitions} partitions and now has {partitions}, so entities have moved"

@@ -69,6 +69,12 @@ class Rekeyer:
         # The former owner may have ended before it gave the group its last positions.
         for source, position in list(self._transactions.positions.items()):
             self._transactions.advance(source, position, urgent=False)
+        try:
+            await self._move_forever()
+        finally:
+            self._context.metrics.unrouted.clear()
+
+    async def _move_forever(self) -> None:
         async with self._context.cluster.reader(
             fetch_max_wait_ms=_POLL_MILLISECONDS, max_partition_fetch_bytes=MIB
         ) as reader:

@@ -94,6 +94,6 @@ def test_the_demo_runs_on_real_kafka(broker):
 
 @pytest.mark.parametrize("name", ["fleet.csv", "fleet.parquet", "fleet.jsonl.gz"])
 def test_simulate_refuses_a_name_that_replay_would_misread(tmp_path, name):
-    result = command("simulate", EXAMPLE, "-o", tmp_path / name, check=False)
+    result = command("simulate", EXAMPLE, "-o", tmp_path / name)
     assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
     assert "JSON Lines" in result.stderr

@@ -47,6 +47,8 @@ def test_changes_that_spoil_the_state_are_refused_until_told_to_start_afresh(use
     used.configure(time={"slice": "5m"})
     assert "`time.slice` was 1m and is now 5m" in used.refusal()
     assert command("check", used.config).returncode == 2
+    used.configure(input={"entity": "asset"})
+    assert "re-keying has been turned on, so a fresh start reads the input from its beginning" in used.refusal()
     used.configure()
     used.broker.admin.create_partitions([NewPartitions(used.input, 5)])[used.input].result(30)
     wait_for(lambda: used.broker.partitions(used.input) == 5, 30, "new partitions")

@@ -28,6 +28,7 @@ def read_evidence(
 
             yield from read_parquet(plain, name, config, counts)
             return
+        name = "stdin" if name == "-" else name
         lines = read_text(plain, name, encoding) if encoding or form == Format.csv else read_lines(plain, name)
         for batch in read_delimited(lines, name, config, counts) if form == Format.csv else lines:
             yield batch, file.tell() / size if size and file.seekable() else 0.0
