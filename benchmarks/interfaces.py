@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 import polars
@@ -28,9 +30,14 @@ def run_command(*arguments):
     # An installed package has its bytecode cached.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return Usage(time.perf_counter() - began, usage.ru_maxrss * 1024)
+    peak = 0
+    # Not the usage that wait4 gives, which counts this process's memory from before the child's exec.
+    while process.poll() is None:
+        found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
+        peak = int(found[1]) * 1024 if found else peak
+        time.sleep(0.01)
+    assert process.returncode == 0, command
+    return Usage(time.perf_counter() - began, peak)
 
 
 def timed(*arguments):
@@ -48,10 +55,8 @@ def _commands(config, directory, seed):
     frame.write_csv(large.with_suffix(".csv"))
     frame.write_parquet(large.with_suffix(".parquet"))
     for suffix, name in [(".jsonl", "JSON Lines"), (".csv", "CSV"), (".parquet", "Parquet")]:
-        timed("replay", config, small)
-        rows.append(
-            [f"`replay`, 1,000,000 records of {name}", f"{timed('replay', config, large.with_suffix(suffix)):.1f} s"]
-        )
+        seconds = min(timed("replay", config, large.with_suffix(suffix)) for _ in range(3))
+        rows.append([f"`replay`, 1,000,000 records of {name}", f"{seconds:.1f} s"])
     wide = directory / "wide.json"
     wide.write_text(json.dumps(models.deep_slice(1000, seed)))
     rows.append(["`inspect`, another model with 1,000 variables in a slice", f"{timed('inspect', wide):.1f} s"])
