@@ -22,7 +22,7 @@ _SCHEMAS_KEPT = 1024
 class AvroDecoder:
     def __init__(self, config: Config) -> None:
         self._registry = Registry(config)
-        self._schemas: dict[int, tuple[Any, bool]] = {}
+        self._schemas: dict[bytes, tuple[int, Any, bool]] = {}  # by frame
         self._unknown: dict[int, str] = {}
 
     def start_batch(self) -> None:
@@ -31,10 +31,9 @@ class AvroDecoder:
 
     def decode(self, data: bytes) -> Any:
         """Raises ValueError if the message is at fault, and RegistryError if the registry is."""
-        if len(data) < FRAME_BYTES or data[0]:
-            raise ValueError("it does not begin with a zero byte and a schema's id" if data else "it is empty")
-        number = int.from_bytes(data[1:FRAME_BYTES])
-        (schema, logical), body = self._schema(number), io.BytesIO(data[FRAME_BYTES:])
+        body = io.BytesIO(data)
+        frame = body.read(FRAME_BYTES)
+        number, schema, logical = self._schemas.get(frame) or self._look_up(frame)
         try:
             value = fastavro.schemaless_reader(body, schema)
         except Exception:
@@ -44,19 +43,19 @@ class AvroDecoder:
             raise ValueError(f"it is longer than its schema, {number}, allows")
         return _as_json(value) if logical else value
 
-    def _schema(self, number: int) -> tuple[Any, bool]:
-        """The schema, and whether it may have logical types."""
-        if number not in self._schemas and number not in self._unknown:
+    def _look_up(self, frame: bytes) -> tuple[int, Any, bool]:
+        """The schema's id, the schema, and whether it may have logical types."""
+        if len(frame) < FRAME_BYTES or frame[0]:
+            raise ValueError("it does not begin with a zero byte and a schema's id" if frame else "it is empty")
+        if (number := int.from_bytes(frame)) not in self._unknown:
             if len(self._schemas) >= _SCHEMAS_KEPT:
                 self._schemas.clear()
             try:
                 schema = self._registry.schema(number)
-                self._schemas[number] = schema, "logicalType" in repr(schema)
+                return self._schemas.setdefault(frame, (number, schema, "logicalType" in repr(schema)))
             except UnusableSchemaError as error:
                 self._unknown[number] = f"{error} (id {number})"
-        if number in self._unknown:
-            raise ValueError(self._unknown[number])
-        return self._schemas[number]
+        raise ValueError(self._unknown[number])
 
 
 def _as_json(value: Any) -> Any:

@@ -119,7 +119,7 @@ class Mapper:
         problems = Problems()
         readings = [own if type(own) is dict else opened(own) for own in self._readings(places, problems)]
         _blame(faults, problems, "bad_value")
-        records = [self._unmapped_fields(own, k, faults) for k, own in enumerate(readings)]
+        records = self._unmapped_fields(readings, faults)
         _fill(records, self._frame, places, faults)
         _fill(records, self._variables, places._replace(values=readings), faults)
         if self._unseen:
@@ -145,13 +145,21 @@ class Mapper:
                 )
             self._unseen = {}
 
-    def _unmapped_fields(self, readings: Any, record: int, faults: Faults) -> Record:
+    def _unmapped_fields(self, readings: list[Any], faults: Faults) -> list[Record]:
         """Those that are variables keep their values, and unknown ones only their names."""
-        if type(readings) is dict:
-            if self._unmapped.issuperset(readings):
-                return readings.copy()
-            unmapped, used = self._unmapped, self._used
-            return {k: own if k in unmapped else None for k, own in readings.items() if k in unmapped or k not in used}
+        records = [
+            own.copy() if type(own) is dict else self._no_fields(own, k, faults) for k, own in enumerate(readings)
+        ]
+        others = set[str]().union(*records) - self._unmapped
+        for name in others & self._used:
+            for record in records:
+                record.pop(name, None)
+        for record in records if others - self._used else ():
+            for name in record.keys() - self._unmapped:
+                record[name] = None
+        return records
+
+    def _no_fields(self, readings: Any, record: int, faults: Faults) -> Record:
         if readings is not None and not self._variables:
             problem = f"The readings are {shown(readings)}, not an object. Check `input.each` and `input.readings`."
             faults.add(record, "malformed", problem)
@@ -185,7 +193,8 @@ def _blame(faults: Faults, problems: Problems, reason: str) -> None:
 def _fill(records: list[Record], readers: dict[str, Finder], places: Places, faults: Faults) -> None:
     for name, read in readers.items():
         problems = Problems()
-        for record, value in zip(records, read(places, problems), strict=True):
+        values = read(places, problems)
+        for record, value in zip(records, values, strict=True) if values.count(None) < len(values) else ():
             if value is not None:
                 record[name] = value
         _blame(faults, problems, REASON_FOR.get(name, "bad_value"))
