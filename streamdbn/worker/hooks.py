@@ -14,7 +14,7 @@ import faust
 import uvloop
 from aiokafka import TopicPartition
 from aiokafka.conn import AIOKafkaConnection
-from aiokafka.consumer.fetcher import FetchResult
+from aiokafka.consumer.fetcher import Fetcher, FetchResult
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.errors import CorruptRecordException, KafkaError
 from aiokafka.producer import sender
@@ -31,6 +31,7 @@ from mode.threads import WorkerThread
 from streamdbn.errors import BrokerError
 
 RETRY_BACKOFF_MS = 2
+_FETCH_SECONDS = 0.005  # the least from one fetch to the next
 BATCH_OVERHEAD: int = DefaultRecordBase.HEADER_STRUCT.size
 
 
@@ -82,6 +83,14 @@ def as_spans(value: bytes) -> bytes:
     raise NotImplementedError("A consumer of spans must be read with getmany")
 
 
+async def _paced_fetch(fetcher: Any, *arguments: Any, stock: Any = Fetcher._proc_fetch_request) -> Any:
+    """Fetching records one by one as they come takes the CPU that their commits need, and so only delays them."""
+    if (wait := fetcher.asked_at + _FETCH_SECONDS - time.monotonic()) > 0:
+        await asyncio.sleep(wait)
+    fetcher.asked_at = time.monotonic()
+    return await stock(fetcher, *arguments)
+
+
 def _next_sequence(manager: Any, partition: TopicPartition, increment: int) -> None:
     """Kafka's sequence numbers wrap to 0. aiokafka's wrap to -2**31, which the broker refuses."""
     manager._sequence_numbers[partition] = (manager._sequence_numbers[partition] + increment) % 2**31
@@ -113,6 +122,7 @@ TransactionManager.partition_added, TransactionManager.enlisted = _noted_additio
 AIOKafkaConnection.send = _send_unless_closed
 GroupCoordinator._do_heartbeat, GroupCoordinator.confirmed_at = _noted_heartbeat, 0.0
 FetchResult.getall = _take_span
+Fetcher._proc_fetch_request, Fetcher.asked_at = _paced_fetch, 0.0
 TransactionManager.increment_sequence_number = _next_sequence
 # A transaction that follows another at once is often told to try again. aiokafka waits 20 ms, which shows in latency.
 sender.BACKOFF_OVERRIDE = RETRY_BACKOFF_MS / 1000
@@ -206,13 +216,14 @@ async def has_controller(admin: Any) -> bool:
     return admin._client.cluster.controller is not None
 
 
-class _WholeSpans(DefaultSchedulingStrategy):  # type: ignore[misc]
-    """Faust spends over 100 µs on each message, so it gets one for each span."""
+class _WholeFetches(DefaultSchedulingStrategy):  # type: ignore[misc]
+    """Faust spends over 100 µs and several turns of the loop on each message, so it gets one for each fetch."""
 
     def iterate(self, fetched: Mapping[TopicPartition, list[Span]]) -> Iterator[tuple[TopicPartition, Any]]:
-        for partition, (span,) in fetched.items():
+        if spans := {partition: span for partition, (span,) in fetched.items()}:
+            first = next(iter(spans))
             # The offset is constant because Faust drops any message below the last offset that it saw.
-            yield partition, aiokafka.ConsumerRecord(*partition, 2**62, 0, 0, None, span, None, 0, 1, ())
+            yield first, aiokafka.ConsumerRecord(*first, 2**62, 0, 0, None, spans, None, 0, 1, ())
 
 
 class Fetching(NamedTuple):
@@ -317,7 +328,7 @@ class _Boot(faust.App.BootStrategy):  # type: ignore[misc]
 
 
 class BatchApp(faust.App):  # type: ignore[misc]
-    """Its agents receive a Span as each event's value."""
+    """Each event's value is a dict with a Span for some of the partitions."""
 
     BootStrategy = _Boot
 
@@ -339,8 +350,8 @@ class BatchApp(faust.App):  # type: ignore[misc]
             table_standby_replicas=0,
             value_serializer="raw",
             stream_wait_empty=False,
-            stream_buffer_maxsize=4,
-            ConsumerScheduler=_WholeSpans,
+            stream_buffer_maxsize=1,
+            ConsumerScheduler=_WholeFetches,
             TableManager=_Tables,
         )
 

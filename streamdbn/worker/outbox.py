@@ -28,6 +28,10 @@ class Outbox:
         self._batches: dict[tuple[str, int], list[Any]] = {}
         self.bytes = 0
 
+    def reserve(self, topic: Topic, partition: int) -> list[Any]:
+        """Counts it among `partitions`, and gives its batches."""
+        return self._batches.setdefault((topic.name, partition % topic.partitions), [])
+
     def add(
         self,
         topic: Topic,
@@ -41,7 +45,7 @@ class Outbox:
             return
         headers = (Column.of([header[0].encode()]), Column.of(header[1])) if header else (_NOTHING, _NOTHING)
         table, room = Table(Column.of(keys), Column.of(values), *headers), min(topic.message_bytes, _MOST_BATCH_BYTES)
-        batches = self._batches.setdefault((topic.name, partition % topic.partitions), [])
+        batches = self.reserve(topic, partition)
         ends, start, used = table.most_bytes().cumsum(), 0, 0
         while start < len(keys):
             if not batches or batches[-1].size() + ends[start] - used > room:

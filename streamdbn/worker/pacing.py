@@ -17,17 +17,15 @@ class Pacer:
     def __init__(self, core: Core) -> None:
         # Where gaps are crossed slice by slice, any one record can take a second, whatever the last ones took.
         steady = core.timing.pause or leap_cost(core.template) is not None
-        self._size, self._most = WIDE, _MOST_RECORDS if steady else 2 * WIDE
+        self.size, self._most = WIDE, _MOST_RECORDS if steady else 2 * WIDE
 
     async def turns(self, lists: Iterable[list[Any]]) -> AsyncIterator[list[Any]]:
         """The records in parts that take about a turn each. A slower part is followed by a pause."""
         for records in lists:
             start = 0
             while start < len(records):
-                began, part = time.monotonic(), records[start : start + self._size]
+                began, part = time.monotonic(), records[start : start + self.size]
                 yield part
                 start, elapsed = start + len(part), time.monotonic() - began
-                self._size = max(
-                    WIDE, min(2 * self._size, self._most, int(len(part) * _TURN_SECONDS / (elapsed + 1e-6)))
-                )
+                self.size = max(WIDE, min(2 * self.size, self._most, int(len(part) * _TURN_SECONDS / (elapsed + 1e-6))))
                 await asyncio.sleep(elapsed / 10 if elapsed > _TURN_SECONDS else 0)

@@ -7,8 +7,6 @@ import time
 from collections.abc import Coroutine
 from typing import Any
 
-from aiokafka import TopicPartition
-
 from streamdbn.config import Config
 from streamdbn.errors import BrokerError, ConfigError, listed
 from streamdbn.records.fleet.history import History
@@ -166,7 +164,8 @@ class Worker:
         async def filter_evidence(stream: Any) -> None:
             async for event in stream.events():
                 try:
-                    await partitions.apply(TopicPartition(*event.message.tp), event.value)
+                    while event.value:
+                        await partitions.apply(*event.value.popitem())
                 except Exception as error:
                     # Faust would restart the agent and skip the span. The state may be half changed, so none is kept.
                     partitions.abandon()

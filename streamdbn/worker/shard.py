@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -24,6 +25,7 @@ from streamdbn.worker.spans import as_messages, records_in
 from streamdbn.worker.transactions import Transactions
 
 _LONGEST_TICK_SECONDS = 2
+_MOST_HELD = 256
 
 
 class Shard:
@@ -38,6 +40,7 @@ class Shard:
         self.source, self.transactions, self.tracker = source, transactions, Tracker(context.processor.core, live=True)
         self.tracker.restore(rows, clock)
         self._caught_up, self._ticked_at = False, time.monotonic()
+        self._held, self._held_until = list[Any](), 0  # records that wait for the next commit, and their end
         self._context, self._kafka, timing = context, context.cluster.settings, context.processor.core.config.time
         self._pacer = Pacer(context.processor.core)
         self._expiry = Expiry(self.tracker, timing.expire_slices) if timing.expire else None
@@ -63,22 +66,45 @@ class Shard:
 
     @property
     def position(self) -> int:
-        return self.transactions.positions[self.source]
+        return max(self.transactions.positions[self.source], self._held_until)
 
     def reconcile(self, held: range) -> None:
+        self._apply_held()
         position = self.transactions.reconcile(self.source, self.transactions.positions.get(self.source), held)
         self.transactions.advance(self.source, position, urgent=True)
 
     async def apply(self, span: Span) -> None:
         """The span starts at or before the position."""
-        async for records in self._pacer.turns(records_in(span, self.position)):
-            await self._context.registry.call(partial(self._apply_unless_ended, records))
-            await self.transactions.wait_for_room()
-        self.transactions.advance(self.source, max(self.position, span.end), span.caught_up)
+        if self._can_hold(span):
+            self._held += chain.from_iterable(records_in(span, self.position))
+            self._held_until = span.end
+            self.transactions.expect(self._kafka.output)
+        else:
+            self._apply_held()
+            async for records in self._pacer.turns(records_in(span, self.position)):
+                await self._context.registry.call(partial(self._apply_unless_ended, records))
+                await self.transactions.wait_for_room()
+            self.transactions.advance(self.source, max(self.position, span.end), span.caught_up)
         self._caught_up |= span.caught_up
+
+    def _can_hold(self, span: Span) -> bool:
+        """A trickle is applied once for each commit, since a batch of one costs as much as a batch of a hundred.
+
+        A commit cannot wait for a slow batch, or for the schema registry.
+        """
+        few = len(self._held) + span.end - self.position <= min(_MOST_HELD, self._pacer.size)
+        return few and span.caught_up and not self._context.processor.core.config.reads_avro
+
+    def _apply_held(self) -> None:
+        records, self._held = self._held, []
+        if records:
+            self._apply_unless_ended(records)
+        if self._held_until > self.transactions.positions.get(self.source, 0):
+            self.transactions.advance(self.source, self._held_until, urgent=True)
 
     def tick(self, idle: bool) -> None:
         """Call every second. Time counts toward silence only while this worker is awake and has read all there is."""
+        self._apply_held()
         now, caught_up, self._caught_up = time.monotonic(), self._caught_up or idle, False
         elapsed, self._ticked_at = min(now - self._ticked_at, _LONGEST_TICK_SECONDS), now
         if caught_up and (commands := self.tracker.timers.wait(round(elapsed * SECOND), time.time_ns() // 1000)):
@@ -129,6 +155,7 @@ class Shard:
         self.transactions.reject(output.rejected, map(source_of, output.rejected))
 
     def _add_changed_rows(self) -> None:
+        self._apply_held()
         changes = self.tracker.take_changes()
         if self._expiry and (commands := self._expiry.sweep(changes)):
             self._add_output(self._context.processor.obey(self.tracker, commands))

@@ -27,6 +27,8 @@ log = logging.getLogger("streamdbn")
 COMMIT_SECONDS = 30
 # Behind the input, a commit waits for this much output or this long, since each one rewrites every changed row.
 _FULL_BYTES, _LONGEST_WAIT_SECONDS = 16 * limits.MIB, 0.5
+# Commits with no rest between them would fill the event loop, and every record would then queue at each of its steps.
+_SHORTEST_CYCLE_SECONDS = 0.015
 # The group's offsets only serve lag monitors, and cost two round trips.
 _OFFSET_SECONDS = 1.0
 
@@ -41,7 +43,7 @@ class Transactions:
         self.commits, self.ended = 0, False
         self._context, self._partition, self._producer = context, partition, producer
         self._unreported: set[TopicPartition] = set()
-        self._reported_at, self._waiting_since, self._oldest_input = 0.0, 0.0, 0
+        self._reported_at, self._waiting_since, self._began_at, self._oldest_input = 0.0, 0.0, 0.0, 0
         self._wake, self._urgent, self._room, self._idle = (asyncio.Event() for _ in range(4))
 
     def add(self, topic: str, keys: Sequence[bytes | None], values: Sequence[bytes | None]) -> None:
@@ -56,6 +58,14 @@ class Transactions:
         """`urgent` commits at once. `input_time` is the Kafka timestamp of the first record passed."""
         self.positions[source], self._oldest_input = position, self._oldest_input or input_time or 0
         self._unreported.add(source)
+        self._request(urgent)
+
+    def expect(self, topic: str) -> None:
+        """Asks for a commit at once, which will have messages for this topic by the time that it takes the rows."""
+        self.outbox.reserve(self._context.topics[topic], self._partition)
+        self._request(urgent=True)
+
+    def _request(self, urgent: bool) -> None:
         if not self._wake.is_set():
             self._waiting_since = time.monotonic()
         self._wake.set()
@@ -114,6 +124,9 @@ class Transactions:
             await self._wake.wait()
         await _wait(self._wake, self._reported_at + _OFFSET_SECONDS)
         await _wait(self._urgent, self._waiting_since + _LONGEST_WAIT_SECONDS)
+        if (rest := self._began_at + _SHORTEST_CYCLE_SECONDS - time.monotonic()) > 0:
+            await asyncio.sleep(rest)
+        self._began_at = time.monotonic()
 
     async def _begin(self) -> None:
         """This waits for the last transaction's markers. Records that come meanwhile still join the new one."""
