@@ -86,7 +86,10 @@ def as_spans(value: bytes) -> bytes:
 async def _paced_fetch(fetcher: Any, *arguments: Any, stock: Any = Fetcher._proc_fetch_request) -> Any:
     """Fetching records one by one as they come takes the CPU that their commits need, and so only delays them."""
     if (wait := fetcher.asked_at + _FETCH_SECONDS - time.monotonic()) > 0:
-        await asyncio.sleep(wait)
+        try:
+            await asyncio.sleep(wait)
+        except asyncio.CancelledError:
+            return False  # as the stock one does; `close` would pass the error on to whoever called it
     fetcher.asked_at = time.monotonic()
     return await stock(fetcher, *arguments)
 

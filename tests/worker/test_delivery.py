@@ -42,6 +42,20 @@ def test_a_worker_killed_in_mid_stream_resumes_with_nothing_lost_or_repeated(app
     assert app.assert_same_as_replay() > 3000
 
 
+def test_a_trickle_with_bursts_and_a_stop_gives_what_replay_gives(app):
+    messages, producer = app.addressed(stream(3, 3000, 20)), app.broker.producer(linger_ms=0)
+    worker = app.start().wait_until_ready(3)
+    for k, message in enumerate(messages):
+        producer.produce(app.input, **message)
+        if k % 1000 < 200:
+            producer.flush()
+        if k == 2100:
+            worker.stop()
+    assert producer.flush(60) == 0
+    app.start()
+    assert app.assert_same_as_replay() > 1000
+
+
 def test_topics_are_created_with_the_right_policies_and_messages_carry_the_time_of_sending(app):
     app.start().wait_until_ready(3)
     began = time.time()

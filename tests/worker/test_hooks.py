@@ -4,6 +4,7 @@ import asyncio
 import gc
 import socket
 import struct
+import time
 import weakref
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ import pytest
 import uvloop
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.conn import AIOKafkaConnection
-from aiokafka.consumer.fetcher import FetchResult, PartitionRecords
+from aiokafka.consumer.fetcher import Fetcher, FetchResult, PartitionRecords
 from aiokafka.errors import KafkaConnectionError
 from aiokafka.producer.transaction_manager import TransactionManager
 from aiokafka.protocol.metadata import MetadataRequest
@@ -144,6 +145,16 @@ def test_a_dropped_span_is_fetched_again_whether_or_not_another_follows_it():
 
     assert asyncio.run(scenario(lambda partitions: partitions.apply(PARTITION, Span(20, 30, [], True)))) == ([], [10])
     assert asyncio.run(scenario(watch_twice)) == ([], [10])
+
+
+def test_a_fetch_that_waits_for_its_turn_takes_cancelling_as_aiokafka_expects():
+    async def cancelled():
+        fetch = asyncio.create_task(Fetcher._proc_fetch_request(SimpleNamespace(asked_at=time.monotonic() + 60)))
+        await asyncio.sleep(0)
+        fetch.cancel()
+        return await fetch
+
+    assert asyncio.run(cancelled()) is False
 
 
 def test_a_worker_stopped_while_its_consumer_starts_has_no_group_to_leave():
