@@ -13,7 +13,7 @@ from streamdbn.records.simulation import Simulation
 from tests.support.broker import wait_for
 
 RATE, ENTITIES = 1000, 1000
-_WARM_UP_SECONDS, _SECONDS, _IDLE_SECONDS = 15, 15, 10
+_WARM_UP_SECONDS, _SECONDS, _IDLE_SECONDS = 30, 30, 10
 
 
 def _produce(broker, topic, chunks, sent):
@@ -42,9 +42,9 @@ def _delays(broker, app, chunks):
 
 def measure(broker, directory, seed):
     found = {}
-    # The first run of each only warms the broker, whose own JIT would otherwise count against whoever went first.
+    # For its first minutes the broker's own JIT takes a core, so each program is also run after that.
     for number, program in enumerate([programs.STREAMDBN, programs.STREAMS] * 2):
-        app = f"latency-{number}"
+        app, label = f"latency-{number}", program + ", on a broker just started" * (number < 2)
         broker.create(f"{app}.in", programs.PARTITIONS)
         config = streamdbn.load_config(programs.write_config(broker, directory, f"{app}.in", app))
         chunks = list(Simulation(config, ENTITIES, (_WARM_UP_SECONDS + _SECONDS) * RATE // ENTITIES, seed).chunks(1))
@@ -54,8 +54,8 @@ def measure(broker, directory, seed):
             time.sleep(2)
             before = process.cpu_seconds()
             time.sleep(_IDLE_SECONDS)
-            found[program] = {"p50": p50, "p99": p99, "idle": (process.cpu_seconds() - before) / _IDLE_SECONDS}
+            found[label] = {"p50": p50, "p99": p99, "idle": (process.cpu_seconds() - before) / _IDLE_SECONDS}
         inputs = {chunks[0].keys[0]: [chunk.values[0] for chunk in chunks]}
         programs.check_output(broker, app, inputs, len(chunks) * ENTITIES)
-        print(program, found[program], flush=True)
+        print(label, found[label], flush=True)
     return found

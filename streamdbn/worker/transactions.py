@@ -29,8 +29,8 @@ COMMIT_SECONDS = 30
 _FULL_BYTES, _LONGEST_WAIT_SECONDS = 16 * limits.MIB, 0.5
 # Commits with no rest between them would fill the event loop, and every record would then queue at each of its steps.
 _SHORTEST_CYCLE_SECONDS = 0.015
-# The group's offsets only serve lag monitors, and cost two round trips.
-_OFFSET_SECONDS = 1.0
+# The group's offsets only serve lag monitors, and cost two round trips, which records should seldom wait for.
+_IDLE_OFFSET_SECONDS, _BUSY_OFFSET_SECONDS = 1.0, 5.0
 
 
 class Transactions:
@@ -122,7 +122,7 @@ class Transactions:
         if not self._wake.is_set() and not self._unreported:
             self._idle.set()
             await self._wake.wait()
-        await _wait(self._wake, self._reported_at + _OFFSET_SECONDS)
+        await _wait(self._wake, self._reported_at + _IDLE_OFFSET_SECONDS)
         await _wait(self._urgent, self._waiting_since + _LONGEST_WAIT_SECONDS)
         if (rest := self._began_at + _SHORTEST_CYCLE_SECONDS - time.monotonic()) > 0:
             await asyncio.sleep(rest)
@@ -139,7 +139,7 @@ class Transactions:
         kafka, positions, oldest = self._context.cluster.settings, dict(self.positions), self._oldest_input
         self.add(kafka.changelog, [POSITIONS], [encode_positions(positions)])
         outbox, self.outbox, self._oldest_input, offsets = self.outbox, Outbox(), 0, {}
-        if time.monotonic() >= self._reported_at + _OFFSET_SECONDS or not self._wake.is_set():
+        if time.monotonic() >= self._reported_at + _BUSY_OFFSET_SECONDS or not self._wake.is_set():
             offsets, self._reported_at = {source: positions[source] for source in self._unreported}, time.monotonic()
             self._unreported = set()
         self._wake.clear()
