@@ -293,6 +293,9 @@ class _Consumer(driver.Consumer):  # type: ignore[misc]
         """Faust asks on every message, from the wrong thread, and fails if a rebalance has just begun."""
         return 0
 
+    def on_buffer_full(self, partition: Any) -> None:
+        """A full queue holds up the next event anyway. Pausing one partition would stall aiokafka's fetches of all."""
+
     def verify_event_path(self, now: float, partition: Any) -> None:
         """Faust would warn that it has never committed."""
 
