@@ -16,7 +16,7 @@ from aiokafka import TopicPartition
 from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.fetcher import Fetcher, FetchResult
 from aiokafka.consumer.group_coordinator import GroupCoordinator
-from aiokafka.errors import CorruptRecordException, KafkaError
+from aiokafka.errors import CorruptRecordException, KafkaConnectionError, KafkaError
 from aiokafka.producer import sender
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.producer.transaction_manager import TransactionManager
@@ -249,6 +249,15 @@ class _DaemonThread(WorkerThread):  # type: ignore[misc]
 
 class _Thread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
     Worker = _DaemonThread
+
+    async def on_start(self) -> None:
+        """The broker may have gone since the worker found it up. Faust would give up at once."""
+        while True:
+            try:
+                return await super().on_start()  # type: ignore[no-any-return]
+            except KafkaConnectionError:
+                await self._consumer.stop()
+                await asyncio.sleep(1)
 
     def _create_worker_consumer(self, transport: Any) -> aiokafka.AIOKafkaConsumer:
         """Faust's own would read aborted input."""

@@ -157,6 +157,25 @@ def test_a_fetch_that_waits_for_its_turn_takes_cancelling_as_aiokafka_expects():
     assert asyncio.run(cancelled()) is False
 
 
+def test_a_consumer_that_finds_the_broker_gone_tries_again():
+    async def start(port):
+        made, thread = [], object.__new__(hooks._Thread)
+
+        def create(loop):
+            made.append(AIOKafkaConsumer(bootstrap_servers=f"127.0.0.1:{port}"))
+            if len(made) == 2:
+                made[-1].start = made[-1].stop
+            return made[-1]
+
+        thread._create_consumer, thread.thread_loop = create, None
+        await thread.on_start()
+        return made
+
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        assert [consumer._closed for consumer in asyncio.run(start(refusing.getsockname()[1]))] == [True, True]
+
+
 def test_a_worker_stopped_while_its_consumer_starts_has_no_group_to_leave():
     async def leave():
         starting, stopped = AIOKafkaConsumer(), []
