@@ -24,7 +24,10 @@ _SAVED = {"key", "headers", "value"}
 
 def _json_within(depth: int) -> Any:
     scalar = str | int | float | bool | None
-    return scalar | list[inner] | dict[str, inner] if depth and (inner := _json_within(depth - 1)) else scalar  # type: ignore[valid-type]
+    if not depth:
+        return scalar
+    inner = _json_within(depth - 1)
+    return scalar | list[inner] | dict[str, inner]  # type: ignore[valid-type]
 
 
 _decode_usual = msgspec.json.Decoder(_json_within(6)).decode

@@ -154,9 +154,9 @@ class Mapper:
         for name in others & self._used:
             for record in records:
                 record.pop(name, None)
-        for record in records if others - self._used else ():
-            for name in record.keys() - self._unmapped:
-                record[name] = None
+        if others - self._used:
+            for record in records:
+                record.update(dict.fromkeys(record.keys() - self._unmapped))
         return records
 
     def _no_fields(self, readings: Any, record: int, faults: Faults) -> Record:
@@ -194,10 +194,12 @@ def _fill(records: list[Record], readers: dict[str, Finder], places: Places, fau
     for name, read in readers.items():
         problems = Problems()
         values = read(places, problems)
-        for record, value in zip(records, values, strict=True) if values.count(None) < len(values) else ():
+        _blame(faults, problems, REASON_FOR.get(name, "bad_value"))
+        if values.count(None) == len(values):
+            continue
+        for record, value in zip(records, values, strict=True):
             if value is not None:
                 record[name] = value
-        _blame(faults, problems, REASON_FOR.get(name, "bad_value"))
 
 
 def _reader(source: Source, name: str, outward: bool = False, states: tuple[str, ...] = ()) -> Finder:
