@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint faults bench papers
+.PHONY: demo test quick lint faults bench papers
 
 demo: $(VENV)/.product
 	$(BIN)/streamdbn demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest
+
+quick: $(VENV)/.dev
+	$(BIN)/pytest -m "not slow"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ from confluent_kafka import TopicPartition
 
 import streamdbn
 from benchmarks import programs
-from streamdbn.records.simulation import Simulation
+from streamdbn.simulation import Simulation
 from tests.support.broker import wait_for
 
 RATE, ENTITIES = 1000, 1000

@@ -10,7 +10,7 @@ import numpy as np
 
 import streamdbn
 from benchmarks import programs, throughput, workloads
-from streamdbn.records.simulation import Simulation
+from streamdbn.simulation import Simulation
 from tests.support.broker import wait_for
 
 ENTITIES, SLICES, RATE, REQUESTS = 100_000, 10, 5_000, 100

@@ -13,7 +13,7 @@ import streamdbn
 from benchmarks import programs, throughput, workloads
 from benchmarks.pages import table
 from streamdbn.config import build_config
-from streamdbn.records.simulation import Simulation
+from streamdbn.simulation import Simulation
 from tests.support import models
 from tests.support.broker import wait_for
 from tests.support.registry import Registry, record_of

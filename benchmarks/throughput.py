@@ -8,8 +8,8 @@ import numpy as np
 import streamdbn
 from benchmarks import programs, workloads
 from streamdbn.cli.running import run_to_end
-from streamdbn.records.simulation import Simulation
-from streamdbn.worker.feeding import feeder
+from streamdbn.simulation import Simulation
+from streamdbn.worker.kafka.feeding import feeder
 from tests.support.broker import wait_for
 
 DECIDING = "streamdbn with one forecast and two alerts"

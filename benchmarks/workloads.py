@@ -1,7 +1,6 @@
 """The benchmark models and their data."""
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ import streamdbn
 from benchmarks.peers.flat import Flat, flatten
 
 ROOT = Path(__file__).resolve().parents[1]
-MODELS = Path(os.environ.get("STREAMDBN_BENCH_MODELS", ROOT.parent / "shared/models"))
+MODELS = ROOT / "benchmarks/models"
 NESTED = {"input": {"entity": "tags.asset", "time": "timestamp", "readings": "fields"}}
 DECIDING = {
     "forecasts": {"soon": {"variable": "motor", "reaches": "s2", "within": 2}},
@@ -23,10 +22,7 @@ DECIDING = {
 
 
 def model_path(name):
-    path = MODELS / f"{name}.yaml"
-    if not path.exists():
-        raise SystemExit(f"{path} is missing. Set STREAMDBN_BENCH_MODELS to the folder of benchmark models.")
-    return path
+    return MODELS / f"{name}.yaml"
 
 
 def flat_lists(name):

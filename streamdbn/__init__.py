@@ -7,11 +7,11 @@ if TYPE_CHECKING:
     from streamdbn.config import load_config
     from streamdbn.errors import ConfigError, EvidenceError, ModelError, RegistryError, StateError, StreamDBNError
     from streamdbn.inference.engine import Engine
-    from streamdbn.learning.evaluation import evaluate
-    from streamdbn.learning.fitting import fit
+    from streamdbn.learning.evaluate.evaluation import evaluate
+    from streamdbn.learning.fit.fitting import fit
     from streamdbn.model import Model, build_model, load_model
     from streamdbn.model.sampling import sample
-    from streamdbn.records.stream import Operator
+    from streamdbn.operator.stream import Operator
 
 __all__ = [
     "ConfigError",
@@ -33,9 +33,9 @@ __all__ = [
 
 _HOMES = {
     "Engine": "inference.engine",
-    "Operator": "records.stream",
-    "evaluate": "learning.evaluation",
-    "fit": "learning.fitting",
+    "Operator": "operator.stream",
+    "evaluate": "learning.evaluate.evaluation",
+    "fit": "learning.fit.fitting",
     "load_config": "config",
     "sample": "model.sampling",
 }

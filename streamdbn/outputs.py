@@ -1,6 +1,7 @@
 """Writes a command's file so that its inputs, and an earlier file of that name, survive any failure."""
 
 import contextlib
+import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -39,6 +40,20 @@ def _draft_of(target: Path) -> Iterator[BinaryIO]:
             if target.exists():
                 shutil.copymode(target, draft)
             yield file
+            # Without this, a power cut could leave the new name on an empty file.
+            file.flush()
+            os.fsync(file.fileno())
         draft.replace(target)
+        _sync_folder(target.parent)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Makes a rename last. Windows and some network file systems cannot, and the file is whole either way."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -6,18 +6,26 @@ import pytest
 
 from tests.support.broker import Broker, missing_tools
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+_SLOW_FIXTURES = {"java", "chromium"}
 
 
-@pytest.fixture(scope="session")
-def shared():
-    if not SHARED.is_dir():
-        pytest.skip("The reference models and conformance cases in ../shared are not here")
-    return SHARED
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if _SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
 
 
 def _lacking(reason):
     pytest.fail(reason) if os.environ.get("CI") == "true" else pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def public():
+    """Other people's data and model files. docs/contributing.md says where to get them."""
+    folder = os.environ.get("STREAMDBN_PUBLIC_DATA")
+    if not folder or not Path(folder).is_dir():
+        _lacking("STREAMDBN_PUBLIC_DATA names no folder of public data and model files")
+    return Path(folder).resolve()
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """`streamdbn check`"""
 
 import logging
-import time
 from collections import defaultdict
 from typing import Any
 
@@ -10,13 +9,13 @@ from aiokafka import TopicPartition
 from streamdbn.cli.running import run_to_end
 from streamdbn.config import Config
 from streamdbn.errors import BrokerError, counted, listed, shown
-from streamdbn.operator.tracker import Tracker
-from streamdbn.records.processor import Processor
-from streamdbn.records.rejections import Rejection
-from streamdbn.worker import topics
-from streamdbn.worker.cluster import KAFKA_ERRORS, Cluster, in_words
+from streamdbn.ingest.rejections import Rejection
+from streamdbn.operator.processor import Processor
+from streamdbn.operator.stream import Operator
+from streamdbn.worker.kafka import topics
+from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, Cluster, in_words
+from streamdbn.worker.kafka.spans import as_messages, read_records
 from streamdbn.worker.manifest import continue_from, read_manifest
-from streamdbn.worker.spans import as_messages, read_records
 
 log = logging.getLogger("streamdbn")
 
@@ -75,7 +74,7 @@ def _show(processor: Processor, sample: dict[TopicPartition, list[Any]]) -> None
     examples: dict[str, tuple[TopicPartition, Rejection]] = {}
     shown_one = False
     for source, records in sample.items():
-        output = processor.process(Tracker(processor.core), as_messages(records), time.time_ns() // 1000)
+        output = Operator.of_partition(processor, {}).apply(as_messages(records))
         for rejection in output.rejected:
             examples.setdefault(rejection.reason, (source, rejection))
         if output.blocks and not shown_one:

@@ -22,11 +22,11 @@ from streamdbn.cli.running import run_to_end
 from streamdbn.config import Config, Http, Kafka, load_config
 from streamdbn.documents import validate
 from streamdbn.errors import BrokerError, ConfigError
-from streamdbn.records.simulation import Simulation
-from streamdbn.worker.cluster import Cluster
-from streamdbn.worker.feeding import feeder
+from streamdbn.simulation import Simulation
+from streamdbn.worker.kafka.cluster import Cluster
+from streamdbn.worker.kafka.feeding import feeder
+from streamdbn.worker.kafka.spans import records_in
 from streamdbn.worker.service import Worker
-from streamdbn.worker.spans import records_in
 
 _SLICE_SECONDS = 0.1
 _PATIENCE_SECONDS = 60

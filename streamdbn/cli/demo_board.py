@@ -5,7 +5,7 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from streamdbn.records.simulation import Chunk, Simulation
+from streamdbn.simulation import Chunk, Simulation
 
 _COLOURS = {"ok": "green", "worn": "yellow", "failed": "red"}
 _SHADES = dict(zip(_COLOURS, "░▒█", strict=True))

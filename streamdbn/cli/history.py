@@ -5,10 +5,10 @@ import logging
 from pathlib import Path
 
 from streamdbn.cli.streams import progress, reading, writing
-from streamdbn.learning.evaluation import Options, evaluate_with
-from streamdbn.learning.fitting import fit_with
+from streamdbn.learning.evaluate.evaluation import Options, evaluate_with
+from streamdbn.learning.fit.fitting import fit_with
+from streamdbn.learning.history.inputs import Source
 from streamdbn.learning.settings import Settings
-from streamdbn.learning.sources import Source
 
 log = logging.getLogger("streamdbn")
 

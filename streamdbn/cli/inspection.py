@@ -10,7 +10,6 @@ from rich.console import Console
 from rich.table import Table
 
 from streamdbn import limits
-from streamdbn.cli.drawing import draw
 from streamdbn.cli.streams import writing
 from streamdbn.compiler import Template, compare_methods, compile_template
 from streamdbn.compiler.junction_tree import cells
@@ -20,14 +19,15 @@ from streamdbn.compiler.template import count
 from streamdbn.config import Config, build_config
 from streamdbn.documents import read_document
 from streamdbn.errors import ModelError, listed
-from streamdbn.inference.columns import Columns
 from streamdbn.inference.engine import Engine
-from streamdbn.inference.lowering import lay_out
 from streamdbn.model import Node, load_model
 from streamdbn.model.sampling import sample
-from streamdbn.operator.logs import room_for_log
-from streamdbn.operator.rows import most_bytes
-from streamdbn.operator.timing import read_timing
+from streamdbn.pictures.template_drawing import draw
+from streamdbn.tape.evidence import Columns
+from streamdbn.tape.pool_layout import lay_out
+from streamdbn.tracking.stored.rows import most_bytes
+from streamdbn.tracking.timing import read_timing
+from streamdbn.tracking.window.reading_logs import room_for_log
 
 _TRIAL_ENTITIES, _TRIAL_SLICES = 16, 50
 _MOST_TRIAL_STATE_SPACE = 5_000_000

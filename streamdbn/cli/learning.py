@@ -46,7 +46,7 @@ def evaluate(
 ) -> None:
     """Run the operator over a history whose truth is known, and score its posteriors, forecasts and alerts."""
     from streamdbn.cli.history import evaluate_file
-    from streamdbn.learning.evaluation import Options
+    from streamdbn.learning.evaluate.evaluation import Options
     from streamdbn.learning.settings import Settings
 
     options = Options(model, remaining, false_alarms, early, folds)

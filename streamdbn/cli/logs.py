@@ -38,4 +38,4 @@ def start_logging(style: str = "plain", verbose: bool = False) -> None:
     logging.captureWarnings(True)
     log.setLevel(logging.INFO)
     # Faust's services log under the name of the module that subclasses them.
-    logging.getLogger("streamdbn.worker.hooks").setLevel(logging.getLogger().level)
+    logging.getLogger("streamdbn.worker.kafka.hooks").setLevel(logging.getLogger().level)

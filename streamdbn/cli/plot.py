@@ -8,11 +8,10 @@ from typing import BinaryIO
 
 from streamdbn.cli.streams import writing
 from streamdbn.errors import StreamDBNError, listed, shown, suggest
-from streamdbn.operator.tracker import Tracker
-from streamdbn.records.fleet.history import History
-from streamdbn.records.fleet.portrait import portray
-from streamdbn.records.fleet.ranking import Choice, choose
-from streamdbn.records.processor import Processor
+from streamdbn.fleet.entity_view import view_entity
+from streamdbn.fleet.history import History
+from streamdbn.fleet.ranking import Choice, choose
+from streamdbn.operator.stream import Operator
 
 log = logging.getLogger("streamdbn")
 
@@ -31,16 +30,14 @@ def check_plot(path: Path | None, entities: Sequence[str]) -> None:
 
 
 @contextlib.contextmanager
-def plotting(
-    processor: Processor, tracker: Tracker, path: Path | None, entities: Sequence[str], taken: list[Path]
-) -> Iterator[None]:
+def plotting(operator: Operator, path: Path | None, entities: Sequence[str], taken: list[Path]) -> Iterator[None]:
     """Opens the file before the work, and draws after it. The path must not be among `taken`, and joins them."""
     if path is None:
         yield
         return
     with writing(path, taken) as file:
         taken.append(path)
-        plot = _Plot(processor, tracker, entities)
+        plot = _Plot(operator, entities)
         yield
         plot.write(file, path)
 
@@ -48,17 +45,19 @@ def plotting(
 class _Plot:
     """Records from now on."""
 
-    def __init__(self, processor: Processor, tracker: Tracker, entities: Sequence[str]) -> None:
-        self._announcer, self._tracker, self._named = processor.announcer, tracker, list(dict.fromkeys(entities))
-        self._history = History(processor.core, self._named)
-        processor.observer = self._history.observe
+    def __init__(self, operator: Operator, entities: Sequence[str]) -> None:
+        self._alert_encoder = operator.processor.alert_encoder
+        self._tracker = operator.tracker
+        self._named = list(dict.fromkeys(entities))
+        self._history = History(operator.processor.compiled, self._named)
+        operator.processor.observer = self._history.observe
 
     def write(self, file: BinaryIO, path: Path) -> None:
-        from streamdbn.cli.figure import draw
+        from streamdbn.pictures.history_figure import draw
 
         history, entities = self._history, self._named or self._riskiest()
-        portraits = [portray(history, self._announcer, self._tracker, entity, MOST_SLICES) for entity in entities]
-        drawn = [each for each in portraits if each and each.slices]
+        views = [view_entity(history, self._alert_encoder, self._tracker, entity, MOST_SLICES) for entity in entities]
+        drawn = [each for each in views if each and each.slices]
         if drawn:
             draw(history.layout, drawn, file, path.suffix.lower()[1:])
             log.info("Drew %s in %s.", listed(shown(each.entity) for each in drawn), path)

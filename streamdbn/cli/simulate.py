@@ -12,9 +12,9 @@ from streamdbn.cli.running import overridden, run_to_end
 from streamdbn.cli.streams import progress, writing
 from streamdbn.config import Config, load_config
 from streamdbn.errors import ConfigError, counted
+from streamdbn.files.suffixes import DECOMPRESSORS, format_of
 from streamdbn.formats import Format
-from streamdbn.records.files.formats import DECOMPRESSORS, format_of
-from streamdbn.records.simulation import Chunk, Simulation
+from streamdbn.simulation import Chunk, Simulation
 
 log = logging.getLogger("streamdbn")
 
@@ -62,7 +62,7 @@ def _chunks(simulation: Simulation, truth: Path | None, taken: list[Path]) -> It
 
 
 async def _send(config: Config, chunks: Iterator[Chunk]) -> None:
-    from streamdbn.worker.feeding import feeder
+    from streamdbn.worker.kafka.feeding import feeder
 
     async with feeder(config) as send:
         for chunk in chunks:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamdbn.arrays import Floats
 from streamdbn.errors import ModelError
 from streamdbn.model import Model, Node, Table, Variable
-from streamdbn.model.network import Floats
 
 SUFFIX = "@dummy"
 

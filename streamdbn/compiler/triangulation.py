@@ -23,10 +23,10 @@ def elimination_order(neighbours: Sequence[set[int]], sizes: Sequence[int], effo
     """`neighbours[v]` are the vertices linked to v. `effort` bounds the vertices looked at after the first try."""
     graph = {vertex: set(linked) for vertex, linked in enumerate(neighbours)}
     order = _eliminate_simplicial(graph)
-    core = {vertex: index for index, vertex in enumerate(graph)}
-    masks = [sum(1 << core[other] for other in graph[vertex]) for vertex in core]
-    vertices = list(core)
-    return order + [vertices[index] for index in _Search(masks, [sizes[v] for v in core]).best(effort)]
+    compiled = {vertex: index for index, vertex in enumerate(graph)}
+    masks = [sum(1 << compiled[other] for other in graph[vertex]) for vertex in compiled]
+    vertices = list(compiled)
+    return order + [vertices[index] for index in _Search(masks, [sizes[v] for v in compiled]).best(effort)]
 
 
 def _eliminate_simplicial(graph: dict[int, set[int]]) -> list[int]:

@@ -1,1 +1,1 @@
-"""Runs plans over many entities at once: arrays in, arrays out."""
+"""What is asked of tapes: whole sequences, single queries, long gaps and forecasts."""

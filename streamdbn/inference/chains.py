@@ -13,10 +13,10 @@ import numpy as np
 import opt_einsum
 from numpy.typing import NDArray
 
+from streamdbn.arrays import Floats
 from streamdbn.compiler.junction_tree import Scope, scope_of
 from streamdbn.compiler.sectioning import interface_after, shifted
 from streamdbn.model import Model, Node, Table, Variable
-from streamdbn.model.network import Floats
 
 MOST_SQUARED = 1024  # cells
 

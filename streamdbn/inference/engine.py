@@ -8,21 +8,21 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from streamdbn import limits
+from streamdbn.arrays import Floats
 from streamdbn.compiler import Inference, compile_template
 from streamdbn.compiler.plan import Planner
 from streamdbn.documents import validate
 from streamdbn.errors import ConfigError, EvidenceError
 from streamdbn.inference import sweeps
-from streamdbn.inference.columns import Columns
-from streamdbn.inference.decoding import TraceWriter
-from streamdbn.inference.lanes import WIDE
-from streamdbn.inference.lowering import Lowering, Stages
-from streamdbn.inference.program import FEWEST_FOR_WIDE, Pools, Program, link, new_pools
 from streamdbn.inference.readings import Readings
 from streamdbn.inference.stretches import filter_in_stretches
-from streamdbn.inference.tape import EVIDENCE
+from streamdbn.inference.viterbi import TraceWriter
 from streamdbn.model import Model, Node
-from streamdbn.model.network import Floats
+from streamdbn.native.lanes import WIDE
+from streamdbn.tape.evidence import Columns
+from streamdbn.tape.lowering import Lowering, Stages
+from streamdbn.tape.operations import EVIDENCE
+from streamdbn.tape.program import FEWEST_FOR_WIDE, Pools, Program, link, new_pools
 
 _MOST_WIDE_HISTORY_BYTES = 512 * limits.MIB
 _MOST_HISTORY_BYTES = 8192 * limits.MIB
@@ -130,7 +130,7 @@ class Engine:
         families = [list(map(lowering.plan, forward))]
         if passes > 1:
             families.append([lowering.plan(planner.reverse(observed, queries)) for planner in self._planners])
-        remembers = lowering.layout.belief_width > 2 * lowering.layout.belief_cells
+        remembers = lowering.layout.belief.width > lowering.layout.belief.tables.width
         if not lone or remembers or lowering.assembler.pool_cells > _MOST_STAGED_CELLS:
             return link(lowering, families), None
         stages = lowering.stages(forward[-1])
@@ -147,7 +147,7 @@ class Engine:
         return link(lowering, [forward, *zip(*backward, strict=True)]), writer
 
     def _prepare(self, program: Program, given: Readings, keep_history: bool) -> tuple[Program, sweeps.Sweep, Pools]:
-        history = given.slices * program.layout.belief_width * keep_history
+        history = given.slices * program.layout.belief.width * keep_history
         if history * 8 > _MOST_HISTORY_BYTES:
             raise EvidenceError(
                 f"Going back over {given.slices:,} slices of this model needs {history * 8 // limits.MIB:,} MiB, "

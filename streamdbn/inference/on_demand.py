@@ -5,15 +5,15 @@ import math
 
 import numpy as np
 
+from streamdbn.arrays import Floats, Ints
 from streamdbn.compiler import Template
 from streamdbn.compiler.junction_tree import Scope
 from streamdbn.compiler.plan import Planner
 from streamdbn.compiler.terms import Contraction, Term, in_order
-from streamdbn.inference.lowering import Lowering
-from streamdbn.inference.program import new_pool, run_once
-from streamdbn.inference.tape import EVIDENCE, Ints
 from streamdbn.model import Node
-from streamdbn.model.network import Floats
+from streamdbn.tape.lowering import Lowering
+from streamdbn.tape.operations import EVIDENCE
+from streamdbn.tape.program import new_pool, run_once
 
 
 class Calibration:

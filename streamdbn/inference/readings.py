@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from streamdbn.arrays import Floats, Ints
 from streamdbn.errors import EvidenceError
-from streamdbn.inference.columns import Columns
-from streamdbn.inference.tape import SOFT, Ints
 from streamdbn.model import Model, Variable
-from streamdbn.model.network import Floats
+from streamdbn.tape.evidence import Columns
+from streamdbn.tape.operations import SOFT
 
 # The fields of a stream: one [entities, slices] array that fills one evidence column.
 ADDRESS, ENTITY_STRIDE, SLICE_STRIDE, COLUMN, SCREENED = range(5)

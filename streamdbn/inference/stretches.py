@@ -7,12 +7,11 @@ result of going slice by slice.
 
 import numpy as np
 
-from streamdbn.inference.lanes import WIDE
-from streamdbn.inference.program import Pools, Program
+from streamdbn.arrays import Floats, Ints
 from streamdbn.inference.readings import ADDRESS, ENTITY_STRIDE, SLICE_STRIDE
 from streamdbn.inference.sweeps import NO_FAULT, TILE, Sweep, propagate
-from streamdbn.inference.tape import Ints
-from streamdbn.model.network import Floats
+from streamdbn.native.lanes import WIDE
+from streamdbn.tape.program import Pools, Program
 
 # A guess may look back over this part of a stretch, which bounds the work that is lost on a model that does not forget.
 _MOST_LEAD = 1 / 16
@@ -31,7 +30,7 @@ def filter_in_stretches(program: Program, sweep: Sweep, pools: Pools, entity: in
         streams[:, ENTITY_STRIDE] = length * streams[:, SLICE_STRIDE]
         fault = propagate(program, sweep._replace(streams=streams, results=results, age=age), pools, 0, lanes, 1)
         cells = (pools.narrow if lanes == 1 else pools.wide).view(np.int64).reshape(-1, lanes)
-        return cells[program.layout.next :][: program.layout.belief_width].copy() if fault[0] == NO_FAULT else None
+        return cells[program.layout.next :][: program.layout.belief.width].copy() if fault[0] == NO_FAULT else None
 
     lead, shorter = max(TILE // 2, program.tapes.shape[1]), None
     while program.wide and lead <= head and head >= 2 * TILE:

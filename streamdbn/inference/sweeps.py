@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdbn.inference.columns import Rules, plain_range, screen
-from streamdbn.inference.decoding import Trace, clamp_interface, trace_back
-from streamdbn.inference.extended import NEARLY_ZERO
-from streamdbn.inference.jit import entry, inline
-from streamdbn.inference.lanes import WIDE, Pointer, copy, floats_at, pointer, shift
-from streamdbn.inference.program import Pools, Program, lanes_for, run
+from streamdbn.arrays import Floats, Ints
 from streamdbn.inference.readings import ADDRESS, COLUMN, ENTITY_STRIDE, SCREENED, SLICE_STRIDE
-from streamdbn.inference.tape import EVIDENCE, Ints
-from streamdbn.model.network import Floats
+from streamdbn.inference.viterbi import Trace, clamp_interface, trace_back
+from streamdbn.native.extended import NEARLY_ZERO
+from streamdbn.native.jit import entry, inline
+from streamdbn.native.lanes import WIDE, Pointer, copy, floats_at, pointer, shift
+from streamdbn.tape.evidence import Rules, plain_range, screen
+from streamdbn.tape.operations import EVIDENCE
+from streamdbn.tape.program import Pools, Program, lanes_for, run
 
 TILE = 32
 # Families of tapes. LAST is the backward tape for decoding a sequence's last slice.
@@ -99,7 +99,7 @@ def _store_tile(sweep: Sweep, block: _Block, start: int, end: int, columns: int)
 def _in_stages(program: Program, sweep: Sweep, pools: Pools, start: int, first: int, count: int) -> None:
     """Up to WIDE steady slices of one entity, from the place `first` in the tile that begins at `start`."""
     layout, narrow, wide, streams = program.layout, pointer(pools.narrow), pointer(pools.wide), len(sweep.streams)
-    belief, inputs, outputs = layout.belief_width, pointer(sweep.inputs), pointer(sweep.outputs)
+    belief, inputs, outputs = layout.belief.width, pointer(sweep.inputs), pointer(sweep.outputs)
     inward, outward = pointer(sweep.inward), pointer(sweep.outward)
     for s in range(streams):
         for lane in range(count):
@@ -109,9 +109,9 @@ def _in_stages(program: Program, sweep: Sweep, pools: Pools, start: int, first: 
         for k in range(len(sweep.inward)):
             narrow[inward[k]] = wide[inward[k] * WIDE + lane]
         # Cell by cell, as they were stored: a wider load would wait for the stores to reach the cache.
-        for k in range(layout.belief_cells):
+        for k in range(layout.belief.cells):
             narrow[layout.prior + k] = narrow[layout.next + k]
-            narrow[layout.prior + layout.belief_cells + k] = narrow[layout.next + layout.belief_cells + k]
+            narrow[layout.prior + layout.belief.cells + k] = narrow[layout.next + layout.belief.cells + k]
         run(program, _CARRY, start, pools.narrow, 1)
         for k in range(len(sweep.outward)):
             wide[outward[k] * WIDE + lane] = narrow[outward[k]]
@@ -127,7 +127,7 @@ def _in_stages(program: Program, sweep: Sweep, pools: Pools, start: int, first: 
 def _pass(program: Program, sweep: Sweep, pools: Pools, block: _Block, backward: bool) -> Fault:
     pool = pools.narrow if block.lanes == 1 else pools.wide
     layout, lanes, cells, history = program.layout, block.lanes, pointer(pool), pointer(sweep.history)
-    belief, results, slices = layout.belief_width * lanes, layout.result_width * lanes, sweep.results.shape[1]
+    belief, results, slices = layout.belief.width * lanes, layout.result_width * lanes, sweep.results.shape[1]
     prior, handed_on = shift(cells, layout.prior * lanes), shift(cells, layout.next * lanes)
     for done in range(0, slices, TILE):
         start, end = (max(slices - done - TILE, 0), slices - done) if backward else (done, min(done + TILE, slices))
@@ -172,7 +172,7 @@ def propagate(program: Program, sweep: Sweep, pools: Pools, first: int, end: int
 def decode(program: Program, sweep: Sweep, pools: Pools, first: int, end: int, trace: Trace) -> None:
     """The backward pass of Viterbi, for the one block that `propagate` has just carried forward."""
     block, layout, slices = _block(program, first, end), program.layout, sweep.results.shape[1]
-    pool, belief = pools.narrow if block.lanes == 1 else pools.wide, layout.belief_width * block.lanes
+    pool, belief = pools.narrow if block.lanes == 1 else pools.wide, layout.belief.width * block.lanes
     for t in range(slices - 1, -1, -1):
         family = LAST if t == slices - 1 else BACKWARD
         if family == LAST or t % TILE == TILE - 1:

@@ -9,10 +9,11 @@ import networkx as nx
 import numpy as np
 
 from streamdbn import limits
+from streamdbn.arrays import Floats
 from streamdbn.documents import validate
 from streamdbn.errors import ModelError, listed, shown, suggest
 from streamdbn.model.features import read_feature
-from streamdbn.model.network import Density, Floats, Law, Model, Node, Table, Variable
+from streamdbn.model.network import Density, Law, Model, Node, Table, Variable
 from streamdbn.model.noisy import read_noisy
 from streamdbn.model.outline import SHARED, Chain, Outline, Place, Unknown
 from streamdbn.model.regimes import read_regime

@@ -8,11 +8,9 @@ from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
-from numpy.typing import NDArray
 
+from streamdbn.arrays import Floats
 from streamdbn.errors import StreamDBNError, shown, suggest
-
-Floats = NDArray[np.float64]
 
 
 class Node(NamedTuple):

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamdbn.arrays import Floats
 from streamdbn.errors import ModelError, listed, shown
-from streamdbn.model.network import Floats
 from streamdbn.model.schema import NoisyEntry
 from streamdbn.model.tables import Axis, by_key, read_array, read_probabilities, require
 

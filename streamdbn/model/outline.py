@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdbn.model.network import Floats, Model
+from streamdbn.arrays import Floats
+from streamdbn.model.network import Model
 from streamdbn.model.schema import LEARN, ModelFile
 
 SHARED = "shared"  # in place of a scale: one is learned for all the parents' states

@@ -7,7 +7,8 @@ import networkx as nx
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamdbn.model.network import Floats, Law, Model, Table
+from streamdbn.arrays import Floats
+from streamdbn.model.network import Law, Model, Table
 
 _MODE_CHANGE = 0.05
 

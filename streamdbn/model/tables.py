@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdbn.arrays import Floats
 from streamdbn.documents import as_name
 from streamdbn.errors import ModelError, listed, shown, suggest
-from streamdbn.model.network import Floats
 
 _ROW_TOLERANCE = 1e-3
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from streamdbn.arrays import Floats
 from streamdbn.model.formats.conversion import Entry, law_entry
-from streamdbn.model.network import Density, Floats, Law, Table, Variable
+from streamdbn.model.network import Density, Law, Table, Variable
 from streamdbn.model.outline import Outline, Place
 from streamdbn.model.schema import LawEntry
 

@@ -1,1 +1,1 @@
-"""Slices, open windows and each entity's state: a pure state machine from evidence columns to posteriors."""
+"""The public Operator, which `replay`, `evaluate` and the worker all run."""

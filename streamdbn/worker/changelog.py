@@ -6,18 +6,18 @@ from typing import NamedTuple
 import msgspec
 from aiokafka import TopicPartition
 
-from streamdbn.worker.cluster import Cluster
-from streamdbn.worker.spans import read_records
+from streamdbn.tracking.stored.store import RESERVED
+from streamdbn.worker.kafka.cluster import Cluster
+from streamdbn.worker.kafka.spans import read_records
 
-# An entity's name is UTF-8, in which this byte never occurs.
-POSITIONS, MANIFEST, CLOCK = _OWN_KEYS = b"\xffpositions", b"\xffmanifest", b"\xffclock"
+POSITIONS = RESERVED + b"positions"
+MANIFEST = RESERVED + b"manifest"
 
 
 class Contents(NamedTuple):
-    rows: dict[str, bytes]
+    entries: dict[bytes, bytes]  # the operator's
     positions: dict[TopicPartition, int]
     manifest: bytes | None
-    clock: bytes | None
 
 
 def encode_positions(positions: Mapping[TopicPartition, int]) -> bytes:
@@ -25,11 +25,12 @@ def encode_positions(positions: Mapping[TopicPartition, int]) -> bytes:
 
 
 async def read_changelog(cluster: Cluster, partition: TopicPartition, offsets: range) -> Contents:
-    rows: dict[str, bytes] = {}
+    entries: dict[bytes, bytes] = {}
     async for records in read_records(cluster, partition, offsets):
-        rows.update({record.key.decode("utf-8", "surrogateescape"): record.value for record in records})
-    positions, manifest, clock = (rows.pop(key.decode("utf-8", "surrogateescape"), None) for key in _OWN_KEYS)
-    for deleted in [entity for entity, row in rows.items() if row is None]:
-        del rows[deleted]
-    places = msgspec.json.decode(positions or b"[]", type=list[tuple[str, int, int]])
-    return Contents(rows, {TopicPartition(topic, number): offset for topic, number, offset in places}, manifest, clock)
+        entries.update({record.key: record.value for record in records})
+    for deleted in [key for key, value in entries.items() if value is None]:
+        del entries[deleted]
+    places = msgspec.json.decode(entries.pop(POSITIONS, b"[]"), type=list[tuple[str, int, int]])
+    positions = {TopicPartition(topic, number): offset for topic, number, offset in places}
+    manifest = entries.pop(MANIFEST, None)
+    return Contents(entries, positions, manifest)

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from streamdbn.errors import RegistryError
-from streamdbn.records.processor import Processor
-from streamdbn.records.routing import Router
-from streamdbn.worker.cluster import Cluster
+from streamdbn.ingest.routing import Router
+from streamdbn.operator.processor import Processor
+from streamdbn.worker.kafka.cluster import Cluster
+from streamdbn.worker.kafka.topics import Topic
 from streamdbn.worker.manifest import Manifest
-from streamdbn.worker.metrics import Metrics
-from streamdbn.worker.topics import Topic
+from streamdbn.worker.web.metrics import Metrics
 
 if TYPE_CHECKING:
-    from streamdbn.records.avro import AvroEncoder
+    from streamdbn.codecs.avro_codec import AvroEncoder
 
 log = logging.getLogger("streamdbn")
 
@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 _RETRY_SECONDS = 2
 
 
-class Patience:
+class RegistryRetry:
     """Waits out a schema registry that is down, as the worker waits out a broker."""
 
     def __init__(self) -> None:
@@ -53,5 +53,5 @@ class Context:
     processor: Processor
     router: Router | None  # if the input is re-keyed
     avro: "AvroEncoder | None"  # if the output is Avro
-    registry: Patience
+    registry: RegistryRetry
     metrics: Metrics

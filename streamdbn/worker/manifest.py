@@ -12,11 +12,11 @@ from aiokafka import TopicPartition
 
 from streamdbn.config import Config
 from streamdbn.errors import StateError
-from streamdbn.operator.core import Core
-from streamdbn.operator.descriptor import Descriptor, IncompatibleStateError, decode_descriptor
+from streamdbn.tracking.compiled import CompiledModel
+from streamdbn.tracking.stored.descriptor import Descriptor, IncompatibleStateError, decode_descriptor
 from streamdbn.worker.changelog import MANIFEST, read_changelog
-from streamdbn.worker.cluster import Cluster
-from streamdbn.worker.topics import tracked_topic
+from streamdbn.worker.kafka.cluster import Cluster
+from streamdbn.worker.kafka.topics import tracked_topic
 
 log = logging.getLogger("streamdbn")
 
@@ -81,7 +81,9 @@ def _other_input(before: str, config: Config) -> str:
     return f"{change}, so a fresh start reads the input from its beginning and publishes for all of it"
 
 
-def continue_from(stored: Manifest | None, config: Config, partitions: int, afresh: bool) -> tuple[Core, Manifest]:
+def continue_from(
+    stored: Manifest | None, config: Config, partitions: int, afresh: bool
+) -> tuple[CompiledModel, Manifest]:
     """`afresh` takes effect only where the state cannot be kept, so a flag left in a start script wipes nothing."""
     source, generation = tracked_topic(config), stored.generation if stored else 0
     try:
@@ -91,10 +93,10 @@ def continue_from(stored: Manifest | None, config: Config, partitions: int, afre
             raise IncompatibleStateError(
                 f"{source} had {stored.partitions} partitions and now has {partitions}, so entities have moved"
             )
-        core = Core(config, stored.descriptor if stored else None)
+        compiled = CompiledModel(config, stored.descriptor if stored else None)
     except IncompatibleStateError as error:
         if not afresh:
             raise
         log.warning("Starting every entity afresh: %s.", error.difference)
-        core, generation = Core(config), generation + 1
-    return core, Manifest(core.descriptor, source, partitions, generation)
+        compiled, generation = CompiledModel(config), generation + 1
+    return compiled, Manifest(compiled.descriptor, source, partitions, generation)

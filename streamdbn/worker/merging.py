@@ -9,8 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from streamdbn.inference.tape import Ints
-from streamdbn.model.network import Floats
+from streamdbn.arrays import Floats, Ints
 
 Name = TypeVar("Name", bound=Hashable)
 

@@ -5,18 +5,18 @@ import time
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
-from streamdbn.inference.lanes import WIDE
-from streamdbn.inference.powers import leap_cost
-from streamdbn.operator.core import Core
+from streamdbn.inference.gaps import leap_cost
+from streamdbn.native.lanes import WIDE
+from streamdbn.tracking.compiled import CompiledModel
 
 _TURN_SECONDS = 0.1
 _MOST_RECORDS = 8192
 
 
 class Pacer:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, compiled: CompiledModel) -> None:
         # Where gaps are crossed slice by slice, any one record can take a second, whatever the last ones took.
-        steady = core.timing.pause or leap_cost(core.template) is not None
+        steady = compiled.timing.pause or leap_cost(compiled.template) is not None
         self.size, self._most = WIDE, _MOST_RECORDS if steady else 2 * WIDE
 
     async def turns(self, lists: Iterable[list[Any]]) -> AsyncIterator[list[Any]]:

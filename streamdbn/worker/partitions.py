@@ -12,10 +12,10 @@ from aiokafka import TopicPartition, errors
 
 from streamdbn.durations import SECOND
 from streamdbn.errors import BrokerError
-from streamdbn.worker import hooks, topics
-from streamdbn.worker.cluster import KAFKA_ERRORS, in_words
 from streamdbn.worker.context import Context
-from streamdbn.worker.hooks import BatchApp, Fetching, Span
+from streamdbn.worker.kafka import hooks, topics
+from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, in_words
+from streamdbn.worker.kafka.hooks import BatchApp, Fetching, Span
 from streamdbn.worker.rekeying import Rekeyer
 from streamdbn.worker.shard import Shard
 from streamdbn.worker.transactions import COMMIT_SECONDS
@@ -172,7 +172,7 @@ class Partitions:
             await context.cluster.wait_until_up()
             with contextlib.suppress(*KAFKA_ERRORS):
                 async with context.cluster.admin() as admin:
-                    await topics.check_unchanged(admin, context.topics, context.processor.core.config)
+                    await topics.check_unchanged(admin, context.topics, context.processor.compiled.config)
             # A worker that has been evicted must not fence its successor.
             since = time.monotonic()
             while self._app.confirmed_at < since:
@@ -201,12 +201,12 @@ class Partitions:
         try:
             async with context.cluster.producer(**options) as producer:
                 shard = await Shard.recover(context, partition, producer)
-                self.shards[partition], self.rows[partition.partition] = shard, shard.tracker.stored
+                self.shards[partition], self.rows[partition.partition] = shard, shard.operator.store.rows
                 context.metrics.recovery.observe(time.monotonic() - began)
                 log.info(
                     "Partition %d: %d entities, from offset %d",
                     partition.partition,
-                    len(shard.tracker.stored),
+                    len(shard.operator.store.rows),
                     shard.position,
                 )
                 try:

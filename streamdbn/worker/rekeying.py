@@ -17,16 +17,16 @@ import numpy as np
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from numpy.typing import NDArray
 
+from streamdbn.arrays import Ints
 from streamdbn.durations import SECOND
-from streamdbn.inference.tape import Ints
+from streamdbn.ingest.messages import Messages
+from streamdbn.ingest.rejections import Rejection
+from streamdbn.ingest.routing import Routed, Router
 from streamdbn.limits import MIB
-from streamdbn.records.messages import Messages
-from streamdbn.records.rejections import Rejection
-from streamdbn.records.routing import Routed, Router
 from streamdbn.worker.context import Context
-from streamdbn.worker.hooks import Span
+from streamdbn.worker.kafka.hooks import Span
+from streamdbn.worker.kafka.spans import as_messages, records_in
 from streamdbn.worker.merging import Merger
-from streamdbn.worker.spans import as_messages, records_in
 from streamdbn.worker.transactions import Transactions
 
 _ORIGIN = "streamdbn.source"
@@ -58,7 +58,7 @@ def origin_of(record: Any) -> dict[str, Any] | None:
 class Rekeyer:
     def __init__(self, context: Context, router: Router, transactions: Transactions) -> None:
         self._context, self._router, self._transactions = context, router, transactions
-        self._kafka, self._timing = context.cluster.settings, context.processor.core.timing
+        self._kafka, self._timing = context.cluster.settings, context.processor.compiled.timing
         self._fetched: dict[TopicPartition, int] = {}
         # The operator takes this much disorder in its stride, so live records need not wait for a quiet partition.
         slack = (self._timing.reorder - 1) // 2 * self._timing.slice if self._timing.clock else 0

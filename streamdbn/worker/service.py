@@ -9,19 +9,19 @@ from typing import Any
 
 from streamdbn.config import Config
 from streamdbn.errors import BrokerError, ConfigError, listed
-from streamdbn.records.fleet.history import History
-from streamdbn.records.processor import Processor
-from streamdbn.records.routing import Router
-from streamdbn.worker import outbox, topics
-from streamdbn.worker.cluster import KAFKA_ERRORS, Cluster, in_words
-from streamdbn.worker.context import Context, Patience
-from streamdbn.worker.hooks import BatchApp
-from streamdbn.worker.http import Server
+from streamdbn.fleet.history import History
+from streamdbn.ingest.routing import Router
+from streamdbn.operator.processor import Processor
+from streamdbn.worker.context import Context, RegistryRetry
+from streamdbn.worker.kafka import outbox, topics
+from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, Cluster, in_words
+from streamdbn.worker.kafka.hooks import BatchApp
 from streamdbn.worker.manifest import Manifest, continue_from, read_manifest, write_manifest
-from streamdbn.worker.metrics import Metrics
-from streamdbn.worker.overview import Overview, new_history
 from streamdbn.worker.partitions import HEARTBEAT_SECONDS, Partitions
 from streamdbn.worker.tuning import tune_process
+from streamdbn.worker.web.http import Server
+from streamdbn.worker.web.metrics import Metrics
+from streamdbn.worker.web.overview import Overview, new_history
 
 log = logging.getLogger("streamdbn")
 
@@ -117,7 +117,7 @@ class Worker:
             await write_manifest(self._cluster, manifest)
         log.info("Running %s on %s. HTTP is at %s", self._config.model.label, listed(kafka.inputs), self.server.address)
         router = Router(self._config) if self._config.rekeyed else None
-        registry = Patience()
+        registry = RegistryRetry()
         avro = await registry.call(self._avro_encoder)
         return Context(
             self._cluster,
@@ -133,13 +133,13 @@ class Worker:
     def _avro_encoder(self) -> Any:
         if not (self._config.avro and self._config.avro.output):
             return None
-        from streamdbn.records.avro import AvroEncoder
+        from streamdbn.codecs.avro_codec import AvroEncoder
 
         return AvroEncoder(self._config)
 
     def _compile(self, stored: Manifest | None, partitions: int) -> tuple[Processor, Manifest]:
-        core, manifest = continue_from(stored, self._config, partitions, self._afresh)
-        processor = Processor(core, mapped=not self._config.rekeyed)
+        compiled, manifest = continue_from(stored, self._config, partitions, self._afresh)
+        processor = Processor(compiled, mapped=not self._config.rekeyed)
         processor.warm_up()
         outbox.warm_up()
         return processor, manifest
@@ -209,6 +209,6 @@ class Worker:
                 for p, shard in shards.items()
                 if p in ends
             },
-            "entities": {p.partition: len(shard.tracker.stored) for p, shard in shards.items()},
-            "state_bytes": {p.partition: shard.tracker.stored_bytes for p, shard in shards.items()},
+            "entities": {p.partition: len(shard.operator.store.rows) for p, shard in shards.items()},
+            "state_bytes": {p.partition: shard.operator.store.row_bytes for p, shard in shards.items()},
         }

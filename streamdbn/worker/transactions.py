@@ -16,11 +16,11 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 
 from streamdbn import limits
 from streamdbn.errors import BrokerError
-from streamdbn.records.rejections import Rejection
-from streamdbn.worker import hooks
+from streamdbn.ingest.rejections import Rejection
 from streamdbn.worker.changelog import POSITIONS, encode_positions
 from streamdbn.worker.context import Context
-from streamdbn.worker.outbox import Outbox
+from streamdbn.worker.kafka import hooks
+from streamdbn.worker.kafka.outbox import Outbox
 
 log = logging.getLogger("streamdbn")
 

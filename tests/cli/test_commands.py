@@ -11,6 +11,7 @@ import pytest
 from tests.support import models
 from tests.support.broker import ROOT
 from tests.support.deployment import command
+from tests.support.places import MODELS
 
 EXAMPLE = ROOT / "config/pump.yaml"
 
@@ -72,8 +73,8 @@ def test_inspect_reports_the_template_and_every_method(tmp_path):
     assert spec["name"] in command("inspect", tmp_path / "model.json").stdout
 
 
-def test_the_slimness_of_figure_8_is_the_reports(shared):
-    report = json.loads(command("inspect", shared / "models/slim.yaml", "--json").stdout)
+def test_the_slimness_of_figure_8_is_the_reports():
+    report = json.loads(command("inspect", MODELS / "slim.yaml", "--json").stdout)
     assert (report["width"], report["height"], report["slimness"]) == (1, 15, 15)
 
 

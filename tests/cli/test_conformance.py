@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 from streamdbn.cli.commands import app
 from tests.support import conformance
+from tests.support.places import DATA
 
 CASES = [
     "clock",
@@ -19,8 +20,8 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_conformance_through_replay(shared, tmp_path, case):
-    folder, rejected = shared / "conformance" / case, tmp_path / "rejected.jsonl"
+def test_conformance_through_replay(tmp_path, case):
+    folder, rejected = DATA / "conformance" / case, tmp_path / "rejected.jsonl"
     result = CliRunner().invoke(
         app,
         ["replay", f"{folder}/config.yaml", f"{folder}/records.jsonl", "--rejected", str(rejected)],

@@ -344,8 +344,8 @@ SOLAR = {
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_public_data_replays_with_config_alone(replay, shared, caplog, name, sections, rows, first):
-    path = shared / "data" / name
+def test_public_data_replays_with_config_alone(replay, public, caplog, name, sections, rows, first):
+    path = public / "data" / name
     output = replay(path.read_bytes(), path.name, **sections)
     assert f"{rows:,} records: {rows:,} accepted" in caplog.text
     assert output.startswith(expected([{"entity": path.stem} | first], time=sections.get("time", {"slice": "1m"})))

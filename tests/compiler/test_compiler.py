@@ -13,6 +13,7 @@ from streamdbn.compiler.plan import Planner
 from streamdbn.model import Node
 from tests.support import models, unrolled
 from tests.support.evidence import as_arrays, sampled
+from tests.support.places import MODELS
 
 
 def compiled(spec, **inference):
@@ -39,14 +40,14 @@ def test_every_tree_has_the_running_intersection_property_and_holds_every_family
 
 
 @pytest.mark.parametrize(("name", "most"), [("kjaerulff", 104), ("slim", 920)])
-def test_auto_beats_the_reports_total_state_space(shared, name, most):
-    template = compiled(streamdbn.load_model(shared / f"models/{name}.yaml"))
+def test_auto_beats_the_reports_total_state_space(name, most):
+    template = compiled(streamdbn.load_model(MODELS / f"{name}.yaml"))
     assert template.sectioning.exact
     assert template.steady.tree.state_space <= most
 
 
-def test_the_interfaces_of_figure_2_are_the_reports(shared):
-    model = streamdbn.load_model(shared / "models/kjaerulff.yaml")
+def test_the_interfaces_of_figure_2_are_the_reports():
+    model = streamdbn.load_model(MODELS / "kjaerulff.yaml")
     interfaces = [
         {node.name for node in compiled(model, sectioning=method).interface} for method in ("forward", "backward")
     ]

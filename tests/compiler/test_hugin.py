@@ -6,10 +6,10 @@ import pytest
 import streamdbn
 from streamdbn.compiler import Inference, compile_template
 from streamdbn.compiler.plan import Planner
-from streamdbn.inference.lowering import Lowering
-from streamdbn.inference.program import link, new_pool, run_once
-from streamdbn.inference.tape import EVIDENCE
 from streamdbn.model import Node
+from streamdbn.tape.lowering import Lowering
+from streamdbn.tape.operations import EVIDENCE
+from streamdbn.tape.program import link, new_pool, run_once
 from tests.support import models
 
 

@@ -11,7 +11,7 @@ import streamdbn
 from streamdbn import ConfigError, EvidenceError, StreamDBNError
 from streamdbn.cli.commands import app
 from streamdbn.documents import as_yaml
-from streamdbn.learning.remaining import read_remaining
+from streamdbn.learning.evaluate.remaining import read_remaining
 from tests.learning.helpers import STEPS, columns, rows, runs_to_failure, wearing, without_numbers
 from tests.support.models import pump
 

@@ -41,8 +41,8 @@ def fired(directory):
     return [event for event in events if event["state"] == "firing"]
 
 
-def test_occupancy_is_told_from_the_light_alone(shared, tmp_path):
-    printed = follow("occupancy.md", shared / "data/occupancy", tmp_path)
+def test_occupancy_is_told_from_the_light_alone(public, tmp_path):
+    printed = follow("occupancy.md", public / "data/occupancy", tmp_path)
     assert row(printed, "Accuracy")[0] >= 97.5 and len(fired(tmp_path)) == row(printed, "Firings")[0]
     said = pl.read_csv(tmp_path / "posteriors.csv")["occupancy=occupied"].to_numpy() > 0.5
     true = np.loadtxt(tmp_path / "datatest.txt", delimiter=",", skiprows=1, usecols=7)
@@ -50,9 +50,9 @@ def test_occupancy_is_told_from_the_light_alone(shared, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def turbofan(shared, tmp_path_factory):
+def turbofan(public, tmp_path_factory):
     directory = tmp_path_factory.mktemp("turbofan")
-    return directory, follow("turbofan.md", shared / "data/cmapss", directory)
+    return directory, follow("turbofan.md", public / "data/cmapss", directory)
 
 
 def test_turbofan_lives_are_foreseen(turbofan):

@@ -63,8 +63,8 @@ def test_a_ktbn_keeps_its_second_order_and_its_static_variable():
     assert_smooths_like(streamdbn.load_model(template), template.unroll(6), node, "y", [0, 2, 1, 1, 0, 2])
 
 
-def test_water_has_the_numbers_of_the_model_file(shared):
-    found, expected = (streamdbn.load_model(shared / name) for name in ("formats/water.bif", "models/water.yaml"))
+def test_water_has_the_numbers_of_the_model_file(public):
+    found, expected = (streamdbn.load_model(public / name) for name in ("formats/water.bif", "models/water.yaml"))
     assert sorted(found.variables) == sorted(expected.hidden)
     for name, variable in found.variables.items():
         for law, wanted in zip(variable.laws, expected.variables[name].laws, strict=True):
@@ -72,8 +72,8 @@ def test_water_has_the_numbers_of_the_model_file(shared):
             np.testing.assert_allclose(law.probabilities, wanted.probabilities.transpose(axes), atol=1e-12)
 
 
-def test_hugins_unrolling_infers_as_pyagrum_does(shared):
-    path = shared / "formats/cajamar.expanded.net"
+def test_hugins_unrolling_infers_as_pyagrum_does(public):
+    path = public / "formats/cajamar.expanded.net"
     model, network = streamdbn.load_model(path), pyagrum.loadBN(str(path))
     assert_smooths_like(model, network, "T{1}.{0}".format, "DEBT", [0, 2, 1, 1, 0, 2], 1e-5)
 

@@ -12,6 +12,7 @@ import yaml
 import streamdbn
 from streamdbn.cli.convert import convert_model
 from tests.support.models import pump
+from tests.support.places import MODELS
 
 ROOT = Path(__file__).parents[2]
 REFUSED = {
@@ -33,9 +34,9 @@ def validator():
     return jsonschema.Draft202012Validator(schema)
 
 
-def test_every_real_file_becomes_the_same_model_within_the_schema_or_is_refused(shared, tmp_path, validator):
+def test_every_real_file_becomes_the_same_model_within_the_schema_or_is_refused(public, tmp_path, validator):
     output = tmp_path / "model.yaml"
-    for path in [*shared.glob("formats/*.*[!d]"), *shared.glob("models/*.yaml")]:
+    for path in [*public.glob("formats/*.*[!d]"), public / "models/water.yaml", *MODELS.glob("*.yaml")]:
         if path.name in REFUSED:
             result = command("convert", str(path))
             assert (result.returncode, result.stdout) == (2, "")

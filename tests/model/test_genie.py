@@ -124,8 +124,8 @@ def enumerated_table(node, sizes):
     return table
 
 
-def test_the_vehicle_gives_what_pyagrum_infers_from_genies_own_unrolling(shared):
-    nodes = ElementTree.parse(shared / "formats/vehicle_noisymax.unrolled.xdsl").find("nodes")
+def test_the_vehicle_gives_what_pyagrum_infers_from_genies_own_unrolling(public):
+    nodes = ElementTree.parse(public / "formats/vehicle_noisymax.unrolled.xdsl").find("nodes")
     sizes, network = {node.get("id"): len(node.findall("state")) for node in nodes}, pyagrum.BayesNet()
     for node in (node for node in nodes if node.tag != "utility"):
         name = node.get("id")
@@ -140,15 +140,15 @@ def test_the_vehicle_gives_what_pyagrum_infers_from_genies_own_unrolling(shared)
     )
     oracle = pyagrum.LazyPropagation(network)
     oracle.setEvidence({name + s: row[t] for name, row in readings.items() for t, s in enumerate(suffixes)})
-    model = streamdbn.load_model(shared / "formats/vehicle_noisymax.xdsl")
+    model = streamdbn.load_model(public / "formats/vehicle_noisymax.xdsl")
     result = streamdbn.Engine(model).smooth({name: [row] for name, row in readings.items()})
     assert len(result.posterior) == 5
     for name, found in result.posterior.items():
         np.testing.assert_allclose(found[0], [oracle.posterior(name + s).toarray() for s in suffixes], atol=1e-12)
 
 
-def test_a_decision_holds_across_a_long_gap_in_a_stream(shared):
-    model = streamdbn.load_model(shared / "formats/vehicle_noisymax.xdsl")
+def test_a_decision_holds_across_a_long_gap_in_a_stream(public):
+    model = streamdbn.load_model(public / "formats/vehicle_noisymax.xdsl")
     operator = streamdbn.Operator({"model": model, "time": {"slice": "step"}})
     reports = [{"time": 0, "Comando": "destra"}, {"time": 99, "Comando": "sinistra"}]
     _, record = operator.process({"entity": "car", **report} for report in reports).posteriors
@@ -156,15 +156,15 @@ def test_a_decision_holds_across_a_long_gap_in_a_stream(shared):
     np.testing.assert_allclose(list(record["posterior"]["Posizione"].values()), expected, atol=1e-12)
 
 
-def test_the_latch_remembers_as_its_authors_comment_says(shared):
-    model = streamdbn.load_model(shared / "formats/rs_latch.xdsl")
+def test_the_latch_remembers_as_its_authors_comment_says(public):
+    model = streamdbn.load_model(public / "formats/rs_latch.xdsl")
     true_at = {"S": 3, "R": 7}
     result = streamdbn.Engine(model).filter({name: [np.arange(10) != t] for name, t in true_at.items()})
     assert result.posterior["NOR1"][0, :, 0].round(12).tolist() == [0, 0, 0, 1, 1, 1, 1, 0, 0, 0]
 
 
-def test_the_ships_tables_mean_what_their_names_say_and_its_size_is_refused(shared):
-    model = streamdbn.load_model(shared / "formats/ship_intention_two_ships.xdsl")
+def test_the_ships_tables_mean_what_their_names_say_and_its_size_is_refused(public):
+    model = streamdbn.load_model(public / "formats/ship_intention_two_ships.xdsl")
     (safe,) = model.variables["safe_distance_at_CPA_towards_ship0"].laws
     assert safe.parents == (Node("intention_safe_distance"), Node("distance_at_cpa_towards_ship0"))
     wanted, actual = np.indices([30, 30])

@@ -14,11 +14,12 @@ import numpy as np
 import pytest
 
 import streamdbn
+from streamdbn.codecs.avro_codec import AvroEncoder
 from streamdbn.config import build_config
 from streamdbn.errors import RegistryError
-from streamdbn.records.avro import AvroEncoder
-from streamdbn.records.messages import Messages
-from streamdbn.records.routing import Router
+from streamdbn.ingest.messages import Messages
+from streamdbn.ingest.routing import Router
+from tests.support.places import DATA
 from tests.support.registry import Registry, framed, record_of
 
 MODEL = Path(__file__).parents[2] / "config" / "pump.model.yaml"
@@ -52,8 +53,8 @@ def route(config, values, keys):
     return Router(config).route(Messages(values, np.arange(len(values)), keys), NOW * 10**6)
 
 
-def test_a_real_message_gives_the_posterior_of_its_flat_record(registry, shared):
-    saved = json.loads((shared / "payloads" / "09_avro_confluent.json").read_text())
+def test_a_real_message_gives_the_posterior_of_its_flat_record(registry):
+    saved = json.loads((DATA / "payloads" / "09_avro_confluent.json").read_text())
     registry.hold(saved["schema_id"], saved["schema"])
     config = registry.config({"entity": "asset", "time": "ts", "variables": {"temperature": "temp"}})
     value = bytes.fromhex(saved["value_hex"])
@@ -157,7 +158,7 @@ def test_mistakes_in_the_setup_are_named(registry):
 
 
 def test_without_the_extra_the_error_says_what_to_install():
-    program = "import sys; sys.modules['fastavro'] = None; import streamdbn.records.avro"
+    program = "import sys; sys.modules['fastavro'] = None; import streamdbn.codecs.avro_codec"
     assert (
         "pip install 'confluent-kafka[avro]'"
         in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr

@@ -3,8 +3,8 @@ import csv
 import numpy as np
 import pytest
 
-from streamdbn.records.files.grid import Grid
-from streamdbn.records.files.numbers import Numbers
+from streamdbn.files.grid import Grid
+from streamdbn.files.numbers import Numbers
 
 PIECES = ["1", "2.5", "é", "x y", "", " ", '"', '"a"', '""', '"a,b"', '"a""b"', ",", "\t", "\0"]
 

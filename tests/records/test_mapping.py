@@ -6,12 +6,13 @@ import pytest
 
 import streamdbn
 from streamdbn.config import build_config, load_config
-from streamdbn.operator.core import Core
-from streamdbn.operator.tracker import Tracker
-from streamdbn.records.mapping import RECORDS_IN_MESSAGE
-from streamdbn.records.messages import Messages
-from streamdbn.records.processor import Processor
-from streamdbn.records.routing import Router
+from streamdbn.ingest.mapper import RECORDS_IN_MESSAGE
+from streamdbn.ingest.messages import Messages
+from streamdbn.ingest.routing import Router
+from streamdbn.operator.processor import Processor
+from streamdbn.tracking.compiled import CompiledModel
+from streamdbn.tracking.tracker import Tracker
+from tests.support.places import DATA
 
 CONFIGS = Path(__file__).parents[2] / "config"
 T = 1767261600
@@ -45,8 +46,8 @@ def on_kafka(values, keys=None, headers=None):
 
 
 def process(config, messages, mapped=True):
-    core = Core(config)
-    return Processor(core, mapped).process(Tracker(core), messages, NOW)
+    compiled = CompiledModel(config)
+    return Processor(compiled, mapped).process(Tracker(compiled), messages, NOW)
 
 
 def in_two_stages(config, messages):
@@ -94,9 +95,9 @@ PAYLOADS = {
 
 
 @pytest.mark.parametrize("name", PAYLOADS)
-def test_real_payloads_give_the_posteriors_of_their_flat_records_on_every_path(shared, name):
+def test_real_payloads_give_the_posteriors_of_their_flat_records_on_every_path(name):
     mapping, flat = PAYLOADS[name]
-    saved = json.loads((shared / "payloads" / f"{name}.json").read_text())
+    saved = json.loads((DATA / "payloads" / f"{name}.json").read_text())
     messages, expected = on_kafka([saved["value"]], [saved["key"]], saved["headers"]), operate(None, flat).lines
     assert expected.count(b"\n") == len(flat)
     assert process(configured(mapping), messages).lines == expected

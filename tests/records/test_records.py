@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from streamdbn import limits
-from streamdbn.records.rejections import Rejection
+from streamdbn.ingest.rejections import Rejection
 from tests.support import models
 
 GOOD = {"entity": "p", "time": "2026-01-01T10:00:12Z", "temperature": 61}

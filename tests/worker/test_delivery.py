@@ -12,11 +12,12 @@ from confluent_kafka.admin import ConfigResource
 from tests.support import conformance
 from tests.support.broker import wait_for
 from tests.support.deployment import PATIENCE, stream
+from tests.support.places import DATA
 
 
 @pytest.mark.parametrize("case", ["clock", "conflicts", "underflow", "fleet", "random20"])
-def test_conformance_through_kafka(app, shared, case):
-    folder = shared / "conformance" / case
+def test_conformance_through_kafka(app, case):
+    folder = DATA / "conformance" / case
     app.configure(**yaml.safe_load((folder / "config.yaml").read_text()) | {"model": str(folder / "model.yaml")})
     lines = (folder / "records.jsonl").read_bytes().splitlines()
     messages = app.addressed((json.loads(line)["entity"].encode(), line) for line in lines)

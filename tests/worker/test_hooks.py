@@ -20,12 +20,12 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 
 from streamdbn.errors import BrokerError
-from streamdbn.worker import hooks
-from streamdbn.worker.hooks import Fetching, Span
-from streamdbn.worker.outbox import Outbox
+from streamdbn.worker.kafka import hooks
+from streamdbn.worker.kafka.hooks import Fetching, Span
+from streamdbn.worker.kafka.outbox import Outbox
+from streamdbn.worker.kafka.spans import records_in
+from streamdbn.worker.kafka.topics import Topic
 from streamdbn.worker.partitions import Partitions
-from streamdbn.worker.spans import records_in
-from streamdbn.worker.topics import Topic
 
 PARTITION = TopicPartition("topic", 0)
 

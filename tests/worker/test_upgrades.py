@@ -120,7 +120,7 @@ def test_a_damaged_row_ends_the_worker_and_its_record_is_not_skipped(used):
 
 
 def test_a_changelog_in_format_1_still_opens(app):
-    sample = ROOT / "tests/operator/format1"
+    sample = ROOT / "tests/tracking/format1"
     snapshot = msgspec.msgpack.decode((sample / "state.bin").read_bytes()[20:])
     manifest = b'{"descriptor":%s,"input":"%s","partitions":1,"generation":0}' % (
         snapshot["descriptor"],

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamdbn.arrays import Floats
 from streamdbn.errors import ModelError, listed
 from streamdbn.model.formats.conversion import Conversion, Entry, law_entry, temporal_entry
-from streamdbn.model.network import Floats, Node
+from streamdbn.model.network import Node
 
 # X[0]; T0.X; X0 and Xt; X0 or X_0; X10 or X_10; X_12_45. Of two that explain as many nodes, the earlier is used.
 _SPELLINGS = (

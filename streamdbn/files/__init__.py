@@ -1,0 +1,1 @@
+"""Files of evidence, read in bounded memory."""

@@ -1,0 +1,153 @@
+"""Crosses a long run of empty slices with the powers 1, 2, 4, ... of each linkage's transition matrix.
+
+Matrices are made when first needed, one set for each configuration of the regimes. After each squaring a row is scaled
+back to the total that it had at first, so rounding does not compound however long the gap.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamdbn.arrays import Floats, Ints
+from streamdbn.compiler import Template
+from streamdbn.compiler.junction_tree import cells
+from streamdbn.native.extended import NEARLY_ZERO, ZERO, split, weight
+from streamdbn.native.jit import inline
+from streamdbn.native.lanes import WIDE, Pointer, aligned_zeros, as_wide, fma, larger, like, pointer, shift
+from streamdbn.tape.operations import TOTAL, TOTAL_E
+from streamdbn.tape.program import Program, run
+
+_MOST_MATRIX_CELLS = 512 * 512
+_LEVELS = 62
+_CELL, _SIZE, _MATRIX = range(3)
+
+
+class Powers(NamedTuple):
+    linkages: Ints  # [linkages, (first cell in a belief, cells, place within a level)]; empty if squaring is not used
+    matrices: (
+        Floats  # [configurations, levels, ...]; each matrix is [blocks of columns, rows, (mantissa, exponent), WIDE]
+    )
+    totals: Floats  # [configurations, belief cells, (mantissa, exponent)]
+    built: Ints  # [configurations]: the levels made so far
+    row: Floats  # scratch: one row as blocks of WIDE mantissas and WIDE exponents
+    vector: Floats  # scratch: one row as mantissas, then exponents
+
+
+def _shape(template: Template) -> tuple[list[int], list[int], int]:
+    sizes = [cells(linkage.nodes, template.sizes) for linkage in template.linkages(template.steady_age)]
+    configurations = math.prod(len(v.states) for v in template.model.variables.values() if v.regime)
+    return sizes, [size * -(-size // WIDE) * WIDE for size in sizes], configurations
+
+
+def leap_cost(template: Template) -> int | None:
+    """The multiply-adds of applying one power, or None if the template is too large or its advance is not linear."""
+    _, padded, configurations = _shape(template)
+    return sum(padded) if template.sectioning.exact and sum(padded) * configurations <= _MOST_MATRIX_CELLS else None
+
+
+def new_powers(template: Template) -> Powers:
+    sizes, padded, configurations = _shape(template) if leap_cost(template) else ([], [], 1)
+    linkages = np.array([np.cumsum(sizes) - sizes, sizes, 2 * (np.cumsum(padded) - padded)], np.int64).T.copy()
+    matrices = aligned_zeros(configurations * _LEVELS * 2 * sum(padded)).reshape(
+        configurations, _LEVELS, 2 * sum(padded)
+    )
+    longest = 2 * (max(sizes, default=0) + WIDE)
+    totals, built = np.zeros((configurations, sum(sizes), 2)), np.zeros(configurations, np.int64)
+    return Powers(linkages, matrices, totals, built, aligned_zeros(longest), np.zeros(longest))
+
+
+@inline
+def _in_row(column: int) -> int:
+    return column // WIDE * 2 * WIDE + column % WIDE
+
+
+@inline
+def _in_matrix(size: int, row: int, column: int) -> int:
+    return (column // WIDE * size + row) * 2 * WIDE + column % WIDE
+
+
+@inline
+def _times(mantissas: Pointer, exponents: Pointer, size: int, matrix: Pointer, row: Floats) -> None:
+    """A vector times a matrix, into `row`. Lanes are columns."""
+    out = as_wide(pointer(row))
+    for block in range(-(-size // WIDE)):
+        columns = shift(as_wide(matrix), 2 * block * size)
+        top, total = like(out[0], ZERO), like(out[0], 0.0)
+        for k in range(size):
+            if exponents[k] > NEARLY_ZERO:
+                top = larger(columns[2 * k + 1] + exponents[k], top)
+        for k in range(size):
+            if exponents[k] > NEARLY_ZERO:
+                total = fma(columns[2 * k] * weight((columns[2 * k + 1] + exponents[k]) - top), mantissas[k], total)
+        mantissa, exponent = split(total)
+        out[2 * block], out[2 * block + 1] = mantissa, top + exponent
+
+
+@inline
+def _store_row(row: Floats, size: int, total: Floats, matrix: Pointer, position: int) -> None:
+    top, found = ZERO, 0.0
+    for column in range(size):
+        top = max(top, row[_in_row(column) + WIDE])
+    for column in range(size):
+        found += math.ldexp(row[_in_row(column)], int(max(row[_in_row(column) + WIDE] - top, -600.0)))
+    for column in range(size):
+        fraction, exponent = math.frexp(row[_in_row(column)] / found * total[0])
+        at, own = _in_matrix(size, position, column), row[_in_row(column) + WIDE]
+        matrix[at] = 2 * fraction
+        matrix[at + WIDE] = max((own - top) + total[1] + (exponent - 1), ZERO) if own > NEARLY_ZERO else ZERO
+
+
+@inline
+def _first_level(program: Program, empty: int, pool: Floats, powers: Powers, configuration: int) -> None:
+    """Each row is what the tape for an empty slice makes of certainty in one cell."""
+    layout = program.layout
+    for linkage in powers.linkages:
+        first, size = linkage[_CELL], linkage[_SIZE]
+        matrix = shift(pointer(powers.matrices[configuration, 0]), linkage[_MATRIX])
+        for cell in range(first, first + size):
+            for k in range(layout.belief.cells):
+                pool[layout.prior + k] = 1.0
+                pool[layout.prior + layout.belief.cells + k] = ZERO if first <= k < first + size and k != cell else 0.0
+            run(program, empty, program.tapes.shape[1], pool, 1)
+            for column in range(size):
+                powers.row[_in_row(column)] = pool[layout.next + first + column]
+                powers.row[_in_row(column) + WIDE] = pool[layout.next + layout.belief.cells + first + column]
+            total = powers.totals[configuration, cell]
+            total[0], total[1] = pool[TOTAL], pool[TOTAL_E]
+            _store_row(powers.row, size, total, matrix, cell - first)
+
+
+@inline
+def _square(powers: Powers, configuration: int, level: int) -> None:
+    for linkage in powers.linkages:
+        size, vector = linkage[_SIZE], pointer(powers.vector)
+        below = shift(pointer(powers.matrices[configuration, level - 1]), linkage[_MATRIX])
+        above = shift(pointer(powers.matrices[configuration, level]), linkage[_MATRIX])
+        for row in range(size):
+            for k in range(size):
+                vector[k], vector[size + k] = below[_in_matrix(size, row, k)], below[_in_matrix(size, row, k) + WIDE]
+            _times(vector, shift(vector, size), size, below, powers.row)
+            _store_row(powers.row, size, powers.totals[configuration, linkage[_CELL] + row], above, row)
+
+
+@inline
+def leap(
+    program: Program, empty: int, pool: Floats, powers: Powers, configuration: int, belief: Floats, slices: int
+) -> None:
+    """Advances `belief` in place, leaving it unnormalised. The narrow `pool` must hold this configuration's regimes."""
+    level, cells = 0, program.layout.belief.cells
+    while slices >> level:
+        if powers.built[configuration] == level:
+            if level:
+                _square(powers, configuration, level)
+            else:
+                _first_level(program, empty, pool, powers, configuration)
+            powers.built[configuration] += 1
+        for linkage in powers.linkages[: len(powers.linkages) * (slices >> level & 1)]:
+            own, size = shift(pointer(belief), linkage[_CELL]), linkage[_SIZE]
+            matrix = shift(pointer(powers.matrices[configuration, level]), linkage[_MATRIX])
+            _times(own, shift(own, cells), size, matrix, powers.row)
+            for column in range(size):
+                own[column], own[cells + column] = powers.row[_in_row(column)], powers.row[_in_row(column) + WIDE]
+        level += 1

@@ -1,0 +1,202 @@
+"""JSON messages, or the records that a mapping made, to flat structs with one attribute for each variable.
+
+msgspec decodes a record of the usual types straight into its struct. Any other record is parsed loosely, and then
+either fitted into the same struct or found at fault.
+"""
+
+import logging
+import struct
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pydantic_core
+from msgspec.structs import astuple
+
+from streamdbn import limits
+from streamdbn.arrays import Floats
+from streamdbn.errors import shown, suggest
+from streamdbn.ingest.rejections import Faults
+from streamdbn.ingest.values import FLAGS, BadValueError, read_flag, read_number
+from streamdbn.model import Variable
+from streamdbn.tape.evidence import Columns
+
+log = logging.getLogger("streamdbn")
+
+# Types of bounded depth, so that which records are too deep does not depend on which parser meets them.
+_Scalar = str | float | bool | None
+_Shallow = _Scalar | list[_Scalar] | dict[str, _Scalar | list[_Scalar] | dict[str, _Scalar]]
+_SoftEvidence = dict[str, dict[str, int | float]]
+_LONGEST_LEARNED_NAME = 200
+# Few enough that their objects are made, read and freed within the CPU's cache.
+_FIELDS_AT_ONCE, _FEWEST_AT_ONCE = 8192, 64
+TOO_LARGE = f"The record is over the limit of {limits.RECORD_BYTES:,} bytes. Send one slice's readings in each."
+
+Record = dict[str, Any]
+# Infinity must stay apart from null, and bytes that are not text must not stop the batch.
+encode_record = partial(pydantic_core.to_json, fallback=str, inf_nan_mode="constants", bytes_mode="base64")
+
+
+class Fields(NamedTuple):
+    """One value for each record, in each."""
+
+    entities: Sequence[Any]
+    times: Sequence[Any]
+    resets: Sequence[Any]
+    deletes: Sequence[Any]
+    variables: dict[int, Sequence[Any]]  # by evidence column; a table's numbers come as arrays
+
+    def part(self, start: int, end: int) -> "Fields":
+        own = slice(start, end)
+        variables = {column: values[own] for column, values in self.variables.items()}
+        return Fields(self.entities[own], self.times[own], self.resets[own], self.deletes[own], variables)
+
+
+def _field_type(variable: Variable) -> Any:
+    if not variable.discrete:
+        return float | None
+    # True equals 1 in a dict of states, so a variable that has both kinds of name takes its booleans the slow way.
+    numbered = {"0", "1"} & set(variable.states)
+    return (
+        str | int | _SoftEvidence | None
+        if numbered or "true" not in variable.states
+        else str | bool | _SoftEvidence | None
+    )
+
+
+def as_floats(values: Sequence[float | None]) -> Floats:
+    """Packing is three times as quick, but only numpy takes a null for NaN."""
+    try:
+        return np.frombuffer(struct.pack(f"{len(values)}d", *values))
+    except struct.error:
+        return np.fromiter(values, float, len(values))
+
+
+class Parser:
+    def __init__(self, columns: Columns, counts: Counter[str]) -> None:
+        self._counts = counts
+        self._columns = {v.name: (f"v{k}", v) for k, v in enumerate(columns.variables) if v.reported}
+        self._numbers = [columns.number[name] for name in self._columns]
+        self._unknown: dict[str, str] = {}  # the attribute for each unknown field that has been seen
+        self._build()
+
+    def _build(self) -> None:
+        fields: list[tuple[str, Any, Any]] = [
+            ("entity", str | int | None, None),
+            ("time", str | int | float | None, None),
+            *((flag, bool | None, None) for flag in FLAGS),
+            *(
+                (name, _field_type(variable), None if variable.discrete else np.nan)
+                for name, variable in self._columns.values()
+            ),
+            *((name, _Shallow | msgspec.UnsetType, msgspec.UNSET) for name in self._unknown.values()),
+        ]
+        self._numeric = [default is np.nan for _, _, default in fields]
+        names = {name: field for field, (name, _) in self._columns.items()} | {a: f for f, a in self._unknown.items()}
+        self._struct = msgspec.defstruct("Record", fields, rename=names, gc=False, forbid_unknown_fields=True)
+        self._decode, self._learned = msgspec.json.Decoder(self._struct).decode, len(self._unknown)
+
+    def parse(self, messages: Sequence[Any], faults: Faults) -> Fields:
+        """The messages are all bytes, or all Records."""
+        if self._learned < len(self._unknown):
+            self._build()
+        if type(messages[0]) is not dict and max(map(len, messages)) > limits.RECORD_BYTES:
+            messages = [self._unless_too_large(record, message, faults) for record, message in enumerate(messages)]
+        count = len(messages)
+        columns: list[Any] = [np.empty(count) if numeric else [] for numeric in self._numeric]
+        step = max(_FIELDS_AT_ONCE // len(columns), _FEWEST_AT_ONCE)
+        for start in range(0, count, step):
+            rows = self._rows(messages[start : start + step], start, faults)
+            for column, values in zip(columns, zip(*rows, strict=True), strict=True):
+                column[start : start + len(rows)] = values if type(column) is list else as_floats(values)
+        entities, times, resets, deletes, *rest = columns
+        for unknown in rest[len(self._numbers) :]:
+            self._counts["unknown_fields"] += count - unknown.count(msgspec.UNSET)
+        return Fields(entities, times, resets, deletes, dict(zip(self._numbers, rest, strict=False)))
+
+    def _rows(self, messages: Sequence[Any], first: int, faults: Faults) -> list[tuple[Any, ...]]:
+        rows: list[tuple[Any, ...]] = []
+        mapped = type(messages[0]) is dict
+        structs = map(msgspec.convert, messages, repeat(self._struct)) if mapped else map(self._decode, messages)
+        while len(rows) < len(messages):
+            try:
+                rows.extend(map(astuple, structs))
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                record, message = first + len(rows), messages[len(rows)]
+                message = self._unless_too_large(record, encode_record(message), faults) if mapped else message
+                rows.append(astuple(self._loosely(record, message, faults)))
+        return rows
+
+    def _unless_too_large(self, record: int, message: bytes, faults: Faults) -> bytes:
+        if len(message) <= limits.RECORD_BYTES:
+            return message
+        faults.add(record, "too_large", TOO_LARGE)
+        return b"{}"
+
+    def _loosely(self, record: int, message: bytes, faults: Faults) -> Any:
+        try:
+            fields = pydantic_core.from_json(message, cache_strings=False)
+            problem = f"it is {shown(fields)}"
+        except ValueError as error:
+            fields, problem = None, str(error) if message else "it is empty"
+        if not isinstance(fields, dict):
+            faults.add(
+                record, "malformed", f"The record is not a JSON object: {problem}. Send one flat object, in UTF-8."
+            )
+            return self._struct()
+        return self._fit(record, fields, faults)
+
+    def _fit(self, record: int, fields: dict[str, Any], faults: Faults) -> Any:
+        fitted: Any = self._struct()
+        entity, time = fields.pop("entity", None), fields.pop("time", None)
+        if entity is None or type(entity) in (str, int):
+            fitted.entity = entity
+        else:
+            faults.add(
+                record, "no_entity", f"`entity` is {shown(entity)}. Name the entity with a string or a whole number."
+            )
+        if time is None or type(time) in (str, int, float):
+            fitted.time = time
+        else:
+            faults.add(record, "bad_time", f"`time` is {shown(time)}. Send a string or a number.")
+        for flag in FLAGS:
+            try:
+                setattr(fitted, flag, read_flag(flag, fields.pop(flag, None)))
+            except BadValueError as error:
+                faults.add(record, "bad_value", str(error))
+        for field, value in fields.items():
+            if field not in self._columns:
+                self._note_unknown(field)
+                continue
+            name, variable = self._columns[field]
+            try:
+                setattr(fitted, name, Loose(value) if variable.discrete else read_number(field, value))
+            except BadValueError as error:
+                faults.add(record, "bad_value", str(error))
+        return fitted
+
+    def _note_unknown(self, field: str) -> None:
+        self._counts["unknown_fields"] += 1
+        if field in self._unknown or len(self._unknown) >= limits.UNKNOWN_FIELDS:
+            return
+        if len(field) <= _LONGEST_LEARNED_NAME and field.isprintable() and not set(field) & set('"\\'):
+            self._unknown[field] = f"u{len(self._unknown)}"
+            hint = suggest(field, self._columns)
+            log.warning(
+                "Ignoring the field %s, which is not a variable that records can set.%s",
+                shown(field),
+                f" {hint}" * hint.endswith("?"),
+            )
+
+
+class Loose:
+    """A discrete variable's value, loosely parsed. It is in no dict of states, so it is read on its own."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.value = value

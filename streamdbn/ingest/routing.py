@@ -1,0 +1,82 @@
+"""The first stage of re-keying: users' messages to standard flat records, each with its entity as the key."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import compress, repeat
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamdbn.arrays import Floats, Ints
+from streamdbn.config import Config
+from streamdbn.durations import format_time
+from streamdbn.ingest.decoding import Decoded
+from streamdbn.ingest.intake import Intake
+from streamdbn.ingest.messages import Messages
+from streamdbn.ingest.rejections import Rejection
+from streamdbn.ingest.unpacked import Unpacked
+from streamdbn.tape.evidence import Columns
+
+_CELLS_AT_ONCE = 1 << 20
+# A number below this would be read back as seconds or milliseconds.
+_FIRST_IN_MICROSECONDS = 10**14
+
+
+class Routed(NamedTuple):
+    """One entry for each record that can be used, in each but `rejected`."""
+
+    indices: Ints  # of the message that it came from
+    keys: list[bytes]
+    values: list[bytes]
+    times: Ints  # in microseconds or steps
+    rejected: list[Rejection]
+
+
+class Router:
+    """Rejects whatever can be judged without an entity's history, while the original message is still at hand."""
+
+    def __init__(self, config: Config) -> None:
+        self.counts: Counter[str] = Counter()
+        self.reasons: Counter[str] = Counter()
+        columns, self._clock = Columns(config.model), config.time.slice is not None
+        self._intake, self._most = Intake(config, columns, self.counts, True), _CELLS_AT_ONCE // columns.width + 1
+        self._columns = [k for k, variable in enumerate(columns.variables) if variable.reported]
+        names = {f"v{k}": columns.variables[k].name for k in self._columns}
+        fields = [(name, Any, None) for name in ("entity", "time", "reset", "delete", *names)]
+        self._record = msgspec.defstruct("Record", fields, rename=names, omit_defaults=True, gc=False)
+        self._encode = msgspec.json.Encoder(enc_hook=lambda loose: loose.value).encode
+
+    def route(self, messages: Messages | Unpacked, now: int) -> Routed:
+        """`now` is in microseconds since the epoch."""
+        unpacked = self._intake.unpack(messages)
+        usable, times = np.ones(len(unpacked.origins), bool), np.empty(len(unpacked.origins), np.int64)
+        keys: list[bytes] = []
+        values: list[bytes] = []
+        rejected: list[tuple[int, Rejection]] = []
+        for start, decoded in self._intake.decode(unpacked, now, self._most):
+            own = slice(start, start + len(decoded.entities))
+            times[own], usable[own][list(decoded.faults)] = decoded.batch.times, False
+            keys += map(str.encode, compress(decoded.entities, kept := usable[own].tolist()))
+            values += map(self._encode, compress(self._records(decoded), kept))
+            rejected += [(start + k, unpacked.rejection(start + k, *why)) for k, why in sorted(decoded.faults.items())]
+        self.counts.update(records=len(usable), accepted=len(values))
+        self.reasons.update(rejection.reason for _, rejection in rejected)
+        return Routed(unpacked.origins[usable], keys, values, times[usable], unpacked.condense(rejected))
+
+    def _records(self, decoded: Decoded) -> Iterator[msgspec.Struct]:
+        fields, times = decoded.fields, decoded.batch.times.tolist()
+        if self._clock:
+            for record in np.flatnonzero(decoded.batch.times < _FIRST_IN_MICROSECONDS).tolist():
+                times[record] = None if record in decoded.faults else format_time(times[record])
+        columns = [fields.variables.get(column, repeat(None)) for column in self._columns]
+        readings = [_without_nan(values) if isinstance(values, np.ndarray) else values for values in columns]
+        return map(self._record, decoded.entities, times, fields.resets, fields.deletes, *readings)
+
+
+def _without_nan(readings: Floats) -> list[float | None]:
+    """None is left out of a record, where NaN would be written as null."""
+    values: list[float | None] = readings.tolist()
+    for record in np.flatnonzero(np.isnan(readings)).tolist():
+        values[record] = None
+    return values

@@ -1,0 +1,1 @@
+"""`evaluate`: backtests a model and its alerts."""

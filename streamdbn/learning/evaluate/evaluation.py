@@ -1,0 +1,183 @@
+"""`evaluate`: how well a model and its alerts would have done on a history."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from streamdbn import limits
+from streamdbn.arrays import Floats
+from streamdbn.config import Config
+from streamdbn.errors import ConfigError, EvidenceError, listed
+from streamdbn.files.playback import Progress
+from streamdbn.learning.evaluate.alert_scores import candidates, read_budget
+from streamdbn.learning.evaluate.backtest import Backtest, joined, run_backtest
+from streamdbn.learning.evaluate.remaining import Remaining, by_entity, read_remaining
+from streamdbn.learning.evaluate.report import Report
+from streamdbn.learning.evaluate.scoring import Scoring
+from streamdbn.learning.evaluate.truth import Truth
+from streamdbn.learning.fit.fitting import checked_outline, fit_histories, read_histories
+from streamdbn.learning.history.endings import Target, ended, read_ending
+from streamdbn.learning.history.inputs import Source, no_progress, share_of
+from streamdbn.learning.settings import ConfigSource, Settings
+from streamdbn.model import Model, load_model
+
+log = logging.getLogger("streamdbn")
+
+MOST_FOLDS = 100
+
+
+@dataclass(frozen=True)
+class Options:
+    model: Model | str | PathLike[str] | None = None
+    remaining: Remaining | None = None
+    false_alarms: str | None = None
+    early: int | None = None
+    folds: int | None = None
+
+
+def evaluate(
+    config: ConfigSource,
+    history: Any,
+    *,
+    model: Model | str | PathLike[str] | None = None,
+    remaining: Remaining | None = None,
+    false_alarms: str | None = None,
+    early: int | None = None,
+    folds: int | None = None,
+    progress: Progress = no_progress,
+) -> Report:
+    """Runs the operator over a history, and scores what it published. The keywords are the command's options."""
+    return evaluate_with(Settings(config), history, Options(model, remaining, false_alarms, early, folds), progress)
+
+
+def evaluate_with(settings: Settings, history: Any, options: Options, progress: Progress) -> Report:
+    _check(options, history)
+    given = options.model if isinstance(options.model, Model | None) else load_model(options.model)
+    config = settings.config(checked_outline(settings).model if options.folds else given)
+    budget = None if options.false_alarms is None else read_budget(str(options.false_alarms), config.time)
+    remaining = None if options.remaining is None else read_remaining(options.remaining)
+    target, trial = _target(config, remaining is not None), _Trial(settings, config, budget is not None)
+    with _saying_once():
+        if options.folds:
+            backtest, entities = trial.cross_validate(history, options.folds, remaining, progress)
+        else:
+            backtest = trial.run(config.model, history, progress)
+            entities = list(dict.fromkeys(backtest.histories.entities))
+    lives = _lives(config, backtest.histories.entities, None if remaining is None else by_entity(remaining, entities))
+    scoring = Scoring(config, backtest, Truth(config.model, backtest.histories, target, lives), remaining is not None)
+    return scoring.report(trial.alerts, budget, options.early, options.folds)
+
+
+def _check(options: Options, history: Any) -> None:
+    if options.early is not None and not 0 <= options.early <= limits.HORIZON:
+        raise ConfigError(f"`early` is {options.early}. Give 0 to {limits.HORIZON:,} slices.")
+    if options.folds is None:
+        return
+    if not 2 <= options.folds <= MOST_FOLDS:
+        raise ConfigError(f"`folds` is {options.folds}. Choose from 2 to {MOST_FOLDS}.")
+    if options.model is not None:
+        raise ConfigError("`folds` fits its own models, so `model` would not be used. Leave out one of them.")
+    if isinstance(history, Source):
+        raise ConfigError("`folds` reads the history once for each fold. Give a file, in place of a pipe.")
+
+
+def _target(config: Config, needed: bool) -> Target | None:
+    """The state to which a remaining life runs."""
+    if (target := read_ending(config.learn, config.model)) or not needed:
+        return target
+    goals = {(each.variable, each.states) for each in config.forecasts.values() if each.states}
+    if len(goals) != 1 or len((goal := goals.pop())[1]) != 1:
+        raise ConfigError("Nothing says how the remaining lives end. Add `learn: {ends_in: {health: failed}}`.")
+    return Target(goal[0], goal[1][0])
+
+
+def _lives(config: Config, entities: list[str], remaining: Mapping[str, float] | None) -> Floats:
+    """Each history's slices from its last to its end, or NaN. Remaining lives are those of entities' last histories."""
+    lives = np.where(ended(config.learn, entities), 0.0, np.nan)
+    if remaining is not None:
+        for entity, history in {entity: history for history, entity in enumerate(entities)}.items():
+            lives[history] = remaining.get(entity, np.nan)
+    return lives
+
+
+class _Trial:
+    """The config as it is run: every slice published, and each alert followed by any candidates for its levels."""
+
+    def __init__(self, settings: Settings, config: Config, search: bool) -> None:
+        self._settings, self._config, self._labels = settings, config, _labels(config)
+        self.alerts = {
+            name: [settings.data["alerts"][name], *(candidates(alert) if search else ())]
+            for name, alert in config.alerts.items()
+            if alert.subject.kind != "silent"
+        }
+        if search and not self.alerts:
+            raise ConfigError("The config has no alert with levels to suggest. Add one under `alerts`.")
+        if sum(map(len, self.alerts.values())) > limits.ALERTS:
+            raise ConfigError(
+                f"Trying other levels for {len(self.alerts)} alerts takes them past the limit of {limits.ALERTS}. "
+                "Use a config with fewer alerts."
+            )
+
+    def run(self, model: Model, history: Any, progress: Progress) -> Backtest:
+        alerts = {str(k): entry for k, entry in enumerate(chain.from_iterable(self.alerts.values()))}
+        config = self._settings.config(model, publish={"variables": list(self._config.published)}, alerts=alerts)
+        return run_backtest(config, history, self._labels, progress)
+
+    def cross_validate(
+        self, history: Any, folds: int, remaining: dict[str, float] | list[float] | None, progress: Progress
+    ) -> tuple[Backtest, list[str]]:
+        """Each entity is scored by a model that was fitted without it. Also gives the entities, in order."""
+        outline, parts = self._settings.outline(), []
+        histories = read_histories(self._settings, outline, history)
+        entities = list(dict.fromkeys(histories.entities))
+        if len(entities) < folds:
+            raise EvidenceError(
+                f"{folds} folds need as many entities, and the history has {listed(entities, 5)}. Use fewer folds, or "
+                "fit on one file and evaluate on another."
+            )
+        whole = (
+            _lives(self._config, histories.entities, None if remaining is None else by_entity(remaining, entities)) == 0
+        )
+        for fold in range(folds):
+            held = entities[fold::folds]
+            used = np.flatnonzero(~np.isin(histories.entities, held))
+            advance = share_of(progress, fold / folds, (fold + 1) / folds)
+            fitted = fit_histories(outline, self._settings.learn, histories.select(used), whole[used], advance)
+            backtest = self.run(fitted.model, history, no_progress)
+            parts.append(backtest.select(np.flatnonzero(np.isin(backtest.histories.entities, held))))
+        return joined(parts), entities
+
+
+def _labels(config: Config) -> list[str]:
+    """Whatever is published, forecast or watched would be no test of the model if the operator were told it."""
+    if config.learn.labels is not None:
+        try:
+            return list(config.model.published(config.learn.labels, ConfigError))
+        except ConfigError as error:
+            raise ConfigError(f"learn.labels: {error}") from None
+    forecasts = [*config.forecasts.values(), *(alert.subject.forecast for alert in config.alerts.values())]
+    names = dict.fromkeys([*config.published, *(each.variable for each in forecasts if each)])
+    return [name for name in names if not config.model.variables[name].regime]
+
+
+@contextlib.contextmanager
+def _saying_once() -> Iterator[None]:
+    """Each fold reads the same history, and would give the same warnings."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)

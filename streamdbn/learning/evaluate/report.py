@@ -1,0 +1,119 @@
+"""What `evaluate` found, as tables, JSON or a page."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from streamdbn.arrays import Floats, Ints
+from streamdbn.errors import listed
+from streamdbn.learning.evaluate.scores import Scores
+
+_MEASURES = {
+    "accuracy": ("Accuracy", ".2%"),
+    "brier": ("Brier score", ".4f"),
+    "calibration_error": ("Calibration error", ".4f"),
+    "rmse": ("RMSE, slices", ",.2f"),
+    "mae": ("Mean absolute error, slices", ",.2f"),
+    "bias": ("Mean error, slices", "z,.2f"),
+    "coverage": ("Within p05 to p95", ".1%"),
+    "width": ("p95 less p05, slices", ",.1f"),
+    "firings": ("Firings", ","),
+    "false_alarms": ("False alarms", ","),
+    "precision": ("Precision", ".1%"),
+    "recall": ("Recall", ".1%"),
+    "lead_time": ("Median lead time, slices", ",g"),
+    "flaps": ("Flaps", ","),
+    "false_share": ("Healthy time spent firing", ".2%"),
+}
+
+
+class Samples(NamedTuple):
+    """What the plots need beyond the scores."""
+
+    lives: dict[str, tuple[Floats, Floats, Ints]]  # by forecast: what was said, what happened, and rows to mark
+    leads: dict[str, Floats]  # by alert
+
+
+class Section(NamedTuple):
+    kind: str  # a key of the scores
+    name: str
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Report:
+    scores: Scores
+    samples: Samples
+
+    def json(self) -> str:
+        return json.dumps(self.scores, indent=2, allow_nan=False) + "\n"
+
+    def html(self) -> str:
+        """One page that needs no other file."""
+        from streamdbn.learning.evaluate.html_report import render
+
+        return render(self)
+
+    def __str__(self) -> str:
+        return "\n\n".join([" ".join(self.preamble()), *map(_as_text, self.sections())]) + "\n"
+
+    def preamble(self) -> Iterator[str]:
+        scores = self.scores
+        histories = f"{scores['histories']:,} {'history' if scores['histories'] == 1 else 'histories'}"
+        folds = f", cross-validated in {scores['folds']} folds" if scores["folds"] else ""
+        yield f"{scores['model']} on {scores['slices']:,} slices in {histories}{folds}."
+        if scores["withheld"]:
+            yield f"Withheld from the operator: {listed(scores['withheld'])}."
+        if scores["unscored"]:
+            yield f"Not scored, for want of the truth: {listed(scores['unscored'])}."
+
+    def sections(self) -> Iterator[Section]:
+        for kind, word in [("variables", "Posterior"), ("forecasts", "Forecast")]:
+            for name, found in self.scores[kind].items():
+                columns = {f"{found['slices']:,} slices": found, "Best constant": found["baseline"]}
+                if last := found.get("last_slice"):
+                    columns |= {f"{last['slices']:,} last slices": last, "Best constant there": last["baseline"]}
+                yield Section(kind, name, f"{word} {name}", *_table(columns))
+        for name, found in self.scores["alerts"].items():
+            columns = {"As configured": found}
+            if suggested := found.get("suggested"):
+                columns["As suggested"] = suggested
+            if baseline := found["baseline"]:
+                columns[f"At age {baseline['age']:,}"] = baseline
+            yield Section("alerts", name, f"Alert {name}", *_table(columns), _remark(found))
+
+
+def _table(columns: dict[str, Scores]) -> tuple[list[str], list[list[str]]]:
+    first = next(iter(columns.values()))
+    rows = [
+        [label, *("-" if each.get(key) is None else format(each[key], style) for each in columns.values())]
+        for key, (label, style) in _MEASURES.items()
+        if key in first
+    ]
+    return ["", *columns], rows
+
+
+def _remark(found: Scores) -> str:
+    text = "Nothing says when it should fire."
+    if "events" in found:
+        text = f"Events: {found['events']:,}. A firing is true if one comes within {found['window']:,} slices."
+    if "allowed" not in found:
+        return text
+    text += f" The budget allows {found['allowed']:,.1f} {'false alarms' if 'events' in found else 'firings'} here."
+    if (level := found["suggested"]) is None:
+        return f"{text} No level keeps within it: try a longer `hold`."
+    return f"{text} Suggested: {{raise: {level['raise']:g}, clear: {level['clear']:g}}}."
+
+
+def _as_text(section: Section) -> str:
+    title = "".join(letter if letter.isprintable() else "?" for letter in section.title)
+    rows = [[title, *section.headings[1:]], *(["  " + label, *cells] for label, *cells in section.rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = [
+        label.ljust(max(first, 30)) + "".join(map(str.rjust, cells, (w + 3 for w in widths))) for label, *cells in rows
+    ]
+    return "\n".join([*lines, *(["  " + section.remark] if section.remark else [])])

@@ -1,0 +1,73 @@
+"""Scores of probabilities and of lives. Each baseline is the best constant answer, chosen with hindsight."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from streamdbn.arrays import Floats
+from streamdbn.config.forecasts import QUANTILES
+
+Scores = dict[str, Any]
+
+_BINS = 10
+
+
+def score_states(probabilities: Floats, states: Floats) -> Scores | None:
+    """[rows, states] against [rows]. Rows with a NaN on either side are left out."""
+    known = ~np.isnan(states) & ~np.isnan(probabilities[:, 0])
+    if not known.any():
+        return None
+    said, happened = probabilities[known], np.equal.outer(states[known], np.arange(probabilities.shape[1]))
+    # With two states, the second says all there is to say.
+    judged = slice(1 if said.shape[1] == 2 else 0, None)
+    bins = _calibration(said[:, judged].ravel(), happened[:, judged].ravel())
+    error = np.average(
+        [abs(each["said"] - each["happened"]) for each in bins], weights=[each["count"] for each in bins]
+    )
+    return {
+        "slices": len(said),
+        **_accuracy_and_brier(said, happened),
+        "calibration_error": float(error),
+        "calibration": bins,
+        "baseline": _accuracy_and_brier(np.broadcast_to(happened.mean(axis=0), said.shape), happened),
+    }
+
+
+def _accuracy_and_brier(said: Floats, happened: Floats) -> Scores:
+    """Halving the sum over states gives the usual Brier score where there are two."""
+    return {
+        "accuracy": float((said.argmax(axis=1) == happened.argmax(axis=1)).mean()),
+        "brier": float(((said - happened) ** 2).sum(axis=1).mean() / 2),
+    }
+
+
+def _calibration(said: Floats, happened: Floats) -> list[Scores]:
+    bins = np.minimum(said * _BINS, _BINS - 1).astype(int)
+    return [
+        {"said": float(said[own].mean()), "happened": float(happened[own].mean()), "count": int(own.sum())}
+        for own in (bins == k for k in np.unique(bins))
+    ]
+
+
+def score_lives(said: Floats, lives: Floats) -> Scores | None:
+    """[rows, (mean, p05, p50, p95)] against [rows]. An error is None if some forecast was of an endless life."""
+    known = np.isfinite(lives) & ~np.isnan(said[:, 0])
+    if not known.any():
+        return None
+    said, lives = said[known], lives[known]
+    constant = np.r_[lives.mean(), np.quantile(lives, list(QUANTILES.values()), method="inverted_cdf")]
+    return {"slices": len(lives), **_errors(said, lives), "baseline": _errors(constant[None], lives)}
+
+
+def _errors(said: Floats, lives: Floats) -> Scores:
+    mean, low, _, high = said.T
+    with np.errstate(invalid="ignore"):
+        found = {
+            "rmse": np.sqrt(((mean - lives) ** 2).mean()),
+            "mae": np.abs(mean - lives).mean(),
+            "bias": (mean - lives).mean(),
+            "coverage": ((low <= lives) & (lives <= high)).mean(),
+            "width": (high - low).mean(),
+        }
+    return {key: float(value) if math.isfinite(value) else None for key, value in found.items()}

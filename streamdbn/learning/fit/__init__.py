@@ -1,0 +1,1 @@
+"""`fit`: learns a model's numbers by expectation-maximisation."""

@@ -1,0 +1,92 @@
+"""The network that EM runs. It has the model's distribution, in a form that is cheaper to count in.
+
+A feature is a plain sensor here, since its values are worked out once. An earlier reading in a slice has a twin of its
+sensor. A left-to-right chain is split into its move, which is learned, and the arrival, which is certain: so counts are
+kept for each move, and not for each pair of states.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdbn.arrays import Floats, Ints
+from streamdbn.inference.engine import Engine
+from streamdbn.learning.history.histories import Histories, variable_of
+from streamdbn.model import Law, Model, Node, Regime, Table, Variable
+from streamdbn.model.outline import Chain, Outline, Place, Unknown
+
+MOVE = "@move"
+_ENTITIES_AT_ONCE = 16
+
+Laws = dict[Place, Law]
+
+
+class Network:
+    def __init__(self, outline: Outline, columns: Iterable[str]) -> None:
+        self.outline = outline
+        self.unknowns: dict[Place, Unknown] = {}
+        self.chains = {name: unknown.chain for (name, _), unknown in outline.unknowns.items() if unknown.chain}
+        self.twins = [column for column in columns if column != variable_of(column)]
+        self._variables = {name: dataclasses.replace(v, feature=None) for name, v in outline.model.variables.items()}
+        for place, unknown in outline.unknowns.items():
+            self.unknowns[self._split(place[0], unknown.chain) if unknown.chain else place] = unknown
+        self.stand_ins: Laws = {(name, age): self._variables[name].laws[age] for name, age in self.unknowns}
+
+    def _split(self, name: str, chain: Chain) -> Place:
+        variable, move = self._variables[name], name + MOVE
+        *initial, law = variable.laws
+        parents = tuple(parent for parent in law.parents if not (chain.even and parent == Node(name, 1)))
+        shape = [*(len(self._variables[parent.name].states) for parent in parents), chain.jump + 1]
+        unused = Table((), np.full(shape[-1], 1 / shape[-1]))
+        moves = (*[unused] * len(initial), Table(parents, np.full(shape, 1 / shape[-1])))
+        arrival = Table((Node(name, 1), Node(move)), chain.arrivals(len(variable.states)))
+        self._variables[move] = Variable(move, tuple(map(str, range(shape[-1]))), moves)
+        self._variables[name] = dataclasses.replace(variable, laws=(*initial, arrival))
+        return move, len(initial)
+
+    def model(self, laws: Mapping[Place, Law]) -> Model:
+        variables = {
+            name: dataclasses.replace(v, laws=tuple(laws.get((name, age), law) for age, law in enumerate(v.laws)))
+            for name, v in self._variables.items()
+        }
+        twins = {twin: dataclasses.replace(variables[variable_of(twin)], name=twin) for twin in self.twins}
+        return Model(self.outline.model.name, variables | twins)
+
+    def in_own_terms(self, laws: Laws) -> Laws:
+        """The laws of the user's model."""
+        return {
+            (variable_of(name), age): self._joined(variable_of(name), law) if name.endswith(MOVE) else law
+            for (name, age), law in laws.items()
+        }
+
+    def _joined(self, name: str, moves: Law) -> Table:
+        chain, whole = self.chains[name], self.outline.model.variables[name].laws[-1]
+        assert isinstance(moves, Table) and isinstance(whole, Table)
+        chances = np.expand_dims(moves.probabilities, chain.axis) if chain.even else moves.probabilities
+        shape = (*whole.probabilities.shape[:-1], chain.jump + 1)
+        return Table(whole.parents, chain.table(np.broadcast_to(chances, shape)))
+
+
+def with_features(model: Model, histories: Histories) -> Histories:
+    """Each feature's values in place of readings, from the code that the stream runs."""
+    featured = [v for v in model.variables.values() if v.feature and v.source in histories.columns]
+    if not featured:
+        return histories
+    sources = {variable.source for variable in featured}
+    plain = {name: v for name, v in model.variables.items() if not v.scheduled}
+    scheduled = {name: dataclasses.replace(v, regime=Regime(0)) for name, v in model.variables.items() if v.scheduled}
+    engine, lengths = Engine(Model(model.name, plain | scheduled)), histories.lengths
+    values = {variable.name: np.empty(len(histories.numbers)) for variable in featured}
+    for group in np.array_split(np.argsort(lengths), -(-len(lengths) // _ENTITIES_AT_ONCE)):
+        ages = np.arange(lengths[group].max())
+        rows, real = histories.starts[group, None] + ages, ages < lengths[group, None]
+        found = engine.features({name: padded(histories.columns[name], rows, real) for name in sources})
+        for name, column in values.items():
+            column[rows[real]] = found[name][real]
+    return histories.updated(values)
+
+
+def padded(column: Floats, rows: Ints, real: NDArray[np.bool_]) -> Floats:
+    return np.where(real, column.take(rows, mode="clip"), np.nan)

@@ -1,0 +1,127 @@
+"""`fit`: a structure and a history in, a complete model out."""
+
+import json
+import logging
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdbn.config.learning import Learn
+from streamdbn.documents import as_yaml
+from streamdbn.errors import ModelError
+from streamdbn.files.playback import Progress
+from streamdbn.learning.fit.em import EM
+from streamdbn.learning.fit.em_network import Network, with_features
+from streamdbn.learning.fit.findings import findings
+from streamdbn.learning.fit.ranges import learn_ranges, left_out, within
+from streamdbn.learning.fit.sensors import summarise
+from streamdbn.learning.history.endings import ended, read_ending, with_endings
+from streamdbn.learning.history.histories import Histories, lay_out
+from streamdbn.learning.history.inputs import no_progress, opened, play, share_of
+from streamdbn.learning.history.recording import Recorder
+from streamdbn.learning.settings import ConfigSource, Settings
+from streamdbn.model import Model, build_model
+from streamdbn.model.outline import Outline
+from streamdbn.model.writing import completed
+from streamdbn.operator.stream import Operator
+from streamdbn.outputs import replacing
+
+log = logging.getLogger("streamdbn")
+
+_READING_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: Model
+    document: dict[str, Any]  # the contents of its model file
+    log_likelihood: float
+    objectives: list[float]  # log likelihood plus log prior, at the start and after each iteration
+    converged: bool
+    notes: list[str]
+    histories: int
+    slices: int
+
+    @property
+    def summary(self) -> str:
+        return (
+            f"Fitted to {self.slices:,} slices in {self.histories:,} "
+            f"{'history' if self.histories == 1 else 'histories'}. The log likelihood is "
+            f"{self.log_likelihood / self.slices:.4f} a slice, after {len(self.objectives) - 1} iterations."
+        )
+
+    def text(self, as_json: bool = False) -> str:
+        return json.dumps(self.document) + "\n" if as_json else as_yaml(self.document, [self.summary, *self.notes])
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """As YAML, or as JSON if the name ends in .json. The file is replaced whole or not at all."""
+        with replacing(Path(path)) as file:
+            file.write(self.text(Path(path).suffix.lower() == ".json").encode(errors="replace"))
+
+
+def fit(config: ConfigSource, history: Any, progress: Progress = no_progress) -> Fitted:
+    """Learns the numbers that a config's model lacks.
+
+    `config` is a path, or a config's contents, whose `model` may be a model's contents. `history` is a path, a polars
+    or pandas data frame, or a mapping of columns. `progress` is called with the share of the work that is done.
+    """
+    return fit_with(Settings(config), history, progress)
+
+
+def fit_with(settings: Settings, history: Any, progress: Progress) -> Fitted:
+    outline = checked_outline(settings)
+    histories = read_histories(settings, outline, history, share_of(progress, 0, _READING_SHARE))
+    whole = ended(settings.learn, histories.entities)
+    fitted = fit_histories(outline, settings.learn, histories, whole, share_of(progress, _READING_SHARE, 1))
+    for note in fitted.notes:
+        log.warning("%s", note)
+    return fitted
+
+
+def checked_outline(settings: Settings) -> Outline:
+    outline = settings.outline()
+    if not (outline.unknowns or outline.unbounded):
+        raise ModelError(
+            f"{settings.structure_path or 'The model'} has all its numbers, so there is nothing to learn. Remove those "
+            "that should be learned, or put `learn: true` beside them to start from them."
+        )
+    settings.config(outline.model)
+    read_ending(settings.learn, outline.model)
+    return outline
+
+
+def read_histories(settings: Settings, outline: Outline, history: Any, progress: Progress = no_progress) -> Histories:
+    """The operator runs on the stand-in numbers, to accept and reject as it will with the learned ones."""
+    silent = settings.config(outline.model, publish={"variables": []}, forecasts=None, alerts=None, surprise=None)
+    with opened(history, silent) as (source, config):
+        operator = Operator(config)
+        operator.tracker = recorder = Recorder(operator.processor.compiled)
+        play(source, operator, progress)
+    return lay_out(recorder.compiled, recorder.recording())[0]
+
+
+def fit_histories(
+    outline: Outline, learn: Learn, read: Histories, whole: NDArray[np.bool_], progress: Progress = no_progress
+) -> Fitted:
+    ranges = learn_ranges(outline, read)
+    raw = within(read, ranges)
+    histories = with_features(outline.model, raw)
+    if target := read_ending(learn, outline.model):
+        histories = with_endings(histories, target, whole)
+    network, sensors = Network(outline, histories.columns), summarise(outline, raw, histories)
+    climb = EM(network, histories, sensors, learn).best(whole, progress)
+    document = completed(outline, network.in_own_terms(climb.laws), ranges)
+    return Fitted(
+        build_model(document),
+        document,
+        climb.expected.log_likelihood,
+        climb.objectives,
+        climb.converged,
+        [*left_out(read, raw, ranges), *findings(network, sensors, climb)],
+        len(raw.entities),
+        len(raw.numbers),
+    )

@@ -1,0 +1,1 @@
+"""A history as slices, for `fit` and `evaluate`."""

@@ -1,0 +1,58 @@
+"""What `learn.ends_in` says: a history reaches that state in its last slice and not before, unless it was cut short."""
+
+import logging
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdbn.config.learning import Learn
+from streamdbn.errors import ConfigError, listed, shown, suggest
+from streamdbn.learning.history.histories import Histories
+from streamdbn.model import Model
+
+log = logging.getLogger("streamdbn")
+
+
+class Target(NamedTuple):
+    variable: str
+    state: int
+
+
+def read_ending(learn: Learn, model: Model) -> Target | None:
+    if not learn.ends_in:
+        if learn.cut_short or learn.last_cut_short:
+            raise ConfigError("learn: histories are cut short of no end. Add `ends_in`, such as {health: failed}.")
+        return None
+    ((name, state),) = learn.ends_in.items()
+    variable = model.variables.get(name)
+    if variable is None or not variable.discrete or variable.static or variable.regime:
+        changing = (v.name for v in model.variables.values() if v.discrete and not (v.static or v.regime))
+        raise ConfigError(f"learn.ends_in: {shown(name)} is not a hidden state that changes. {suggest(name, changing)}")
+    if state not in variable.states:
+        raise ConfigError(f"learn.ends_in: {shown(state)} is not a state of {name}. {suggest(state, variable.states)}")
+    return Target(name, variable.states.index(state))
+
+
+def ended(learn: Learn, entities: list[str]) -> NDArray[np.bool_]:
+    """Whether each history ran to its end. Of an entity that was cut short, it is the last history that did not."""
+    cut = set(learn.cut_short)
+    if unknown := sorted(cut.difference(entities)):
+        log.warning("learn.cut_short names %s, which the history lacks.", listed(map(shown, unknown), 10))
+    last = [name != following for name, following in zip(entities, [*entities[1:], None], strict=True)]
+    running = [own and (learn.last_cut_short or name in cut) for own, name in zip(last, entities, strict=True)]
+    return ~np.array(running) if learn.ends_in else np.zeros(len(entities), bool)
+
+
+def with_endings(histories: Histories, target: Target, whole: NDArray[np.bool_]) -> Histories:
+    """The ending as evidence. A history whose own records report the state is left as it is."""
+    name, owners = target.variable, histories.owners
+    codes, known = histories.columns.get(name, np.full(len(owners), np.nan)).copy(), histories.likelihoods[name]
+    open_ended = np.bincount(owners, codes == target.state) == 0
+    # Each row of likelihoods gets a twin that rules the state out. The last stands for having no evidence.
+    not_yet = np.concatenate([known, np.ones((1, known.shape[1]))])
+    not_yet[:, target.state] = 0
+    codes[open_ended[owners] & np.isnan(codes)] = -1 - len(known)
+    codes[open_ended[owners] & (codes < 0)] -= len(known)
+    codes[histories.starts[1:][whole & open_ended] - 1] = target.state
+    return histories.updated({name: codes}, {name: np.concatenate([known, not_yet])})

@@ -1,0 +1,80 @@
+"""The one way in which this package compiles a function with numba."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Compiled code allocates nothing, so it needs no reference counts, which cost more than the work of a small function.
+_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+
+
+@cache
+def _digest() -> str:
+    """Of the whole package, since machine code freezes the constants that it reads from any module."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:12]
+
+
+def _cached(compiler: Callable[..., Any], function: Any, variant: str = "", **options: Any) -> Any:
+    # numba's cache notices a change in a function's own file only. After an upgrade it could run stale callees.
+    function.__qualname__ = f"{function.__name__}{variant}_{_digest()}"
+    try:
+        FunctionCache(function)
+    except RuntimeError:
+        _say_once("No folder can be written, so machine code is compiled at every start. Set NUMBA_CACHE_DIR.")
+        return compiler(**options, **_OPTIONS)(function)
+    return compiler(cache=True, **options, **_OPTIONS)(function)
+
+
+@cache
+def _say_once(message: str) -> None:
+    logging.getLogger("streamdbn").info(message)
+
+
+def entry(function: Function) -> Function:
+    """For functions that Python calls. The machine code is cached on disk."""
+    return cast(Function, _cached(numba.njit, function, nogil=True))
+
+
+def inline(function: Function) -> Function:
+    """For functions that only compiled code calls."""
+    return cast(
+        Function, numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    )
+
+
+def apart(function: Function) -> Function:
+    """For large functions that compiled code calls from several places."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+
+
+def shared(function: Function) -> Function:
+    """For small functions that stay plain Python when Python calls them, and that compiled code can call too."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def routine(function: Callable[..., None], signature: object, variant: str) -> Any:
+    """Compiles now, to be called by `.address`. A caller then does not compile its own copy."""
+    return _cached(partial(numba.cfunc, signature), function, variant)
+
+
+class _Compilations(event.Listener):  # type: ignore[misc]
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith("streamdbn."):
+            _say_once("Compiling to machine code. This happens once, and takes up to a minute.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Compilations())

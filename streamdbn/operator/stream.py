@@ -1,0 +1,114 @@
+"""The streaming operator, for programs that bring their own transport."""
+
+import time
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from typing import Any
+
+from streamdbn.config import Config, build_config, load_config
+from streamdbn.durations import SECOND
+from streamdbn.errors import EvidenceError, shown
+from streamdbn.ingest.given import Record, as_messages
+from streamdbn.ingest.messages import Messages
+from streamdbn.ingest.unpacked import Unpacked
+from streamdbn.operator.processor import Output, Processor
+from streamdbn.operator.queries import ActiveTree
+from streamdbn.tracking.compiled import CompiledModel
+from streamdbn.tracking.signals.expiry import Expiry
+from streamdbn.tracking.stored.descriptor import Descriptor
+from streamdbn.tracking.stored.snapshot import Snapshot, read_snapshot, write_snapshot
+from streamdbn.tracking.stored.store import RESERVED, Changes, EntityStore, Entries
+from streamdbn.tracking.tracker import Tracker
+
+
+class Operator:
+    """Records in; posteriors, alerts and rejections out, for one set of entities.
+
+    `config` is a config's path or contents, and `state` is from `save`. `replay` and `evaluate` run one of these, and
+    the worker one for each partition.
+    """
+
+    def __init__(self, config: Config | Mapping[str, Any] | str | PathLike[str], state: bytes | None = None) -> None:
+        if not isinstance(config, Config):
+            config = build_config(config) if isinstance(config, Mapping) else load_config(config)
+        if state is None:
+            self._start(Processor(CompiledModel(config)), EntityStore())
+            return
+        snapshot = read_snapshot(state)
+        self._start(Processor(CompiledModel(config, snapshot.descriptor)), snapshot.store)
+        self._records = snapshot.records
+
+    @classmethod
+    def of_partition(
+        cls, processor: Processor, entries: Entries, outdated: Descriptor | None = None, live: bool = True
+    ) -> "Operator":
+        """One of several that share a processor. `entries` are what `take_changes` has given for this partition.
+
+        If they were stored under the `outdated` descriptor, every entity starts afresh.
+        """
+        store = EntityStore.of(entries)
+        if outdated:
+            store.put(list(store.rows), [b""] * len(store.rows))
+            store.put_clock(None)
+        operator = cls.__new__(cls)
+        operator._start(processor, store, live)
+        return operator
+
+    def _start(self, processor: Processor, store: EntityStore, live: bool = False) -> None:
+        self.processor = processor
+        self.config = processor.compiled.config
+        self.store = store
+        self.tracker = Tracker(processor.compiled, store, live)
+        self._expiry = Expiry(self.tracker, self.config.time.expire_slices) if self.config.time.expire else None
+        self._records = 0
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Records, readings and the like, since this object was made."""
+        return dict(self.processor.counts)
+
+    def process(self, records: Iterable[Record] | Record, now: float | None = None) -> Output:
+        """Takes records in order, each a mapping or JSON text. `now`, a Unix time, stands in for the clock."""
+        messages = as_messages(records, first_line=self._records + 1)
+        self._records += len(messages.values)
+        return self.apply(messages, now)
+
+    def apply(self, messages: Messages | Unpacked, now: float | None = None) -> Output:
+        """The same, for a batch from a topic or a file."""
+        return self.processor.process(self.tracker, messages, _microseconds(now))
+
+    def wait(self, seconds: float, now: float | None = None) -> Output:
+        """Says that so long has passed with no record waiting. Gives alerts of silence, and quiet entities' slices."""
+        if not 0 <= seconds <= 1e10:
+            raise EvidenceError(f"A wait cannot last {shown(seconds)} seconds. Pass the time since the last call.")
+        return self.processor.obey(self.tracker, self.tracker.timers.wait(round(seconds * SECOND), _microseconds(now)))
+
+    def flush(self) -> Output:
+        """Publishes every slice that `publish.when: slice` is holding back."""
+        return self.processor.obey(self.tracker, self.tracker.timers.flush())
+
+    def tree(self, entity: str) -> ActiveTree:
+        """The entity's newest slice, for on-demand queries."""
+        if tree := self.processor.queries.open(self.tracker, str(entity)):
+            return tree
+        raise EvidenceError(
+            f"The entity {shown(entity)} has no open slice. Process a record with a reading for it first."
+        )
+
+    def take_changes(self) -> tuple[Changes, Output]:
+        """What a commit must store, and what it must publish besides: each call expires some idle entities."""
+        changes = self.tracker.take_changes()
+        if not self._expiry:
+            return changes, Output()
+        commands = self._expiry.sweep([key.decode() for key in changes if not key.startswith(RESERVED)])
+        output = self.processor.obey(self.tracker, commands)
+        self.processor.counts["expired_entities"] += len({command.entity for command in commands})
+        return changes | self.tracker.take_changes(), output
+
+    def save(self) -> bytes:
+        self.tracker.take_changes()
+        return write_snapshot(Snapshot(self.processor.compiled.descriptor, self._records, self.store))
+
+
+def _microseconds(now: float | None) -> int:
+    return round((time.time() if now is None else now) * SECOND)

@@ -1,0 +1,1 @@
+"""Drawings of a template, and charts of entities' histories."""

@@ -1,0 +1,1 @@
+"""Result columns to JSON, Avro, CSV and Parquet."""

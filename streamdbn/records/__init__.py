@@ -1,1 +1,0 @@
-"""Bytes and files to evidence columns, and results to bytes."""

@@ -1,1 +1,0 @@
-"""Files of evidence in, and files of posteriors out, in bounded memory."""

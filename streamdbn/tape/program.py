@@ -1,0 +1,87 @@
+"""A family of tapes, ready to run."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdbn import limits
+from streamdbn.arrays import Floats, Ints
+from streamdbn.native.jit import inline
+from streamdbn.native.lanes import WIDE, aligned_zeros, call_routine, pointer, shift
+from streamdbn.tape.kernel import interpreter
+from streamdbn.tape.lowering import Lowering
+from streamdbn.tape.operations import COLUMNS, ONE_CELL
+from streamdbn.tape.pool_layout import Layout
+
+# With fewer entities than this, running them one at a time is quicker than leaving most lanes idle.
+FEWEST_FOR_WIDE = 4
+_MOST_POOL_BYTES = 1024 * limits.MIB
+_ROUTINE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, *[ctypes.c_void_p] * 3)
+
+
+class Program(NamedTuple):
+    ops: Ints
+    offsets: NDArray[np.int32]  # the index table
+    constants: Floats
+    tapes: Ints  # [families, ages, (first op, count)]; the last age stands for all later ones
+    layout: Layout
+    pool_cells: int
+    narrow: int  # the addresses of the interpreter for one lane and for WIDE; the second is 0 if its pool is too large
+    wide: int
+
+
+class Pools(NamedTuple):
+    narrow: Floats
+    wide: Floats
+
+
+def link(lowering: Lowering, families: Sequence[Sequence[Ints]]) -> Program:
+    """`families[f][age]` is a tape from `lowering`."""
+    counts = np.array([[len(ops) for ops in family] for family in families])
+    tapes = np.stack([counts.cumsum().reshape(counts.shape) - counts, counts], axis=-1)
+    assembler = lowering.assembler
+    fits = assembler.pool_cells * WIDE * 8 <= _MOST_POOL_BYTES
+    return Program(
+        np.concatenate([ops for family in families for ops in family]),
+        assembler.index.array,
+        assembler.constants.array,
+        tapes,
+        lowering.layout,
+        assembler.pool_cells,
+        interpreter(1).address,
+        interpreter(WIDE).address if fits else 0,
+    )
+
+
+def new_pool(cells: int, lanes: int) -> Floats:
+    """[cells * lanes], with the lanes of one cell side by side."""
+    pool = aligned_zeros(cells * lanes)
+    pool[ONE_CELL * lanes : (ONE_CELL + 1) * lanes] = 1
+    return pool
+
+
+def new_pools(program: Program) -> Pools:
+    return Pools(new_pool(program.pool_cells, 1), new_pool(program.pool_cells, WIDE if program.wide else 0))
+
+
+def run_once(ops: Ints, index: NDArray[np.int32], constants: Floats, pool: Floats) -> None:
+    """Runs a tape on one lane, from Python."""
+    _ROUTINE(interpreter(1).address)(
+        ops.ctypes.data, len(ops), *(each.ctypes.data for each in (index, constants, pool))
+    )
+
+
+@inline
+def lanes_for(program: Program, entities: int) -> int:
+    return WIDE if program.wide and entities >= FEWEST_FOR_WIDE else 1
+
+
+@inline
+def run(program: Program, family: int, age: int, pool: Floats, lanes: int) -> None:
+    phase = min(age, program.tapes.shape[1] - 1)
+    ops, count = shift(pointer(program.ops), program.tapes[family, phase, 0] * COLUMNS), program.tapes[family, phase, 1]
+    arguments = (ops, count, pointer(program.offsets), pointer(program.constants), pointer(pool))
+    call_routine(program.narrow if lanes == 1 else program.wide, arguments)

@@ -1,0 +1,1 @@
+"""Slices, open windows and each entity's state: a pure state machine from evidence columns to posteriors."""

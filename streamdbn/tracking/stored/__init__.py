@@ -1,0 +1,1 @@
+"""Entities as bytes, and what those bytes mean."""

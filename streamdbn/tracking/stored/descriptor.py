@@ -1,0 +1,154 @@
+"""What an app's stored rows mean, and whether they still mean it under a changed model or config."""
+
+from typing import Any
+
+import msgspec
+
+from streamdbn.compiler import Sectioning, Template, compile_template
+from streamdbn.compiler.choice import SEARCH_EFFORT
+from streamdbn.compiler.linkages import Linkage, independent_clusters
+from streamdbn.config import Config
+from streamdbn.durations import format_duration
+from streamdbn.errors import ModelError, StateError, listed
+from streamdbn.model import Model
+from streamdbn.model.network import Feature
+from streamdbn.tracking.stored.rows import FORMAT
+
+
+class StoredVariable(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    states: tuple[str, ...]
+    static: bool
+    regime: bool
+    feature: Feature | None = None
+
+
+class Descriptor(msgspec.Struct, frozen=True):
+    format: int
+    model: str
+    slice: int | None
+    offset: int
+    window: int  # the most slices with evidence that any row may hold
+    variables: tuple[StoredVariable, ...]  # rows name a variable by its place here, so the list only ever grows
+    sectioning: Sectioning
+    linkages: tuple[tuple[Linkage, ...], ...]  # by age; the last stands for all later ones
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    def reads(self, other: "Descriptor") -> bool:
+        """Whether rows that were written under `other` mean the same under this one."""
+        ages = range(max(len(self.linkages), len(other.linkages)))
+        return (
+            (self.format, self.slice, self.offset, self.sectioning)
+            == (other.format, other.slice, other.offset, other.sectioning)
+            and self.window >= other.window
+            and self.variables[: len(other.variables)] == other.variables
+            and all(self.linkages_after(age) == other.linkages_after(age) for age in ages)
+        )
+
+    def linkages_after(self, age: int) -> tuple[Linkage, ...]:
+        return self.linkages[min(age, len(self.linkages) - 1)]
+
+
+class IncompatibleStateError(StateError):
+    def __init__(self, difference: str) -> None:
+        self.difference = difference
+        super().__init__(
+            f"The stored beliefs cannot be kept: {difference}. Undo that change if you can; or replay the input under "
+            "a new `kafka.app`; or start every entity afresh, with `streamdbn run --afresh`."
+        )
+
+
+def decode_descriptor(data: bytes) -> Descriptor:
+    try:
+        fields: dict[str, Any] = msgspec.json.decode(data, type=dict)
+        if fields.get("format") != FORMAT:
+            raise StateError(
+                f"The state has format {fields.get('format')}, and this release reads format {FORMAT}. "
+                "Use the release that wrote it, or a later one."
+            )
+        return msgspec.convert(fields, Descriptor)
+    except msgspec.DecodeError as cause:
+        raise StateError(
+            f"The stored descriptor is damaged ({cause}). Replay the input to rebuild the state."
+        ) from None
+
+
+def compile_for(config: Config, stored: Descriptor | None) -> tuple[Template, Descriptor]:
+    """The template to run, which keeps any stored sectioning, and the descriptor to store from now on."""
+    template = _against(config, stored) if stored else compile_template(config.model, config.inference)
+    known = {variable.name: variable for variable in stored.variables} if stored else {}
+    return template, Descriptor(
+        FORMAT,
+        config.model.label,
+        config.time.slice,
+        config.time.offset,
+        max(config.time.open_slices + config.kept_slices, stored.window if stored else 0),
+        tuple((known | _variables(config.model)).values()),
+        template.sectioning,
+        tuple(template.linkages(age) for age in range(template.steady_age)),
+    )
+
+
+def _variables(model: Model) -> dict[str, StoredVariable]:
+    return {
+        name: StoredVariable(name, v.states, v.static, v.regime is not None, v.feature)
+        for name, v in model.variables.items()
+    }
+
+
+def _against(config: Config, stored: Descriptor) -> Template:
+    _check_time(config, stored)
+    _check_variables(config.model, stored)
+    if stored.sectioning.exact == bool(config.inference.approximate):
+        raise IncompatibleStateError(
+            f"they are {'exact' if stored.sectioning.exact else 'approximate'}, unlike `inference` now"
+        )
+    try:
+        template = Template(config.model, stored.sectioning, SEARCH_EFFORT)
+    except ModelError as cause:
+        raise IncompatibleStateError(str(cause)) from None
+    for age in range(max(template.steady_age, len(stored.linkages))):
+        before, now = stored.linkages_after(age), template.linkages(age)
+        if before != now:
+            held, needed = (listed(sorted({node for each in links for node in each.nodes})) for links in (before, now))
+            raise IncompatibleStateError(
+                f"they are over {held or 'nothing'}, and the model now needs one over {needed or 'nothing'}"
+            )
+    if stored.sectioning.exact and stored.sectioning.clusters:
+        for cluster in independent_clusters(config.model):
+            if not any(set(cluster) <= set(linkage.nodes) for linkage in stored.linkages[-1]):
+                raise IncompatibleStateError(f"they keep subsystems apart, and the model now couples {listed(cluster)}")
+    template.check_limits()
+    return template
+
+
+def _check_time(config: Config, stored: Descriptor) -> None:
+    for key, before, now in [("slice", stored.slice, config.time.slice), ("offset", stored.offset, config.time.offset)]:
+        if before != now:
+            was, is_now = ("step" if value is None else format_duration(value) for value in (before, now))
+            raise IncompatibleStateError(f"`time.{key}` was {was} and is now {is_now}")
+
+
+def _check_variables(model: Model, stored: Descriptor) -> None:
+    now = _variables(model)
+    believed = {node.name for age in stored.linkages for linkage in age for node in linkage.nodes}
+    believed.update(parent for dummy in stored.sectioning.dummies for parent in dummy.parents)
+    for before in stored.variables:
+        if before.name not in now:
+            if before.name in believed or before.regime or before.feature:
+                raise IncompatibleStateError(f"the model no longer has {before.name}")
+        elif now[before.name].states != before.states:
+            raise IncompatibleStateError(
+                f"the states of {before.name} were [{listed(before.states)}] and are now "
+                f"[{listed(now[before.name].states)}]"
+            )
+        elif now[before.name].feature != before.feature:
+            raise IncompatibleStateError(f"the `feature` of {before.name} has changed")
+        elif now[before.name] != before:
+            raise IncompatibleStateError(f"`static` or `regime` has changed for {before.name}")
+    if added := [v.name for v in now.values() if v.regime and v not in stored.variables]:
+        raise IncompatibleStateError(f"they do not hold the state of the new regime {added[0]}")
+    if added := [v.name for v in now.values() if v.feature and v not in stored.variables]:
+        raise IncompatibleStateError(f"they do not hold the earlier readings that the new feature {added[0]} needs")

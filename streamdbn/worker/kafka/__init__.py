@@ -1,0 +1,1 @@
+"""Kafka's clients, topics and wire format, and the patches to Faust and aiokafka."""

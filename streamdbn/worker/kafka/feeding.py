@@ -1,0 +1,44 @@
+"""Sends evidence to the input topic, as a fleet would."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import cache
+
+from aiokafka.partitioner import murmur2
+
+from streamdbn.config import Config
+from streamdbn.errors import BrokerError
+from streamdbn.worker.kafka import topics
+from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, Cluster, in_words
+from streamdbn.worker.kafka.outbox import Outbox
+
+Send = Callable[[Sequence[bytes], Sequence[bytes]], Awaitable[None]]
+
+
+@contextlib.asynccontextmanager
+async def feeder(config: Config) -> AsyncIterator[Send]:
+    """Yields a function that sends keys and values. It creates the topic, and partitions keys as Java's client does."""
+    cluster = Cluster(config)
+    kafka = cluster.settings
+    await cluster.require_up()
+    try:
+        async with cluster.admin() as admin:
+            topic = (await topics.create_missing(admin, {kafka.input: kafka.partitions}))[kafka.input]
+        partition_of = cache(lambda key: (murmur2(key) & 0x7FFFFFFF) % topic.partitions)
+
+        async def send(keys: Sequence[bytes], values: Sequence[bytes]) -> None:
+            outbox, chosen = Outbox(transactional=False), defaultdict(list)
+            for index, partition in enumerate(map(partition_of, keys)):
+                chosen[partition].append(index)
+            for partition, indices in chosen.items():
+                outbox.add(topic, partition, [keys[k] for k in indices], [values[k] for k in indices])
+            await asyncio.wait_for(outbox.send(producer), 60)
+
+        async with cluster.producer(enable_idempotence=True) as producer:
+            yield send
+    except KAFKA_ERRORS as error:
+        raise BrokerError(
+            f"Cannot send to {kafka.input}: {in_words(error)}. Check the broker and this user's access."
+        ) from None

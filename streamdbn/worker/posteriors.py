@@ -1,0 +1,24 @@
+"""Puts posterior records in a transaction's outbox."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamdbn.operator.processor import Output
+from streamdbn.worker.context import Context
+from streamdbn.worker.kafka.outbox import Outbox
+
+
+def add_posteriors(context: Context, outbox: Outbox, partition: int, keys: Sequence[Any], output: Output) -> None:
+    """`keys` are those of the messages that gave this output."""
+    topic = context.topics[context.cluster.settings.output]
+    causes = np.concatenate(output.causes) if output.causes else np.zeros(0, np.int64)
+    # Usually each message has one posterior, and its key will do. With Avro input, keys may be Avro too.
+    if context.processor.compiled.config.reads_avro or not np.array_equal(causes, np.arange(len(keys))):
+        keys = list(map(str.encode, output.entities))
+    start = 0
+    for block in output.blocks:
+        end = start + len(block.lengths) // 2
+        outbox.add(topic, partition, keys[start:end], context.avro.encode(block.records()) if context.avro else block)
+        start = end

@@ -1,0 +1,1 @@
+"""The worker's HTTP port: probes, metrics, queries and the fleet page."""
