@@ -46,7 +46,11 @@ class Time(Document):
         try:
             ZoneInfo(name)
         except (KeyError, ValueError, OSError):
-            raise ValueError(f"{shown(name)} is not a time zone. Use an IANA name, such as Europe/Berlin.") from None
+            raise ValueError(
+                f"{shown(name)} is not a time zone. Use an IANA name, such as Europe/Berlin. For a clock that stays at "
+                "one offset all year, use an Etc/GMT zone, whose sign is reversed: UTC-05:00 is Etc/GMT+5, and "
+                "UTC+01:00 is Etc/GMT-1. For UTC+05:30, use Asia/Kolkata."
+            ) from None
         return name
 
     @model_validator(mode="after")
