@@ -2,14 +2,17 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from streamdbn.cli.streams import writing
 from streamdbn.config import Config
 from streamdbn.errors import StreamDBNError
 from streamdbn.files.suffixes import DECOMPRESSORS, format_of
 from streamdbn.formats import Format
-from streamdbn.operator.processor import Output
+from streamdbn.publish.output import Output
+from streamdbn.publish.posteriors import Posteriors, PosteriorSchema
 
 
 @contextlib.contextmanager
@@ -19,19 +22,24 @@ def writing_posteriors(
     form = target or format_of(path or Path())
     if path and path.suffix.lower() in DECOMPRESSORS:
         raise StreamDBNError(f"{path} would not be compressed. Pipe standard output to a compressor.")
-    with writing(path, inputs, live) as file, contextlib.ExitStack() as stack:
-        tabulate = None
-        if form != Format.jsonl:
-            from streamdbn.publish.posterior_tables import writing_csv, writing_parquet
+    with writing(path, inputs, live) as file:
+        if form == Format.jsonl:
+            yield partial(_write_lines, file)
+            return
+        # polars takes long to import, and JSON Lines does without it.
+        from streamdbn.publish.posterior_tables import writing_csv, writing_parquet
 
-            tabulate = stack.enter_context((writing_csv if form == Format.csv else writing_parquet)(file, config))
+        writing_table = writing_csv if form == Format.csv else writing_parquet
+        with writing_table(file, PosteriorSchema(config)) as write_rows:
+            yield partial(_write_table, file, write_rows)
 
-        def write(output: Output) -> None:
-            blocks = output.blocks
-            if tabulate is None:
-                file.writelines(block.text for block in blocks)
-            elif blocks:
-                tabulate(b"".join(block.text for block in blocks))
-            file.flush()
 
-        yield write
+def _write_lines(file: BinaryIO, output: Output) -> None:
+    file.writelines(block.text for block in output.blocks)
+    file.flush()
+
+
+def _write_table(file: BinaryIO, write_rows: Callable[[Posteriors], object], output: Output) -> None:
+    for part in output.parts:
+        write_rows(part)
+    file.flush()

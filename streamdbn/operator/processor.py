@@ -2,11 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable
 from itertools import compress
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -18,49 +15,18 @@ from streamdbn.ingest.messages import Messages
 from streamdbn.ingest.rejections import Rejection
 from streamdbn.ingest.unpacked import Unpacked
 from streamdbn.operator.queries import Queries
-from streamdbn.publish.alert_events import AlertEncoder, Event
-from streamdbn.publish.json_posteriors import Block, Encoder
+from streamdbn.publish.alert_events import AlertEncoder
+from streamdbn.publish.json_posteriors import Encoder
+from streamdbn.publish.output import Output
+from streamdbn.publish.posteriors import PosteriorSchema
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.signals.timers import Command
 from streamdbn.tracking.tracker import Outcome, Tracker
 from streamdbn.tracking.window.explanations import Refusal
 
+__all__ = ["Output", "Processor"]
+
 log = logging.getLogger("streamdbn")
-
-
-@dataclass
-class Output:
-    blocks: list[Block] = field(default_factory=list)  # the posterior records
-    causes: list[Ints] = field(default_factory=list)  # in parts: for each line, the index of its message, or -1
-    named: list[tuple[Sequence[str], Ints]] = field(default_factory=list)  # in parts: entities, and each line's index
-    events: list[Event] = field(default_factory=list)
-    rejected: list[Rejection] = field(default_factory=list)
-
-    @property
-    def lines(self) -> bytes:
-        """The posterior records as JSON Lines."""
-        return b"".join(block.text for block in self.blocks)
-
-    @cached_property
-    def posteriors(self) -> list[dict[str, Any]]:
-        return [record for block in self.blocks for record in msgspec.json.Decoder().decode_lines(block.text)]
-
-    @property
-    def entities(self) -> list[str]:
-        """That of each posterior record."""
-        return [name for names, records in self.named for name in map(names.__getitem__, records.tolist())]
-
-    @property
-    def alert_lines(self) -> bytes:
-        return msgspec.json.Encoder().encode_lines(self.events)
-
-    @cached_property
-    def alerts(self) -> list[dict[str, Any]]:
-        return msgspec.json.Decoder().decode_lines(self.alert_lines)
-
-    @cached_property
-    def rejections(self) -> list[dict[str, Any]]:
-        return [rejection.fields({"line": rejection.position}) for rejection in self.rejected]
 
 
 class Processor:
@@ -69,7 +35,9 @@ class Processor:
         self.compiled = compiled
         self.counts: Counter[str] = Counter()
         self.reasons: Counter[str] = Counter()
-        self._intake, self.encoder = Intake(compiled.config, compiled.columns, self.counts, mapped), Encoder(compiled)
+        self._intake = Intake(compiled.config, compiled.columns, self.counts, mapped)
+        self.schema = PosteriorSchema(compiled.config, compiled.template.sectioning.exact)
+        self.encoder = Encoder(self.schema)
         self.alert_encoder = AlertEncoder(compiled)
         self.queries = Queries(compiled, self.encoder)
         self.observer: Callable[[Tracker, Outcome], None] | None = None  # sees every post, published or not
@@ -78,7 +46,8 @@ class Processor:
     def process(self, tracker: Tracker, messages: Messages | Unpacked, now: int) -> Output:
         """`now` is in microseconds since the epoch. A RegistryError comes before any record is applied."""
         unpacked = self._intake.unpack(messages)
-        output, total = Output(), len(unpacked.origins)
+        output = Output(self.encoder)
+        total = len(unpacked.origins)
         rejected: list[tuple[int, Rejection]] = []
         for start, decoded in self._intake.decode(unpacked, now, self.compiled.most_records):
             rejected += self._apply_part(tracker, unpacked, start, decoded, output, now)
@@ -91,7 +60,7 @@ class Processor:
 
     def obey(self, tracker: Tracker, commands: list[Command]) -> Output:
         """What comes of commands from the tracker's timers, or of deleting entities."""
-        output = Output()
+        output = Output(self.encoder)
         for outcome in tracker.obey(commands, self.counts):
             self._publish(tracker, outcome, np.full(1, -1), output)
             output.rejected += [_withdrawn(outcome.entities[each.record], each) for each in outcome.refusals]
@@ -102,9 +71,9 @@ class Processor:
         posts, results, events = outcome.posts, outcome.results, self.alert_encoder.events(outcome)
         if not posts["shown"].all():
             posts, results = (each.compress(posts["shown"], axis=0) for each in (posts, results))
-        output.blocks += self.encoder.encode(outcome.entities, posts, results)
+        if len(posts):
+            output.parts.append(self.schema.columns(outcome.entities, posts, results))
         output.causes.append(sources[outcome.origins[posts["record"]]])
-        output.named.append((outcome.entities, posts["record"]))
         output.events += events
         self.counts.update(posteriors=len(posts), alerts=len(events))
         if self.observer:
@@ -114,6 +83,7 @@ class Processor:
         """Loads or compiles the machine code now, so that the first real record does not wait for it."""
         tracker, reset = Tracker(self.compiled), b'{"entity": "trial", "time": 1000000000, "reset": true}'
         Processor(self.compiled, mapped=False).process(tracker, Messages([reset], np.ones(1, np.int64)), now=10**15)
+        self.encoder.warm_up()
         tracker.take_changes()
         self.compiled.evict()
 

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from streamdbn import limits
-from streamdbn.publish.json_posteriors import slice_starts
+from streamdbn.publish.slice_times import iso_starts
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.signals.judging import CAUSES
 from streamdbn.tracking.tracker import Outcome
@@ -35,7 +35,7 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
 class AlertEncoder:
     def __init__(self, compiled: CompiledModel) -> None:
         config, variables = compiled.config, list(compiled.config.model.variables)
-        self._timing, self._names = compiled.timing, list(config.alerts)
+        self._time, self._names = config.time, list(config.alerts)
         self._drivers = [config.scored if a.subject.kind == "surprise" else variables for a in config.alerts.values()]
         self._model, self._approximate = config.model.label, not compiled.template.sectioning.exact
         # A name's control characters take six bytes each in JSON.
@@ -47,8 +47,8 @@ class AlertEncoder:
         if not len(notices):
             return []
         times: list[Any] = notices["number"].tolist()
-        if self._timing.clock:
-            starts, places = slice_starts(self._timing, notices["number"])
+        if self._time.slice:
+            starts, places = iso_starts(self._time, notices["number"])
             times = list(map(starts.__getitem__, places.tolist()))
         keys = ("record", "alert", "number", "changes", "cause", "value", "named", "drivers", "effects")
         return [

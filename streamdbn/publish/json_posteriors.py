@@ -3,29 +3,45 @@
 import io
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from enum import IntEnum
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdbn import limits
 from streamdbn.arrays import Bytes, Floats, Ints, Records
-from streamdbn.config.forecasts import NumberPath
-from streamdbn.durations import SECOND
 from streamdbn.native.jit import entry, inline
 from streamdbn.native.lanes import Pointer, get_word, pointer, put_word
 from streamdbn.publish.digits import LONGEST, write_float, write_integer
-from streamdbn.tracking.compiled import CompiledModel
+from streamdbn.publish.posteriors import Number, Posteriors, PosteriorSchema
+from streamdbn.publish.slice_times import iso_starts
 from streamdbn.tracking.state import NEVER
-from streamdbn.tracking.timing import Timing
 
-# The template's pieces. One follows for each number, to go before it, and then those for the smoothed ones.
-_ENTITY, _SLICE, _TIME, _CLOSING, _SMOOTHED, _SMOOTHED_END, _RESTARTED, _END, _NULL, _NUMBERS = range(10)
 _PADDING = bytes(8)  # pieces are copied 8 bytes at a time
 _NEWLINE = ord("\n")
-_CHUNK_BYTES = 256 * 1024
-_UNITS: list[tuple[Any, int]] = [("s", SECOND), ("ms", 1000), ("us", 1)]
+_BLOCK_BYTES = 256 * 1024
+_NUMBER = np.dtype([("column", np.int64), ("whole", np.bool_)], align=True)
 _encode = msgspec.json.Encoder()
+
+
+class Fixed(IntEnum):
+    """The pieces of text that start every template. The text before each number follows them."""
+
+    ENTITY = 0
+    SLICE = 1
+    TIME = 2
+    NUMBERS_END = 3
+    SMOOTHED = 4
+    SMOOTHED_END = 5
+    RESTARTED = 6
+    APPROXIMATE = 7
+    END = 8
+    NULL = 9
+
+
+_FIRST_KEY = len(Fixed)
 
 
 class Block(NamedTuple):
@@ -44,81 +60,88 @@ class Pieces(NamedTuple):
     ends: Ints  # piece k runs from ends[k] to ends[k + 1]
 
 
-def _pieces(texts: Sequence[bytes]) -> Pieces:
-    return Pieces(np.frombuffer(b"".join([*texts, _PADDING]), np.uint8), np.cumsum([0, *map(len, texts)]))
+class Template(NamedTuple):
+    pieces: Pieces
+    numbers: Records  # the schema's numbers, and then its smoothed ones
+    first_smoothed: int
+    longest: int  # the most bytes that writing one record may touch
 
 
-def _quoted(texts: Sequence[str]) -> Pieces:
-    """As JSON, each with a newline after it."""
-    quoted = np.frombuffer(_encode.encode_lines(texts) + _PADDING, np.uint8)
-    return Pieces(quoted, np.concatenate([[0], np.flatnonzero(quoted == _NEWLINE) + 1]))
+class Rows(NamedTuple):
+    """`Posteriors`, with the text already quoted."""
+
+    names: Pieces
+    name_indices: Ints
+    slices: Ints
+    times: Pieces
+    time_indices: Ints  # empty with `step`
+    results: Floats
+    smoothed_slices: Ints
+    restarted: NDArray[np.bool_]
+    approximate: NDArray[np.bool_]
 
 
-@inline
-def _copy(source: Bytes, start: int, end: int, text: Pointer, at: int) -> int:
-    for k in range(0, end - start, 8):
-        put_word(text, at + k, get_word(pointer(source), start + k))
-    return at + end - start
+class Encoder:
+    """Writes one schema's records as JSON. It owns their template, and never changes, so any thread may use it."""
+
+    def __init__(self, schema: PosteriorSchema) -> None:
+        self._schema = schema
+        self._template = _template(schema)
+        self.longest = self._template.longest
+
+    def write(self, posteriors: Posteriors) -> list[Block]:
+        rows = _rows(posteriors)
+        out = np.empty(_BLOCK_BYTES + self.longest, np.uint8)
+        lengths = np.empty(2 * len(posteriors), np.int64)
+        blocks = []
+        start = 0
+        while start < len(posteriors):
+            end, size = _write_lines(self._template, rows, start, out, lengths)
+            blocks.append(Block(out[:size].tobytes(), lengths[2 * start : 2 * end]))
+            start = end
+        return blocks
+
+    def encode(self, entities: Sequence[str], posts: Records, results: Floats) -> list[Block]:
+        """The same, straight from the tracker's rows."""
+        return self.write(self._schema.columns(entities, posts, results))
+
+    def warm_up(self) -> None:
+        """Loads or compiles the machine code now, so that the first real record does not wait for it."""
+        _write_lines(self._template, _rows(self._schema.empty()), 0, np.empty(0, np.uint8), np.empty(0, np.int64))
 
 
-@inline
-def _piece(pieces: Pieces, piece: int, text: Pointer, at: int) -> int:
-    ends = pointer(pieces.ends)
-    return _copy(pieces.text, ends[piece], ends[piece + 1], text, at)
+def _template(schema: PosteriorSchema) -> Template:
+    keys, closing = _keys(schema.numbers)
+    smoothed_keys, smoothed_closing = _keys(schema.smoothed)
+    if schema.numbers[0].path[0] != "posterior":
+        # No variable is published, but readers may still count on the member.
+        smoothed_closing = b',"posterior":{}'
+        keys[0] = smoothed_closing + keys[0]
+    fixed = {
+        Fixed.ENTITY: b'{"entity":',
+        Fixed.SLICE: b',"slice":',
+        Fixed.TIME: b',"time":',
+        Fixed.NUMBERS_END: closing,
+        Fixed.SMOOTHED: b',"smoothed":{"slice":',
+        Fixed.SMOOTHED_END: smoothed_closing + b"}",
+        Fixed.RESTARTED: b',"restarted":true',
+        Fixed.APPROXIMATE: b',"approximate":true',
+        Fixed.END: b',"model":' + _encode.encode(schema.model) + b"}\n",
+        Fixed.NULL: b"null",
+    }
+    texts = [*(fixed[piece] for piece in Fixed), *keys, *smoothed_keys]
+    numbers = np.array([(number.column, number.whole) for number in schema.numbers + schema.smoothed], _NUMBER)
+    # A name's control characters take six bytes each in JSON.
+    longest = sum(map(len, texts)) + LONGEST * (len(numbers) + 4) + 6 * limits.ENTITY_NAME_BYTES
+    pieces = Pieces(np.frombuffer(b"".join([*texts, _PADDING]), np.uint8), np.cumsum([0, *map(len, texts)]))
+    return Template(pieces, numbers, len(schema.numbers), longest)
 
 
-@inline
-def _line(lines: Pieces, line: int, text: Pointer, at: int) -> int:
-    return _piece(lines, line, text, at) - 1
-
-
-@inline
-def _numbers(template: Pieces, first: int, values: Floats, whole: Bytes, text: Pointer, at: int) -> int:
-    for k in range(len(values)):
-        at = _piece(template, first + k, text, at)
-        if values[k] == math.inf:
-            at = _piece(template, _NULL, text, at)
-        else:
-            at = write_integer(text, at, int(values[k])) if whole[k] else write_float(text, at, values[k])
-    return at
-
-
-@entry
-def _write(
-    template: Pieces,
-    whole: Bytes,
-    names: Pieces,
-    times: Pieces,
-    time_of: Ints,
-    posts: Records,
-    results: Floats,
-    out: Bytes,
-    room: int,
-    lengths: Ints,
-) -> tuple[int, int]:
-    """Writes lines while `room` bytes are left for one more. Returns how many lines and bytes."""
-    text, at, smoothed = pointer(out), 0, len(template.ends) - 1 - _NUMBERS - len(whole)
-    for k in range(len(posts)):
-        if at + room > len(out):
-            return k, at
-        post, result, start = posts[k], results[k], at
-        at = _line(names, post.record, text, _piece(template, _ENTITY, text, at))
-        at = _piece(template, _TIME, text, write_integer(text, _piece(template, _SLICE, text, at), post.number))
-        at = _line(times, time_of[k], text, at) if len(time_of) else write_integer(text, at, post.number)
-        at = _piece(template, _CLOSING, text, _numbers(template, _NUMBERS, result[: len(whole)], whole, text, at))
-        if post.smoothed != NEVER:
-            at = write_integer(text, _piece(template, _SMOOTHED, text, at), post.smoothed)
-            at = _numbers(template, _NUMBERS + len(whole), result[len(result) - smoothed :], whole, text, at)
-            at = _piece(template, _SMOOTHED_END, text, at)
-        at = _piece(template, _END, text, _piece(template, _RESTARTED, text, at) if post.restarted else at)
-        lengths[2 * k], lengths[2 * k + 1] = at - start - 1, 1
-    return len(posts), at
-
-
-def _keys(paths: Sequence[NumberPath]) -> tuple[list[bytes], bytes]:
+def _keys(numbers: Sequence[Number]) -> tuple[list[bytes], bytes]:
     """The text before each number, within an object that has a member already, and the text after the last."""
-    texts, inside = [], tuple[str, ...]()
-    for path in paths:
+    texts = []
+    inside: tuple[str, ...] = ()
+    for path in (number.path for number in numbers):
         shared = max(k for k in range(len(path)) if inside[:k] == path[:k])
         opened = b":{".join(map(_encode.encode, path[shared:]))
         texts.append(b"}" * (len(inside) - shared) + b"," + opened + b":")
@@ -126,52 +149,99 @@ def _keys(paths: Sequence[NumberPath]) -> tuple[list[bytes], bytes]:
     return texts, b"}" * len(inside)
 
 
-def slice_starts(timing: Timing, numbers: Ints) -> tuple[list[str], Ints]:
-    """With clock time: the start of each distinct slice, and each number's place among them."""
-    first, last = int(numbers.min()), int(numbers.max())
-    if last - first < len(numbers):
-        distinct, places = np.arange(first, last + 1), numbers - first
+def _rows(posteriors: Posteriors) -> Rows:
+    times, time_indices = iso_starts(posteriors.schema.time, posteriors.slices)
+    return Rows(
+        _quoted(posteriors.names),
+        posteriors.name_indices,
+        posteriors.slices,
+        _quoted(times),
+        time_indices,
+        posteriors.results,
+        posteriors.smoothed_slices,
+        posteriors.restarted,
+        posteriors.approximate,
+    )
+
+
+def _quoted(texts: Sequence[str]) -> Pieces:
+    """As JSON, each with a newline after it. One more comes first, to mark where the first piece starts."""
+    quoted = np.frombuffer(b"".join([b"\n", _encode.encode_lines(texts), _PADDING]), np.uint8)
+    (newlines,) = (quoted == _NEWLINE).nonzero()
+    return Pieces(quoted, newlines + 1)
+
+
+# Each function below writes into `text` from `at`, and returns where it ended.
+
+
+@inline
+def _write_piece(text: Pointer, at: int, pieces: Pieces, piece: int) -> int:
+    ends = pointer(pieces.ends)
+    start = ends[piece]
+    length = ends[piece + 1] - start
+    for k in range(0, length, 8):
+        put_word(text, at + k, get_word(pointer(pieces.text), start + k))
+    return int(at + length)
+
+
+@inline
+def _write_quoted(text: Pointer, at: int, quoted: Pieces, index: int) -> int:
+    """Without its newline."""
+    return _write_piece(text, at, quoted, index) - 1
+
+
+@inline
+def _write_numbers(text: Pointer, at: int, template: Template, first: int, end: int, results: Pointer) -> int:
+    for k in range(first, end):
+        number = template.numbers[k]
+        value = results[number.column]
+        at = _write_piece(text, at, template.pieces, _FIRST_KEY + k)
+        if value == math.inf:
+            at = _write_piece(text, at, template.pieces, Fixed.NULL.value)
+        elif number.whole:
+            at = write_integer(text, at, int(value))
+        else:
+            at = write_float(text, at, value)
+    return at
+
+
+@inline
+def _write_line(text: Pointer, at: int, template: Template, rows: Rows, row: int) -> int:
+    pieces = template.pieces
+    results = pointer(rows.results[row])
+    at = _write_piece(text, at, pieces, Fixed.ENTITY.value)
+    at = _write_quoted(text, at, rows.names, rows.name_indices[row])
+    at = _write_piece(text, at, pieces, Fixed.SLICE.value)
+    at = write_integer(text, at, rows.slices[row])
+    at = _write_piece(text, at, pieces, Fixed.TIME.value)
+    if len(rows.time_indices):
+        at = _write_quoted(text, at, rows.times, rows.time_indices[row])
     else:
-        distinct, places = np.unique(numbers, return_inverse=True)
-    unit = next(unit for unit, length in _UNITS if timing.slice % length == timing.offset % length == 0)
-    starts = (distinct * timing.slice + timing.offset).astype("M8[us]")
-    return np.datetime_as_string(starts, unit, "UTC").tolist(), places
+        at = write_integer(text, at, rows.slices[row])
+    at = _write_numbers(text, at, template, 0, template.first_smoothed, results)
+    at = _write_piece(text, at, pieces, Fixed.NUMBERS_END.value)
+    if rows.smoothed_slices[row] != NEVER:
+        at = _write_piece(text, at, pieces, Fixed.SMOOTHED.value)
+        at = write_integer(text, at, rows.smoothed_slices[row])
+        at = _write_numbers(text, at, template, template.first_smoothed, len(template.numbers), results)
+        at = _write_piece(text, at, pieces, Fixed.SMOOTHED_END.value)
+    if rows.restarted[row]:
+        at = _write_piece(text, at, pieces, Fixed.RESTARTED.value)
+    if rows.approximate[row]:
+        at = _write_piece(text, at, pieces, Fixed.APPROXIMATE.value)
+    return _write_piece(text, at, pieces, Fixed.END.value)
 
 
-class Encoder:
-    def __init__(self, compiled: CompiledModel) -> None:
-        self._timing, config, count = compiled.timing, compiled.config, compiled.result_columns.probabilities
-        (keys, closing), (smoothed, smoothed_closing) = _keys(config.numbers), _keys(config.numbers[:count])
-        if not count:
-            keys[0] = (smoothed_closing := b',"posterior":{}') + keys[0]
-        keys += smoothed if config.smooth else []
-        approximate = b"" if compiled.template.sectioning.exact else b',"approximate":true'
-        end = approximate + b',"model":' + _encode.encode(config.model.label) + b"}\n"
-        texts = [b'{"entity":', b',"slice":', b',"time":', closing, b',"smoothed":{"slice":', smoothed_closing + b"}"]
-        texts += [b',"restarted":true', end, b"null", *keys]
-        self._template = _pieces(texts)
-        self._whole = np.array(list(map(config.is_whole, config.numbers)), np.uint8)
-        # A name's control characters take six bytes each in JSON.
-        self.longest = sum(map(len, texts)) + LONGEST * (len(keys) + 4) + 6 * limits.ENTITY_NAME_BYTES
-        self._out = np.zeros(_CHUNK_BYTES + self.longest, np.uint8)
-
-    def encode(self, entities: Sequence[str], posts: Records, results: Floats) -> list[Block]:
-        """`entities` are those of the batch's records."""
-        blocks: list[Block] = []
-        names, (times, time_of) = _quoted(entities), self._times(posts["number"])
-        while True:
-            lengths = np.empty(2 * len(posts), np.int64)
-            lines, size = _write(
-                self._template, self._whole, names, times, time_of, posts, results, self._out, self.longest, lengths
-            )
-            if not lines:
-                return blocks
-            blocks.append(Block(self._out[:size].tobytes(), lengths[: 2 * lines]))
-            posts, results, time_of = posts[lines:], results[lines:], time_of[lines:]
-
-    def _times(self, numbers: Ints) -> tuple[Pieces, Ints]:
-        """The start of each distinct slice, and each post's place among them. With `step` there are none."""
-        if not self._timing.clock or not len(numbers):
-            return _quoted([]), np.zeros(0, np.int64)
-        starts, places = slice_starts(self._timing, numbers)
-        return _quoted(starts), places
+@entry
+def _write_lines(template: Template, rows: Rows, first: int, out: Bytes, lengths: Ints) -> tuple[int, int]:
+    """Writes rows from `first` while `out` has room for one more. Returns the next row, and the bytes written."""
+    text = pointer(out)
+    at = 0
+    for row in range(first, len(rows.slices)):
+        if at + template.longest > len(out):
+            return row, at
+        end = _write_line(text, at, template, rows, row)
+        lengths[2 * row] = end - at - 1
+        lengths[2 * row + 1] = 1
+        at = end
+    return len(rows.slices), at

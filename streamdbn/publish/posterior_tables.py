@@ -1,72 +1,57 @@
-"""Posterior records as a table, with one column for each number."""
+"""Posteriors to CSV and Parquet, with one column for each number."""
 
 import contextlib
+import math
 import tempfile
 from collections.abc import Callable, Iterator
-from functools import reduce
-from itertools import pairwise
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import polars as pl
 
 from streamdbn import limits
-from streamdbn.config import Config
-from streamdbn.config.forecasts import NumberPath
 from streamdbn.errors import StreamDBNError
+from streamdbn.publish.posteriors import Number, Posteriors, PosteriorSchema
+from streamdbn.publish.slice_times import iso_starts
 
 _PART_BYTES = 8 * limits.MIB
+_PART_TABLES = 1000  # a pipe may bring one row at a time, and a table of one row is mostly overhead
 
-Write = Callable[[bytes], object]
+Write = Callable[[Posteriors], object]
 
 # What a spreadsheet would run as a formula, or rewrite as a number or date. A plain whole number survives.
 _NOT_TEXT = r"^(?:[\s=+\-@'\u{ff1d}\u{ff0b}\u{ff0d}\u{ff20}]|[\d.][\d.,:/eE+%\- ]*$)"
 _WHOLE_NUMBER = r"^(?:0|[1-9]\d{0,10})$"
 
 
-class _Shape:
-    def __init__(self, config: Config) -> None:
-        self.clock, self.columns = config.time.slice is not None, list[pl.Expr]()
-        members: dict[str, Any] = {}
-        posteriors = {path: f"{path[1]}={path[2]}" for path in config.numbers if path[0] == "posterior"}
-        fields: list[tuple[NumberPath, str, Any]] = [
-            (("entity",), "entity", pl.String),
-            (("slice",), "slice", pl.Int64),
-            (("time",), "time", pl.String if self.clock else pl.Int64),
-        ]
-        for path in config.numbers:
-            fields.append(
-                (path, posteriors.get(path, ".".join(path)), pl.Int64 if config.is_whole(path) else pl.Float64)
-            )
-        if config.smooth:
-            fields.append((("smoothed", "slice"), "smoothed_slice", pl.Int64))
-            fields += [(("smoothed", *path), f"smoothed {name}", pl.Float64) for path, name in posteriors.items()]
-        flags = ["restarted", "approximate"] if config.inference.approximate else ["restarted"]
-        fields += [*(((flag,), flag, pl.Boolean) for flag in flags), (("model",), "model", pl.String)]
-        for path, _, kind in fields:
-            reduce(lambda inner, key: inner.setdefault(key, {}), path[:-1], members)[path[-1]] = kind
-        for path, name, kind in fields:
-            column = _member(members, path).alias(name)
-            self.columns.append(column.fill_null(False) if kind == pl.Boolean else column)
-        self.schema = {name: _nested(kind) for name, kind in members.items()}
-
-    def table(self, lines: bytes) -> pl.DataFrame:
-        records = pl.read_ndjson(lines, schema=self.schema) if lines else pl.DataFrame(schema=self.schema)
-        return records.select(self.columns)
+def _table(posteriors: Posteriors) -> pl.DataFrame:
+    schema = posteriors.schema
+    times = pl.Series("time", posteriors.times)
+    columns = [
+        pl.Series("entity", posteriors.entities, pl.String),
+        pl.Series("slice", posteriors.slices),
+        times.cast(pl.Datetime("us", "UTC")) if schema.time.slice else times,
+        *(_column(posteriors, number) for number in schema.numbers),
+    ]
+    if schema.smooths:
+        smoothed = [pl.Series("smoothed_slice", posteriors.smoothed_slices)]
+        smoothed += [_column(posteriors, number, "smoothed ") for number in schema.smoothed]
+        absent = pl.Series(~posteriors.has_smoothed)
+        columns += [column.set(absent, None) for column in smoothed]
+    columns.append(pl.Series("restarted", posteriors.restarted))
+    if schema.may_approximate:
+        columns.append(pl.Series("approximate", posteriors.approximate))
+    columns.append(pl.repeat(schema.model, len(posteriors), dtype=pl.String, eager=True).alias("model"))
+    return pl.DataFrame(columns)
 
 
-def _nested(kind: Any) -> Any:
-    return pl.Struct({name: _nested(each) for name, each in kind.items()}) if isinstance(kind, dict) else kind
-
-
-def _member(members: dict[str, Any], path: NumberPath) -> pl.Expr:
-    """By position, because polars takes a name such as * for a pattern."""
-    column = pl.col(path[0])
-    for key, inner in pairwise(path):
-        members = members[key]
-        numbered = column.struct.rename_fields(list(map(str, range(len(members)))))
-        column = numbered.struct.field(str(list(members).index(inner)))
-    return column
+def _column(posteriors: Posteriors, number: Number, prefix: str = "") -> pl.Series:
+    section, *keys = number.path
+    name = "=".join(keys) if section == "posterior" else ".".join(number.path)
+    column = pl.Series(prefix + name, posteriors.values(number))
+    if number.nullable:
+        column = column.set(column == math.inf, None)
+    return column.cast(pl.Int64) if number.whole else column
 
 
 def _as_text(cells: pl.Expr) -> pl.Expr:
@@ -75,39 +60,41 @@ def _as_text(cells: pl.Expr) -> pl.Expr:
 
 
 @contextlib.contextmanager
-def writing_csv(file: BinaryIO, config: Config) -> Iterator[Write]:
-    """Yields a function that takes posterior records as JSON Lines."""
-    shape = _Shape(config)
-    header = pl.DataFrame({"name": [column.meta.output_name() for column in shape.columns]})
+def writing_csv(file: BinaryIO, schema: PosteriorSchema) -> Iterator[Write]:
+    header = pl.DataFrame({"name": _table(schema.empty()).columns})
     file.write(header.select(_as_text(pl.col("name"))).transpose().write_csv(include_header=False).encode())
 
-    def write(lines: bytes) -> None:
-        table = shape.table(lines)
-        file.write(table.with_columns(_as_text(pl.col("entity", "model"))).write_csv(include_header=False).encode())
+    def write(posteriors: Posteriors) -> None:
+        table = _table(posteriors).with_columns(_as_text(pl.col("entity", "model")))
+        if schema.time.slice:
+            starts, places = iso_starts(schema.time, posteriors.slices)
+            table = table.with_columns(pl.Series("time", starts).gather(places))
+        file.write(table.write_csv(include_header=False).encode())
 
     yield write
 
 
 @contextlib.contextmanager
-def writing_parquet(file: BinaryIO, config: Config) -> Iterator[Write]:
+def writing_parquet(file: BinaryIO, schema: PosteriorSchema) -> Iterator[Write]:
     """polars cannot add to a Parquet file, so the rows wait in temporary ones."""
-    shape = _Shape(config)
     with tempfile.TemporaryDirectory() as directory:
         parts: list[Path] = []
-        waiting = bytearray()
+        waiting = [_table(schema.empty())]
+        waiting_bytes = 0
 
         def save_part() -> None:
+            nonlocal waiting_bytes
             parts.append(Path(directory, f"{len(parts)}.parquet"))
-            table = shape.table(bytes(waiting))
-            if shape.clock:
-                table = table.with_columns(pl.col("time").str.to_datetime("%Y-%m-%dT%H:%M:%S%.fZ", time_zone="UTC"))
-            table.write_parquet(parts[-1], compression="lz4")
+            pl.concat(waiting).write_parquet(parts[-1], compression="lz4")
             waiting.clear()
+            waiting_bytes = 0
 
-        def write(lines: bytes) -> None:
-            waiting.extend(lines)
-            if len(waiting) > _PART_BYTES:
+        def write(posteriors: Posteriors) -> None:
+            nonlocal waiting_bytes
+            if waiting_bytes > _PART_BYTES or len(waiting) > _PART_TABLES:
                 save_part()
+            waiting.append(_table(posteriors))
+            waiting_bytes += int(waiting[-1].estimated_size())
 
         try:
             yield write

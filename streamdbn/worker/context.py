@@ -15,7 +15,7 @@ from streamdbn.worker.manifest import Manifest
 from streamdbn.worker.web.metrics import Metrics
 
 if TYPE_CHECKING:
-    from streamdbn.codecs.avro_codec import AvroEncoder
+    from streamdbn.publish.avro_posteriors import AvroEncoder
 
 log = logging.getLogger("streamdbn")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamdbn.operator.processor import Output
+from streamdbn.publish.output import Output
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka.outbox import Outbox
 
@@ -18,7 +18,13 @@ def add_posteriors(context: Context, outbox: Outbox, partition: int, keys: Seque
     if context.processor.compiled.config.reads_avro or not np.array_equal(causes, np.arange(len(keys))):
         keys = list(map(str.encode, output.entities))
     start = 0
-    for block in output.blocks:
-        end = start + len(block.lengths) // 2
-        outbox.add(topic, partition, keys[start:end], context.avro.encode(block.records()) if context.avro else block)
-        start = end
+    if context.avro:
+        for part in output.parts:
+            end = start + len(part)
+            outbox.add(topic, partition, keys[start:end], context.avro.encode(part))
+            start = end
+    else:
+        for block in output.blocks:
+            end = start + len(block.lengths) // 2
+            outbox.add(topic, partition, keys[start:end], block)
+            start = end

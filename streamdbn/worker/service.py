@@ -133,7 +133,7 @@ class Worker:
     def _avro_encoder(self) -> Any:
         if not (self._config.avro and self._config.avro.output):
             return None
-        from streamdbn.codecs.avro_codec import AvroEncoder
+        from streamdbn.publish.avro_posteriors import AvroEncoder
 
         return AvroEncoder(self._config)
 

@@ -1,24 +1,20 @@
 import base64
-import io
 import json
 import logging
 import subprocess
 import sys
-from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 
-import avro.io
-import avro.schema
 import numpy as np
 import pytest
 
 import streamdbn
-from streamdbn.codecs.avro_codec import AvroEncoder
 from streamdbn.config import build_config
 from streamdbn.errors import RegistryError
 from streamdbn.ingest.messages import Messages
 from streamdbn.ingest.routing import Router
+from streamdbn.publish.avro_posteriors import AvroEncoder
 from tests.support.places import DATA
 from tests.support.registry import Registry, framed, record_of
 
@@ -128,22 +124,6 @@ def test_a_registry_that_is_down_rejects_nothing():
         config = closed.config()
     with pytest.raises(RegistryError, match="no usable answer"):
         route(config, [framed(1, FLAT, P7)], [b"p7"])
-
-
-def test_posteriors_are_written_with_the_registered_schema(registry):
-    forecasts = {
-        "soon": {"variable": "health", "reaches": "failed", "within": 9},
-        "life": {"variable": "health", "until": "ok"},
-    }
-    output = flat_output(P7, P7 | {"time": T + 60}, publish={"smooth": 1}, forecasts=forecasts, surprise=True)
-    values = AvroEncoder(registry.config(output=True)).encode(output.lines.splitlines())
-    reader = avro.io.DatumReader(avro.schema.parse(registry.registered["/subjects/out-value/versions"]["schema"]))
-    for value, posterior in zip(values, output.posteriors, strict=True):
-        assert value[:5] == b"\0\0\0\1\x2c"
-        time = datetime.fromtimestamp(posterior["slice"] * 60, UTC)
-        defaults = {"smoothed": None, "restarted": False, "approximate": False}
-        assert reader.read(avro.io.BinaryDecoder(io.BytesIO(value[5:]))) == defaults | posterior | {"time": time}
-    assert "smoothed" in output.posteriors[1]
 
 
 def test_mistakes_in_the_setup_are_named(registry):

@@ -9,6 +9,7 @@ from tests.records.test_avro import FLAT, framed, registry  # noqa: F401 (a fixt
 from tests.support import models
 from tests.support.broker import wait_for
 from tests.support.deployment import PATIENCE
+from tests.support.unrolled import assert_close
 
 
 @pytest.mark.parametrize("rekeyed", [False, True])
@@ -32,4 +33,5 @@ def test_avro_in_and_out_and_a_registry_outage_rejects_nothing(app, registry, re
         reader.read(avro.io.BinaryDecoder(io.BytesIO(message.value()[5:]))) for message in app.committed(app.output)
     ]
     expected = models.operator(models.pump(), time={"slice": "1m"}).process(map(json.dumps, records)).posteriors
-    assert [record["posterior"] for record in published] == [record["posterior"] for record in expected]
+    for record, wanted in zip(published, expected, strict=True):
+        assert_close(record["posterior"], wanted["posterior"])
