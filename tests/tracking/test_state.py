@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import streamdbn
+from streamdbn.tracking.stored.snapshot import read_snapshot
 from tests.support import models, unrolled
 
 SAMPLE = Path(__file__).parent / "format1"
@@ -27,8 +28,10 @@ def test_state_in_format_1_still_opens_and_is_still_what_is_written():
     fresh.process(history.read_bytes().splitlines())
     restored = streamdbn.Operator(SAMPLE / "config.yaml", state)
     # Another CPU may differ in a belief's last bits, but not in the layout.
-    assert len(fresh.save()) == len(state)
-    assert restored.save() == state
+    written, kept = read_snapshot(state), read_snapshot(restored.save())
+    assert len(fresh.save()) == len(restored.save())
+    assert (kept.records, kept.store.rows) == (written.records, written.store.rows)
+    assert msgspec.structs.replace(kept.descriptor, meanings=None).encode() in state
     expected, found = (operator.process(following.read_bytes().splitlines()) for operator in (fresh, restored))
     assert found.rejections == expected.rejections
     assert len(found.posteriors) > 5

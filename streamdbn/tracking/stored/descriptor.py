@@ -12,7 +12,10 @@ from streamdbn.durations import format_duration
 from streamdbn.errors import ModelError, StateError, listed
 from streamdbn.model import Model
 from streamdbn.model.network import Feature
+from streamdbn.tracking.stored.meanings import Change, Meanings, changed_states, record_meanings, traits_of
 from streamdbn.tracking.stored.rows import FORMAT
+
+_MOST_BYTES = 900_000  # meanings never take a descriptor past this, so that it fits a Kafka message of the default size
 
 
 class StoredVariable(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -23,7 +26,9 @@ class StoredVariable(msgspec.Struct, frozen=True, omit_defaults=True):
     feature: Feature | None = None
 
 
-class Descriptor(msgspec.Struct, frozen=True):
+class Descriptor(msgspec.Struct, frozen=True, omit_defaults=True):
+    """All that is needed to read an app's rows, and to tell whether another model or config may."""
+
     format: int
     model: str
     slice: int | None
@@ -32,6 +37,7 @@ class Descriptor(msgspec.Struct, frozen=True):
     variables: tuple[StoredVariable, ...]  # rows name a variable by its place here, so the list only ever grows
     sectioning: Sectioning
     linkages: tuple[tuple[Linkage, ...], ...]  # by age; the last stands for all later ones
+    meanings: Meanings | None = None  # release 0.1.0 stored none
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
@@ -45,7 +51,24 @@ class Descriptor(msgspec.Struct, frozen=True):
             and self.window >= other.window
             and self.variables[: len(other.variables)] == other.variables
             and all(self.linkages_after(age) == other.linkages_after(age) for age in ages)
+            and self._keeps_meanings_of(other)
         )
+
+    def _keeps_meanings_of(self, other: "Descriptor") -> bool:
+        if _same_numbers(self.model, other.model) or not other.believed:
+            return True
+        if self.meanings is None:
+            return False
+        if other.meanings is None:
+            return _same_numbers(self.meanings.first_model, other.model)
+        return not changed_states(other.meanings, self.meanings.traits())
+
+    @property
+    def believed(self) -> set[str]:
+        """The variables, regimes apart, that a stored belief says something about."""
+        names = {node.name for age in self.linkages for linkage in age for node in linkage.nodes}
+        names.update(parent for dummy in self.sectioning.dummies for parent in dummy.parents)
+        return names & {variable.name for variable in self.variables if not variable.regime}
 
     def linkages_after(self, age: int) -> tuple[Linkage, ...]:
         return self.linkages[min(age, len(self.linkages) - 1)]
@@ -79,7 +102,7 @@ def compile_for(config: Config, stored: Descriptor | None) -> tuple[Template, De
     """The template to run, which keeps any stored sectioning, and the descriptor to store from now on."""
     template = _against(config, stored) if stored else compile_template(config.model, config.inference)
     known = {variable.name: variable for variable in stored.variables} if stored else {}
-    return template, Descriptor(
+    descriptor = Descriptor(
         FORMAT,
         config.model.label,
         config.time.slice,
@@ -89,6 +112,38 @@ def compile_for(config: Config, stored: Descriptor | None) -> tuple[Template, De
         template.sectioning,
         tuple(template.linkages(age) for age in range(template.steady_age)),
     )
+    return template, msgspec.structs.replace(descriptor, meanings=_checked_meanings(config.model, descriptor, stored))
+
+
+def _same_numbers(label: str, other: str) -> bool:
+    return label.rpartition("@")[2] == other.rpartition("@")[2]
+
+
+def _checked_meanings(model: Model, descriptor: Descriptor, stored: Descriptor | None) -> Meanings:
+    earlier = stored.meanings if stored else None
+    if stored and _same_numbers(stored.model, model.label):
+        if earlier:
+            return earlier
+    elif stored and stored.believed and not earlier:
+        # Not an IncompatibleStateError: these beliefs can be kept, so `--afresh` must not drop them.
+        raise StateError(
+            f"The state was stored by release 0.1.0 for the model {stored.model}, with no record of what its hidden "
+            f"states mean, so it cannot be checked against {model.label}. Start once with the earlier model (in a "
+            "program, open the state and save it), and then change the model; or replay the input under a new "
+            "`kafka.app`."
+        )
+    traits = traits_of(model, descriptor.believed)
+    if earlier and (changes := changed_states(earlier, traits)):
+        raise IncompatibleStateError(_described(model, changes))
+    return record_meanings(model.label, traits, earlier, max(_MOST_BYTES - len(descriptor.encode()), 0))
+
+
+def _described(model: Model, changes: list[Change]) -> str:
+    phrases = []
+    for change in changes:
+        states = model.variables[change.variable].states
+        phrases.append(f"{change.variable}={states[change.state]} is now like the former {states[change.resembles]}")
+    return f"hidden states have changed their meaning ({listed(phrases, 12)})"
 
 
 def _variables(model: Model) -> dict[str, StoredVariable]:
@@ -133,8 +188,7 @@ def _check_time(config: Config, stored: Descriptor) -> None:
 
 def _check_variables(model: Model, stored: Descriptor) -> None:
     now = _variables(model)
-    believed = {node.name for age in stored.linkages for linkage in age for node in linkage.nodes}
-    believed.update(parent for dummy in stored.sectioning.dummies for parent in dummy.parents)
+    believed = stored.believed
     for before in stored.variables:
         if before.name not in now:
             if before.name in believed or before.regime or before.feature:
