@@ -87,7 +87,18 @@ def test_states_that_change_places_are_refused_by_name_and_a_refit_keeps_the_bel
     assert record["posterior"]["x"]["b"] == pytest.approx(1)
 
 
+def with_a_second(mean):
+    return {"x": STATIC, "z": STATIC, "y": sensor(mean, parents=["x", "z"])}
+
+
 CHANGED = {
+    "without blaming another parent": (
+        [
+            with_a_second([[0, 4, 8], [28, 24, 20], [50, 50, 50]]),
+            with_a_second([[28, 24, 20], [0, 4, 8], [50, 50, 50]]),
+        ],
+        "ab",
+    ),
     "in a ring": ([read_by([0, 4, 8]), read_by([4, 8, 0])], "abc"),
     "one state alone": ([read_by([0, 4, 8]), read_by([0, 4, 0.5])], "c"),
     "close beside a far one": ([read_by([0, 0.5, 100]), read_by([0.5, 0, 100])], "ab"),

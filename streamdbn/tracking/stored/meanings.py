@@ -65,10 +65,22 @@ def record_meanings(label: str, traits: Traits, stored: Meanings | None, room: i
 
 def changed_states(stored: Meanings, traits: Traits) -> list[Change]:
     for earlier in filter(None, (stored.latest, stored.first)):
-        pairs = _comparable(_decode(earlier), traits)
-        if changes := [change for variable in sorted(pairs) for change in _changes(variable, pairs[variable])]:
-            return changes
+        old = _decode(earlier)
+        if changes := _compare(old, traits):
+            # A variable that has changed disturbs the traits that have it as context, and would get others blamed.
+            certain = _compare(_undisturbed(old, changes), traits)
+            return (certain and _compare(_undisturbed(old, certain), traits)) or changes
     return []
+
+
+def _undisturbed(traits: Traits, changes: list[Change]) -> Traits:
+    changed = {change.variable for change in changes}
+    return {key: trait for key, trait in traits.items() if changed.isdisjoint(key.context)}
+
+
+def _compare(old: Traits, new: Traits) -> list[Change]:
+    pairs = _comparable(old, new)
+    return [change for variable in sorted(pairs) for change in _changes(variable, pairs[variable])]
 
 
 class _Pair(NamedTuple):
