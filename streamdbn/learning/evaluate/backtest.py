@@ -1,5 +1,6 @@
 """Runs a history through the operator with its labels withheld, and lays out what was published beside them."""
 
+import dataclasses
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -36,6 +37,7 @@ def joined(parts: Sequence[Backtest]) -> Backtest:
         np.concatenate([part.numbers for part in each]),
         {name: np.concatenate([part.columns[name] for part in each]) for name in each[0].columns},
         {},
+        np.concatenate([part.endings for part in each]),
     )
     return Backtest(histories, np.concatenate([p.values for p in parts]), np.concatenate([p.firing for p in parts]))
 
@@ -73,7 +75,7 @@ def run_backtest(config: Config, history: Any, labels: Collection[str], progress
         firing[:, alert] = carried_forward(marks, finder.first_rows)
     # Soft evidence is no label.
     found = {name: np.where(codes >= 0, codes, np.nan) for name, codes in histories.columns.items() if name in labels}
-    return Backtest(Histories(histories.entities, histories.starts, histories.numbers, found, {}), values, firing)
+    return Backtest(dataclasses.replace(histories, columns=found, likelihoods={}), values, firing)
 
 
 class _Finder:

@@ -22,8 +22,10 @@ from streamdbn.learning.evaluate.report import Report
 from streamdbn.learning.evaluate.scoring import Scoring
 from streamdbn.learning.evaluate.truth import Truth
 from streamdbn.learning.fit.fitting import checked_outline, fit_histories, read_histories
-from streamdbn.learning.history.endings import Target, ended, read_ending
+from streamdbn.learning.history.endings import Target, ended, reached, read_ending
+from streamdbn.learning.history.histories import Histories
 from streamdbn.learning.history.inputs import Source, no_progress, share_of
+from streamdbn.learning.history.recording import Ending
 from streamdbn.learning.settings import ConfigSource, Settings
 from streamdbn.model import Model, load_model
 
@@ -69,7 +71,7 @@ def evaluate_with(settings: Settings, history: Any, options: Options, progress: 
         else:
             backtest = trial.run(config.model, history, progress)
             entities = list(dict.fromkeys(backtest.histories.entities))
-    lives = _lives(config, backtest.histories.entities, None if remaining is None else by_entity(remaining, entities))
+    lives = _lives(config, backtest.histories, None if remaining is None else by_entity(remaining, entities))
     scoring = Scoring(config, backtest, Truth(config.model, backtest.histories, target, lives), remaining is not None)
     return scoring.report(trial.alerts, budget, options.early, options.folds)
 
@@ -97,12 +99,17 @@ def _target(config: Config, needed: bool) -> Target | None:
     return Target(goal[0], goal[1][0])
 
 
-def _lives(config: Config, entities: list[str], remaining: Mapping[str, float] | None) -> Floats:
+def _lives(config: Config, histories: Histories, remaining: Mapping[str, float] | None) -> Floats:
     """Each history's slices from its last to its end, or NaN. Remaining lives are those of entities' last histories."""
-    lives = np.where(ended(config.learn, entities), 0.0, np.nan)
+    entities = histories.entities
+    lives = np.full(len(entities), np.nan)
+    if target := read_ending(config.learn, config.model):
+        lives[reached(target, histories, ended(config.learn, entities))] = 0
     if remaining is not None:
         for entity, history in {entity: history for history, entity in enumerate(entities)}.items():
-            lives[history] = remaining.get(entity, np.nan)
+            lives[history] = remaining.get(
+                entity, lives[history] if histories.endings[history] == Ending.RESET else np.nan
+            )
     return lives
 
 
@@ -141,9 +148,7 @@ class _Trial:
                 f"{folds} folds need as many entities, and the history has {listed(entities, 5)}. Use fewer folds, or "
                 "fit on one file and evaluate on another."
             )
-        whole = (
-            _lives(self._config, histories.entities, None if remaining is None else by_entity(remaining, entities)) == 0
-        )
+        whole = _lives(self._config, histories, None if remaining is None else by_entity(remaining, entities)) == 0
         for fold in range(folds):
             held = entities[fold::folds]
             used = np.flatnonzero(~np.isin(histories.entities, held))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from streamdbn.config.learning import Learn
 from streamdbn.errors import ConfigError, listed, shown, suggest
 from streamdbn.learning.history.histories import Histories
+from streamdbn.learning.history.recording import Ending
 from streamdbn.model import Model
 
 log = logging.getLogger("streamdbn")
@@ -17,6 +18,7 @@ log = logging.getLogger("streamdbn")
 class Target(NamedTuple):
     variable: str
     state: int
+    marked_by_resets: bool = False  # a history reached it if a reset ended it, and not otherwise
 
 
 def read_ending(learn: Learn, model: Model) -> Target | None:
@@ -31,11 +33,11 @@ def read_ending(learn: Learn, model: Model) -> Target | None:
         raise ConfigError(f"learn.ends_in: {shown(name)} is not a hidden state that changes. {suggest(name, changing)}")
     if state not in variable.states:
         raise ConfigError(f"learn.ends_in: {shown(state)} is not a state of {name}. {suggest(state, variable.states)}")
-    return Target(name, variable.states.index(state))
+    return Target(name, variable.states.index(state), learn.last_cut_short)
 
 
 def ended(learn: Learn, entities: list[str]) -> NDArray[np.bool_]:
-    """Whether each history ran to its end. Of an entity that was cut short, it is the last history that did not."""
+    """Whether each history ran to its end, going by its place among its entity's. `reached` adds how it ended."""
     cut = set(learn.cut_short)
     if unknown := sorted(cut.difference(entities)):
         log.warning("learn.cut_short names %s, which the history lacks.", listed(map(shown, unknown), 10))
@@ -44,15 +46,26 @@ def ended(learn: Learn, entities: list[str]) -> NDArray[np.bool_]:
     return ~np.array(running) if learn.ends_in else np.zeros(len(entities), bool)
 
 
+def reached(target: Target, histories: Histories, whole: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Whether each history reached the target. `whole` is from `ended`."""
+    if not target.marked_by_resets:
+        return whole
+    endings = histories.endings
+    return np.where(endings == Ending.END_OF_DATA, whole, endings == Ending.RESET)
+
+
 def with_endings(histories: Histories, target: Target, whole: NDArray[np.bool_]) -> Histories:
     """The ending as evidence. A history whose own records report the state is left as it is."""
-    name, owners = target.variable, histories.owners
-    codes, known = histories.columns.get(name, np.full(len(owners), np.nan)).copy(), histories.likelihoods[name]
+    name = target.variable
+    owners = histories.owners
+    codes = histories.columns.get(name, np.full(len(owners), np.nan)).copy()
+    known = histories.likelihoods[name]
     open_ended = np.bincount(owners, codes == target.state) == 0
     # Each row of likelihoods gets a twin that rules the state out. The last stands for having no evidence.
     not_yet = np.concatenate([known, np.ones((1, known.shape[1]))])
     not_yet[:, target.state] = 0
     codes[open_ended[owners] & np.isnan(codes)] = -1 - len(known)
     codes[open_ended[owners] & (codes < 0)] -= len(known)
-    codes[histories.starts[1:][whole & open_ended] - 1] = target.state
+    last_rows = histories.starts[1:] - 1
+    codes[last_rows[reached(target, histories, whole) & open_ended]] = target.state
     return histories.updated({name: codes}, {name: np.concatenate([known, not_yet])})

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamdbn.arrays import Floats, Ints
 from streamdbn.errors import EvidenceError
-from streamdbn.learning.history.recording import Recording
+from streamdbn.learning.history.recording import Ending, Recording
 from streamdbn.model import Variable
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.state import LAST, MEAN
@@ -31,6 +31,7 @@ class Histories:
     numbers: Ints  # [rows]: of the slices
     columns: dict[str, Floats]  # [rows]
     likelihoods: dict[str, Floats]
+    endings: Ints  # [histories]: each an `Ending`
 
     @property
     def lengths(self) -> Ints:
@@ -55,7 +56,8 @@ class Histories:
         rows = np.isin(self.owners, chosen)
         columns = {name: values[rows] for name, values in self.columns.items()}
         starts = np.r_[0, self.lengths[chosen].cumsum()]
-        return Histories([self.entities[k] for k in chosen], starts, self.numbers[rows], columns, self.likelihoods)
+        entities = [self.entities[k] for k in chosen]
+        return Histories(entities, starts, self.numbers[rows], columns, self.likelihoods, self.endings[chosen])
 
 
 def variable_of(column: str) -> str:
@@ -73,7 +75,10 @@ def lay_out(compiled: CompiledModel, recording: Recording) -> tuple[Histories, I
     )
     numbers = np.repeat(recording.numbers[kept] - rows, np.diff(rows, append=rows[-1] + 1)) + np.arange(rows[-1] + 1)
     entities = [recording.names[k] for k in recording.entities[kept[firsts]]]
-    histories = Histories(entities, np.r_[rows[firsts], len(numbers)], numbers, {}, dict(recording.likelihoods))
+    endings = _endings(recording, recording.lives[kept[firsts]])
+    histories = Histories(
+        entities, np.r_[rows[firsts], len(numbers)], numbers, {}, dict(recording.likelihoods), endings
+    )
     for column, (variable, rule) in enumerate(
         zip(compiled.columns.variables, repeat_rules(compiled.config), strict=True)
     ):
@@ -86,6 +91,12 @@ def lay_out(compiled: CompiledModel, recording: Recording) -> tuple[Histories, I
     places = np.full(len(recording.times), -1)
     places[kept] = rows
     return histories, places
+
+
+def _endings(recording: Recording, lives: Ints) -> Ints:
+    """`lives` has each history's. Only a gap splits a life."""
+    life_goes_on = np.diff(lives, append=-1) == 0
+    return np.where(life_goes_on, Ending.GAP, np.array(recording.endings)[lives])
 
 
 def _rows(timing: Timing, lives: Ints, numbers: Ints, width: int) -> tuple[Ints, Ints]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from enum import IntEnum
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,6 +14,15 @@ from streamdbn.tracking import state
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.state import Batch
 from streamdbn.tracking.tracker import Outcome, Tracker
+
+
+class Ending(IntEnum):
+    """Why a history has no more slices."""
+
+    RESET = 0
+    DELETE = 1
+    GAP = 2  # over `max_gap`, with no reset or delete before the next reading
+    END_OF_DATA = 3
 
 
 class Recording(NamedTuple):
@@ -29,6 +39,7 @@ class Recording(NamedTuple):
     readings: Floats  # [records, variables]; all NaN if the record was refused or withdrawn
     likelihoods: dict[str, Floats]
     posts: Ints  # [posteriors, (record, slice)]
+    endings: list[Ending]  # of each life
 
 
 class Recorder(Tracker):
@@ -74,7 +85,7 @@ class Recorder(Tracker):
         readings[self._refused], kinds[self._refused] = np.nan, state.READINGS
         readings[kinds == state.DELETE] = np.nan
         posts = np.asfortranarray(np.concatenate(self._posts))
-        found = Recording(list(self._ids), entities, entities.copy(), times, numbers, readings, likelihoods, posts)
+        found = Recording(list(self._ids), entities, entities.copy(), times, numbers, readings, likelihoods, posts, [])
         _number_lives(found, kinds, timing.clock, self._withdrawn)
         return found
 
@@ -90,7 +101,7 @@ class Recorder(Tracker):
 
 
 def _number_lives(found: Recording, kinds: Ints, clock: bool, withdrawn: list[tuple[int, int]]) -> None:
-    """Fills in `lives`, and blanks the readings that the operator took back or passed over."""
+    """Fills in `lives` and `endings`, and blanks the readings that the operator took back or passed over."""
     order = np.argsort(found.entities, kind="stable")
     bounds = np.searchsorted(found.entities[order], np.arange(len(found.names) + 1))
     for record, number in withdrawn:
@@ -107,10 +118,12 @@ def _number_lives(found: Recording, kinds: Ints, clock: bool, withdrawn: list[tu
                 continue
             ended = np.concatenate([carried, own[begun:k]])
             found.lives[ended], life, begun = life, life + 1, k
+            found.endings.append(Ending.RESET if reset else Ending.DELETE)
             reset_at, carried = (
                 (found.times[own[k]], _carried(found, ended, own[k])) if reset else (state.NEVER, own[:0])
             )
         found.lives[np.concatenate([carried, own[begun:]])], life = life, life + 1
+        found.endings.append(Ending.END_OF_DATA)
 
 
 def _carried(found: Recording, earlier: Ints, reset: int) -> Ints:
