@@ -116,10 +116,63 @@ def test_an_alert_is_scored_by_its_firings_and_its_events():
     labels = "0000000000001111110000000011100000011111100000000"
     found = echoed(list(map(int, firing)), labels, early=3)
     assert (found["firings"], found["false_alarms"], found["flaps"], found["events"]) == (5, 1, 1, 3)
-    assert (found["precision"], found["recall"], found["lead_time"]) == (3 / 4, 2 / 3, (2 - 3) / 2)
+    assert (found["precision"], found["recall"], found["lead_time"]) == (2 / 3, 2 / 3, (2 - 3) / 2)
+    assert found["undecided"] == 1
     assert (
         found["baseline"]["age"] == 12 and found["baseline"]["recall"] == 1 and found["baseline"]["false_share"] > 0.5
     )
+
+
+def test_being_still_on_from_an_earlier_event_is_no_warning():
+    firing = "000000000111111111111111111000000000000"
+    labels = "000000011111000111100011110000000000000"
+    found = echoed(list(map(int, firing)), labels)
+    assert (found["lead_time"], found["recall"], found["already_on"], found["false_alarms"]) == (-2, 1, 2, 0)
+
+
+def test_a_firing_just_after_a_missed_event_is_late_and_no_warning_of_the_next():
+    firing = "00000000011111111100000"
+    labels = "00000011000011111100000"
+    found = echoed(list(map(int, firing)), labels)
+    assert (found["lead_time"], found["recall"], found["already_on"]) == (-3, 1 / 2, 1)
+
+
+def test_an_alert_that_clears_before_the_next_event_has_not_caught_it():
+    firing = "0000000111111100000000000"
+    labels = "0000000111110000111100000"
+    assert echoed(list(map(int, firing)), labels)["recall"] == 1 / 2
+
+
+def test_a_false_alarm_that_stays_on_is_no_warning():
+    found = echoed(np.minimum(np.arange(100), 1), np.arange(100) >= 90)
+    assert (found["lead_time"], found["precision"], found["false_alarms"]) == (None, 0, 1)
+
+
+def test_being_always_on_is_a_false_alarm_in_each_healthy_stretch():
+    found = echoed(np.ones(120), np.arange(120) % 40 < 10)
+    for always_on in (found, found["baseline"]):
+        assert (always_on["firings"], always_on["false_alarms"], always_on["precision"]) == (1, 3, 1 / 4)
+        assert (always_on["lead_time"], always_on["false_share"]) == (0, 1)
+
+
+def test_there_is_no_precision_where_no_alert_could_be_wrong():
+    assert echoed(np.ones(20), np.arange(20) % 4 == 3)["precision"] is None
+
+
+def test_a_level_that_never_clears_is_not_suggested():
+    readings = np.full(200, 0.45)  # where the posterior is 0.31
+    readings[190:] = 1
+    assert echoed(readings, np.arange(200) >= 190, false_alarms="1/100")["suggested"]["raise"] == 0.4
+
+
+def test_calibration_errors_of_different_states_do_not_cancel():
+    variables = {
+        "x": {"states": ["a", "b", "c", "d"], "table": [0.25] * 4},
+        "y": {"parents": ["x"], "gaussian": {"mean": [0] * 4, "sd": 1}},
+    }
+    config = {"model": streamdbn.build_model({"variables": variables}), "time": STEPS}
+    scores = streamdbn.evaluate(config, {"time": range(20), "y": [0.5] * 20, "x": ["a"] * 20}).scores
+    assert scores["variables"]["x"]["calibration_error"] == pytest.approx(0.75)
 
 
 def test_the_suggested_level_is_the_loosest_within_the_budget():

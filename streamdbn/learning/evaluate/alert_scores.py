@@ -1,6 +1,8 @@
 """Scores alerts, and finds the levels that keep within a budget of false alarms.
 
-An *event* is a stretch of slices in the states that an alert is about. It may lie beyond the end of its history.
+An *event* is a stretch of slices in the states that an alert is about. It may lie beyond the end of its history. A
+slice is *healthy* if no event is under way or comes within the alert's window. A *firing* is the slice in which the
+alert comes on.
 """
 
 from collections.abc import Iterator
@@ -19,6 +21,8 @@ from streamdbn.learning.evaluate.truth import Truth, Wait
 from streamdbn.learning.history.histories import Histories
 
 LEAST_EARLY = 5  # slices
+SLICES_TO_REACT = 5  # beyond its `hold`, for which an alert may still be answering an event that is over
+MOST_HEALTHY_SHARE = 0.1  # a level that is on for longer has few firings only because it seldom clears
 
 # From the strictest to the loosest. Those of a life and a surprise are multiples of the alert's own level.
 LEVELS = {
@@ -53,87 +57,157 @@ def candidates(alert: Alert) -> Iterator[dict[str, object]]:
 
 
 class Events(NamedTuple):
-    """[events], in rows, which go on past the end of a history."""
+    """Each field is [events], in order of time, and holds rows."""
 
-    owners: Ints
-    onsets: Ints
-    ends: Ints
+    onsets: Ints  # counted on past the end of its history, for an event that came after that
+    ends: Ints  # the last row of the event, or of its history
+    openings: Ints  # the first row of its window, which reaches into no earlier event or history
+
+
+class Responses(NamedTuple):
+    """What an alert did about each event."""
+
+    caught: Flags
+    leads: Floats  # slices from the event's own firing to its onset; NaN if it had none
 
 
 class AlertScorer:
+    """Owns one alert's events and healthy slices, and scores any record of when it was on against them.
+
+    `on` is always [rows]: whether the alert was firing after each slice.
+    """
+
     def __init__(self, alert: Alert, histories: Histories, truth: Truth, early: int | None) -> None:
-        self._histories, self._ages, subject = histories, histories.ages, alert.subject
-        forecast = subject.forecast
-        self._horizon = int(max(alert.raise_at, 0) if subject.kind == "life" else (forecast and forecast.slices) or 0)
-        self.window = self._horizon + (max(self._horizon, LEAST_EARLY) if early is None else early)
-        self._wait = truth.wait(forecast.variable, forecast.states or subject.states) if forecast else None
+        self._histories = histories
+        self._ages = histories.ages
+        self._owners = histories.owners
+        self._reaction = alert.hold + SLICES_TO_REACT
+        self._horizon = _horizon(alert)
+        if early is None:
+            early = max(self._horizon, LEAST_EARLY)
+        self.window = self._horizon + early
+        forecast = alert.subject.forecast
+        self._wait = truth.wait(forecast.variable, forecast.states or alert.subject.states) if forecast else None
+        self._events = self._find_events(self._wait) if self._wait else None
         # Nothing says when a surprise is right, so each one counts against a budget.
         self.can_budget = self._wait is not None or forecast is None
-        self._events = self._find_events(self._wait) if self._wait else None
 
     def _find_events(self, wait: Wait) -> Events:
-        inside, last = wait.until == 0, wait.watched == 0
-        onsets = np.flatnonzero(self._rising(inside))
-        ends = np.flatnonzero(inside & (last | ~np.roll(inside, -1)))
+        inside = wait.until == 0
+        last = wait.watched == 0
         # One that came after the history stopped counts if the alert should have been firing by then.
-        due = np.flatnonzero(last & ~inside & (wait.until <= self._horizon))
-        onsets, ends = np.r_[onsets, due + wait.until[due].astype(int)], np.r_[ends, due]
-        return Events(self._histories.owners[ends], onsets, ends)
+        due = last & ~inside & (wait.until <= self._horizon)
+        firsts = np.flatnonzero(self._rising(inside) | due)
+        onsets = firsts + wait.until[firsts].astype(int)
+        ends = np.flatnonzero((inside & (last | ~np.roll(inside, -1))) | due)
+        after_previous = np.r_[0, ends + 1][:-1]
+        history_starts = self._histories.starts[self._owners[ends]]
+        openings = np.maximum.reduce([onsets - self.window, after_previous, history_starts])
+        return Events(onsets, ends, openings)
 
     def _rising(self, flags: Flags) -> Flags:
         return np.where(self._ages == 0, flags, flags & ~np.roll(flags, 1))
 
-    def score(self, firing: Flags) -> Scores:
-        firings = np.flatnonzero(self._rising(firing))
-        found: Scores = {"firings": len(firings), "flaps": self._flaps(firing, firings)}
+    def _lately(self, flags: Flags, slices: int) -> Flags:
+        """Whether a flag was set in so many slices before each, within its history."""
+        counts = np.r_[0, flags.cumsum()]
+        rows = np.arange(len(flags))
+        found: Flags = counts[rows] > counts[rows - np.minimum(self._ages, slices)]
+        return found
+
+    def score(self, on: Flags) -> Scores:
+        firings = self._rising(on)
+        found: Scores = {"firings": int(firings.sum()), "flaps": int((firings & self._lately(on, self.window)).sum())}
         if self._wait is None or self._events is None:
-            return found
-        right = self._wait.within(self.window)
-        true, false = int((right[firings] == 1).sum()), int((right[firings] == 0).sum())
-        leads = self.leads(firing)
+            return found | {"firing_share": float(on.mean())}
+        near_event = self._wait.within(self.window)
+        healthy = near_event == 0
+        true = self._count_warned(self._events, firings & (near_event == 1))
+        false = self._count_false_alarms(self._wait, on, healthy)
+        events = len(self._events.onsets)
+        responses = self._responses(self._events, on)
+        leads = self.leads(on)
         return found | {
             "false_alarms": false,
-            "precision": true / (true + false) if true + false else None,
-            "events": len(self._events.onsets),
-            "recall": len(leads) / len(self._events.onsets) if len(self._events.onsets) else None,
+            "undecided": int((firings & np.isnan(near_event)).sum()),
+            # With no healthy slice, no alert could have been wrong.
+            "precision": true / (true + false) if true + false and healthy.any() else None,
+            "events": events,
+            "recall": float(responses.caught.mean()) if events else None,
+            "already_on": int((responses.caught & np.isnan(responses.leads)).sum()),
             "lead_time": float(np.median(leads)) if len(leads) else None,
-            "false_share": float(firing[right == 0].mean()) if (right == 0).any() else None,
+            "false_share": float(on[healthy].mean()) if healthy.any() else None,
         }
 
-    def _flaps(self, firing: Flags, firings: Ints) -> int:
-        """Firings that come soon after the alert was last firing."""
-        before = np.r_[0, firing.cumsum()]
-        return int((before[firings] > before[firings - np.minimum(self._ages[firings], self.window)]).sum())
+    def _count_warned(self, events: Events, true_firings: Flags) -> int:
+        """An event counts once, however often the alert fires for it."""
+        rows = np.flatnonzero(true_firings)
+        events_before = np.searchsorted(events.ends, rows)
+        return len(np.unique(np.c_[self._owners[rows], events_before], axis=0))
 
-    def leads(self, firing: Flags) -> Floats:
-        """For each event that was caught: the slices from the firing that caught it to its onset."""
-        if self._events is None or not firing.any():
+    def _count_false_alarms(self, wait: Wait, on: Flags, healthy: Flags) -> int:
+        """Each stretch of healthy slices with the alert on, unless it is only clearing after an event."""
+        wrong = on & healthy
+        stretches = self._rising(wrong).cumsum()
+        clearing = self._lately(wait.until == 0, self._reaction) & ~self._rising(on)
+        return len(np.unique(stretches[wrong & ~clearing]))
+
+    def _responses(self, events: Events, on: Flags) -> Responses:
+        """Being still on, from an earlier event or from a false alarm, catches an event but is no warning of it."""
+        rising = self._rising(on)
+        on_during = _first_from(on, np.minimum(events.onsets, events.ends)) <= events.ends
+        firings = _first_from(rising, events.openings)
+        # A firing just after a missed event is a late answer to that one, and no warning of the next.
+        history_ends = self._histories.starts[self._owners[events.ends] + 1] - 1
+        next_onsets = np.r_[events.onsets, len(on)][1:]
+        latest = np.minimum.reduce([events.ends + self._reaction, history_ends, next_onsets - 1])
+        belated = ~on_during & (firings > events.ends) & (firings <= latest)
+        rising[firings[belated]] = False
+        firings = np.where(belated, firings, _first_from(rising, events.openings))
+        in_time = firings <= events.ends
+        return Responses(in_time | on_during, np.where(in_time | belated, events.onsets - firings, np.nan))
+
+    def leads(self, on: Flags) -> Floats:
+        """Of the events that had a firing of their own."""
+        if self._events is None:
             return np.zeros(0)
-        owners, onsets, ends = self._events
-        rows, firings = np.r_[np.flatnonzero(firing), len(firing)], np.flatnonzero(self._rising(firing))
-        # A firing for the event before does not catch this one, unless it lasts.
-        order = np.argsort(ends)
-        free = np.empty_like(ends)
-        free[order] = np.r_[0, ends[order][:-1] + 1]
-        first = rows[
-            np.searchsorted(rows, np.maximum(np.maximum(onsets - self.window, free), self._histories.starts[owners]))
-        ]
-        begun = firings[np.searchsorted(firings, first, side="right") - 1]
-        leads: Floats = (onsets - begun)[first <= ends].astype(float)
-        return leads
+        leads = self._responses(self._events, on).leads
+        return leads.compress(~np.isnan(leads))
 
     def baseline(self) -> Scores | None:
         """An alert at a fixed age: the median age of a first event, less the alert's horizon."""
         if self._wait is None:
             return None
         lives = self._wait.until[self._histories.starts[:-1]]
-        if not np.isfinite(lives).any():
+        lives = lives[np.isfinite(lives)]
+        if not len(lives):
             return None
-        age = max(int(np.median(lives[np.isfinite(lives)])) - self._horizon, 0)
+        age = max(int(np.median(lives)) - self._horizon, 0)
         return {"age": age, **self.score(self._ages >= age)}
 
 
+def _horizon(alert: Alert) -> int:
+    """How many slices ahead the alert means to look."""
+    if alert.subject.kind == "life":
+        return int(max(alert.raise_at, 0))
+    forecast = alert.subject.forecast
+    return int(forecast.slices or 0) if forecast else 0
+
+
+def _first_from(flags: Flags, rows: Ints) -> Ints:
+    """The first flagged row at or after each of `rows`, or the number of rows if there is none."""
+    flagged = np.r_[np.flatnonzero(flags), len(flags)]
+    found: Ints = flagged[np.searchsorted(flagged, rows)]
+    return found
+
+
 def suggest(tried: list[Scores], allowed: float) -> Scores | None:
-    """The loosest level that keeps within the budget, as every stricter one does."""
-    within = list(takewhile(lambda each: each["false_alarms" if "events" in each else "firings"] <= allowed, tried))
+    """The loosest level that keeps within the budget and does not stay on, as every stricter one does."""
+
+    def acceptable(level: Scores) -> bool:
+        if "events" in level:
+            return bool(level["false_alarms"] <= allowed and (level["false_share"] or 0) <= MOST_HEALTHY_SHARE)
+        return bool(level["firings"] <= allowed and level["firing_share"] <= MOST_HEALTHY_SHARE)
+
+    within = list(takewhile(acceptable, tried))
     return within[-1] if within else None

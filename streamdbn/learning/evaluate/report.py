@@ -20,11 +20,14 @@ _MEASURES = {
     "width": ("p95 less p05, slices", ",.1f"),
     "firings": ("Firings", ","),
     "false_alarms": ("False alarms", ","),
+    "undecided": ("Firings too near the end to judge", ","),
     "precision": ("Precision", ".1%"),
     "recall": ("Recall", ".1%"),
+    "already_on": ("Caught only by being on already", ","),
     "lead_time": ("Median lead time, slices", ",g"),
     "flaps": ("Flaps", ","),
     "false_share": ("Healthy time spent firing", ".2%"),
+    "firing_share": ("Time spent firing", ".2%"),
 }
 
 
@@ -105,7 +108,7 @@ def _remark(found: Scores) -> str:
         return text
     text += f" The budget allows {found['allowed']:,.1f} {'false alarms' if 'events' in found else 'firings'} here."
     if (level := found["suggested"]) is None:
-        return f"{text} No level keeps within it: try a longer `hold`."
+        return f"{text} No level keeps within it without staying on: try a longer `hold`."
     return f"{text} Suggested: {{raise: {level['raise']:g}, clear: {level['clear']:g}}}."
 
 

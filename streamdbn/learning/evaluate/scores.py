@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamdbn.arrays import Floats
+from streamdbn.arrays import Floats, Ints
 from streamdbn.config.forecasts import QUANTILES
 
 Scores = dict[str, Any]
@@ -18,18 +18,15 @@ def score_states(probabilities: Floats, states: Floats) -> Scores | None:
     known = ~np.isnan(states) & ~np.isnan(probabilities[:, 0])
     if not known.any():
         return None
-    said, happened = probabilities[known], np.equal.outer(states[known], np.arange(probabilities.shape[1]))
+    said = probabilities[known]
+    happened = np.equal.outer(states[known], np.arange(said.shape[1]))
     # With two states, the second says all there is to say.
-    judged = slice(1 if said.shape[1] == 2 else 0, None)
-    bins = _calibration(said[:, judged].ravel(), happened[:, judged].ravel())
-    error = np.average(
-        [abs(each["said"] - each["happened"]) for each in bins], weights=[each["count"] for each in bins]
-    )
+    plotted = slice(1 if said.shape[1] == 2 else 0, None)
     return {
         "slices": len(said),
         **_accuracy_and_brier(said, happened),
-        "calibration_error": float(error),
-        "calibration": bins,
+        "calibration_error": _calibration_error(said, happened),
+        "calibration": _calibration(said[:, plotted].ravel(), happened[:, plotted].ravel()),
         "baseline": _accuracy_and_brier(np.broadcast_to(happened.mean(axis=0), said.shape), happened),
     }
 
@@ -42,8 +39,20 @@ def _accuracy_and_brier(said: Floats, happened: Floats) -> Scores:
     }
 
 
+def _bins(probabilities: Floats) -> Ints:
+    return np.minimum(probabilities * _BINS, _BINS - 1).astype(int)
+
+
+def _calibration_error(said: Floats, happened: Floats) -> float:
+    """Half the sum over the states. Pooled, their errors would cancel, and unlikely states would dilute the rest."""
+    slices, states = said.shape
+    cells = _bins(said) + _BINS * np.arange(states)
+    gaps = np.bincount(cells.ravel(), (said - happened).ravel())
+    return float(np.abs(gaps).sum() / slices / 2)
+
+
 def _calibration(said: Floats, happened: Floats) -> list[Scores]:
-    bins = np.minimum(said * _BINS, _BINS - 1).astype(int)
+    bins = _bins(said)
     return [
         {"said": float(said[own].mean()), "happened": float(happened[own].mean()), "count": int(own.sum())}
         for own in (bins == k for k in np.unique(bins))
