@@ -19,6 +19,8 @@ ConfigSource = Mapping[str, Any] | str | PathLike[str]
 
 
 class Settings:
+    """Owns a config's contents as they were given, and builds the config afresh for each model that is tried."""
+
     def __init__(self, source: ConfigSource, form: Format | None = None, sort: bool = False) -> None:
         """`form` and `sort` are those of `Config.reading`."""
         if not isinstance(source, Mapping | str | PathLike):

@@ -50,10 +50,15 @@ def read_budget(text: str, time: Time) -> float:
 def candidates(alert: Alert) -> Iterator[dict[str, object]]:
     """The same alert at other levels, each with `clear` in the same proportion to `raise`."""
     kind = alert.subject.kind
+    unit = 1 if kind == "probability" else abs(alert.raise_at) or 1
     for level in LEVELS[kind]:
-        high = float(f"{level if kind == 'probability' else level * (abs(alert.raise_at) or 1):.3g}")
-        low = float(f"{high * alert.clear_at / alert.raise_at:.3g}") if alert.raise_at > 0 else high
-        yield {"when": alert.when, "raise": high, "clear": low, "hold": alert.hold}
+        raise_at = _rounded(level * unit)
+        clear_at = _rounded(raise_at * alert.clear_at / alert.raise_at) if alert.raise_at > 0 else raise_at
+        yield {"when": alert.when, "raise": raise_at, "clear": clear_at, "hold": alert.hold}
+
+
+def _rounded(level: float) -> float:
+    return float(f"{level:.3g}")
 
 
 class Events(NamedTuple):

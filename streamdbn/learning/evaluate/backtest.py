@@ -39,7 +39,9 @@ def joined(parts: Sequence[Backtest]) -> Backtest:
         {},
         np.concatenate([part.endings for part in each]),
     )
-    return Backtest(histories, np.concatenate([p.values for p in parts]), np.concatenate([p.firing for p in parts]))
+    values = np.concatenate([part.values for part in parts])
+    firing = np.concatenate([part.firing for part in parts])
+    return Backtest(histories, values, firing)
 
 
 class _Watcher(Recorder):

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from os import PathLike
@@ -17,7 +17,7 @@ from streamdbn.errors import ConfigError, EvidenceError, listed
 from streamdbn.files.playback import Progress
 from streamdbn.learning.evaluate.alert_scores import candidates, read_budget
 from streamdbn.learning.evaluate.backtest import Backtest, joined, run_backtest
-from streamdbn.learning.evaluate.remaining import Remaining, by_entity, read_remaining
+from streamdbn.learning.evaluate.remaining import Lives, Remaining, by_entity, read_remaining
 from streamdbn.learning.evaluate.report import Report
 from streamdbn.learning.evaluate.scoring import Scoring
 from streamdbn.learning.evaluate.truth import Truth
@@ -64,15 +64,17 @@ def evaluate_with(settings: Settings, history: Any, options: Options, progress: 
     config = settings.config(checked_outline(settings).model if options.folds else given)
     budget = None if options.false_alarms is None else read_budget(str(options.false_alarms), config.time)
     remaining = None if options.remaining is None else read_remaining(options.remaining)
-    target, trial = _target(config, remaining is not None), _Trial(settings, config, budget is not None)
+    target = _target(config, needed=remaining is not None)
+    trial = _Trial(settings, config, try_levels=budget is not None)
     with _saying_once():
         if options.folds:
             backtest, entities = trial.cross_validate(history, options.folds, remaining, progress)
         else:
             backtest = trial.run(config.model, history, progress)
             entities = list(dict.fromkeys(backtest.histories.entities))
-    lives = _lives(config, backtest.histories, None if remaining is None else by_entity(remaining, entities))
-    scoring = Scoring(config, backtest, Truth(config.model, backtest.histories, target, lives), remaining is not None)
+    lives = _lives_left(config, backtest.histories, remaining, entities)
+    truth = Truth(config.model, backtest.histories, target, lives)
+    scoring = Scoring(config, backtest, truth, at_last=remaining is not None)
     return scoring.report(trial.alerts, budget, options.early, options.folds)
 
 
@@ -91,39 +93,47 @@ def _check(options: Options, history: Any) -> None:
 
 def _target(config: Config, needed: bool) -> Target | None:
     """The state to which a remaining life runs."""
-    if (target := read_ending(config.learn, config.model)) or not needed:
+    target = read_ending(config.learn, config.model)
+    if target or not needed:
         return target
     goals = {(each.variable, each.states) for each in config.forecasts.values() if each.states}
-    if len(goals) != 1 or len((goal := goals.pop())[1]) != 1:
-        raise ConfigError("Nothing says how the remaining lives end. Add `learn: {ends_in: {health: failed}}`.")
-    return Target(goal[0], goal[1][0])
+    if len(goals) == 1:
+        variable, states = goals.pop()
+        if len(states) == 1:
+            return Target(variable, states[0])
+    raise ConfigError("Nothing says how the remaining lives end. Add `learn: {ends_in: {health: failed}}`.")
 
 
-def _lives(config: Config, histories: Histories, remaining: Mapping[str, float] | None) -> Floats:
-    """Each history's slices from its last to its end, or NaN. Remaining lives are those of entities' last histories."""
-    entities = histories.entities
-    lives = np.full(len(entities), np.nan)
+def _lives_left(config: Config, histories: Histories, remaining: Lives | None, entities: list[str]) -> Floats:
+    """Each history's slices from its last to the target, or NaN. `entities` are in the order of `remaining`."""
+    lives = np.full(len(histories.entities), np.nan)
     if target := read_ending(config.learn, config.model):
-        lives[reached(target, histories, ended(config.learn, entities))] = 0
-    if remaining is not None:
-        for entity, history in {entity: history for history, entity in enumerate(entities)}.items():
-            lives[history] = remaining.get(
-                entity, lives[history] if histories.endings[history] == Ending.RESET else np.nan
-            )
+        lives[reached(target, histories, ended(config.learn, histories.entities))] = 0
+    if remaining is None:
+        return lives
+    given = by_entity(remaining, entities)
+    last_histories = {entity: history for history, entity in enumerate(histories.entities)}
+    for entity, history in last_histories.items():
+        if entity in given:
+            lives[history] = given[entity]
+        elif histories.endings[history] != Ending.RESET:
+            lives[history] = np.nan
     return lives
 
 
 class _Trial:
     """The config as it is run: every slice published, and each alert followed by any candidates for its levels."""
 
-    def __init__(self, settings: Settings, config: Config, search: bool) -> None:
-        self._settings, self._config, self._labels = settings, config, _labels(config)
+    def __init__(self, settings: Settings, config: Config, try_levels: bool) -> None:
+        self._settings = settings
+        self._config = config
+        self._labels = _labels(config)
         self.alerts = {
-            name: [settings.data["alerts"][name], *(candidates(alert) if search else ())]
+            name: [settings.data["alerts"][name], *(candidates(alert) if try_levels else ())]
             for name, alert in config.alerts.items()
             if alert.subject.kind != "silent"
         }
-        if search and not self.alerts:
+        if try_levels and not self.alerts:
             raise ConfigError("The config has no alert with levels to suggest. Add one under `alerts`.")
         if sum(map(len, self.alerts.values())) > limits.ALERTS:
             raise ConfigError(
@@ -137,10 +147,10 @@ class _Trial:
         return run_backtest(config, history, self._labels, progress)
 
     def cross_validate(
-        self, history: Any, folds: int, remaining: dict[str, float] | list[float] | None, progress: Progress
+        self, history: Any, folds: int, remaining: Lives | None, progress: Progress
     ) -> tuple[Backtest, list[str]]:
         """Each entity is scored by a model that was fitted without it. Also gives the entities, in order."""
-        outline, parts = self._settings.outline(), []
+        outline = self._settings.outline()
         histories = read_histories(self._settings, outline, history)
         entities = list(dict.fromkeys(histories.entities))
         if len(entities) < folds:
@@ -148,14 +158,15 @@ class _Trial:
                 f"{folds} folds need as many entities, and the history has {listed(entities, 5)}. Use fewer folds, or "
                 "fit on one file and evaluate on another."
             )
-        whole = _lives(self._config, histories, None if remaining is None else by_entity(remaining, entities)) == 0
+        whole = _lives_left(self._config, histories, remaining, entities) == 0
+        parts = []
         for fold in range(folds):
-            held = entities[fold::folds]
-            used = np.flatnonzero(~np.isin(histories.entities, held))
+            held_out = entities[fold::folds]
+            training = np.flatnonzero(~np.isin(histories.entities, held_out))
             advance = share_of(progress, fold / folds, (fold + 1) / folds)
-            fitted = fit_histories(outline, self._settings.learn, histories.select(used), whole[used], advance)
+            fitted = fit_histories(outline, self._settings.learn, histories.select(training), whole[training], advance)
             backtest = self.run(fitted.model, history, no_progress)
-            parts.append(backtest.select(np.flatnonzero(np.isin(backtest.histories.entities, held))))
+            parts.append(backtest.select(np.flatnonzero(np.isin(backtest.histories.entities, held_out))))
         return joined(parts), entities
 
 

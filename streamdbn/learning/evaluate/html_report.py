@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import resources
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -13,12 +14,21 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from streamdbn.arrays import Floats, Ints
-from streamdbn.learning.evaluate.report import Report, Section
+from streamdbn.arrays import Floats
+from streamdbn.learning.evaluate.report import LifeSamples, Report, Section
 from streamdbn.learning.evaluate.scores import Scores
 
-_BLUE, _ORANGE, _GREY = "#1f6fb2", "#d9730d", "#999999"
-_MOST_MARKS, _BANDS = 1000, 25
+_BLUE = "#1f6fb2"
+_ORANGE = "#d9730d"
+_GREY = "#999999"
+_STYLE: dict[Any, Any] = {
+    "svg.hashsalt": "streamdbn",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_MOST_MARKS = 1000
+_BANDS = 25
 
 
 def render(report: Report) -> str:
@@ -31,14 +41,15 @@ def render(report: Report) -> str:
 
 
 def _plots(report: Report, section: Section) -> Iterator[tuple[str, Callable[[Axes], None]]]:
-    found, samples = report.scores[section.kind][section.name], report.samples
+    found = report.scores[section.kind][section.name]
+    samples = report.samples
     if "calibration" in found:
         yield (
             "Calibration. On the diagonal, things happen as often as was said.",
             partial(_calibration, found["calibration"]),
         )
     if "rmse" in found:
-        yield "The forecast mean against the true life.", partial(_lives, *samples.lives[section.name])
+        yield "The forecast mean against the true life.", partial(_lives, samples.lives[section.name])
     if section.kind == "alerts" and len(samples.leads[section.name]):
         yield "How long before each event the alert fired.", partial(_leads, samples.leads[section.name])
     if "levels" in found:
@@ -46,10 +57,9 @@ def _plots(report: Report, section: Section) -> Iterator[tuple[str, Callable[[Ax
 
 
 def _image(draw: Callable[[Axes], None]) -> str:
-    with rc_context(
-        {"svg.hashsalt": "streamdbn", "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
-    ):
-        figure, svg = Figure(figsize=(4.2, 3.1), layout="constrained"), io.BytesIO()
+    svg = io.BytesIO()
+    with rc_context(_STYLE):
+        figure = Figure(figsize=(4.2, 3.1), layout="constrained")
         draw(figure.subplots())
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
@@ -63,13 +73,17 @@ def _calibration(bins: list[Scores], axes: Axes) -> None:
     axes.set(xlabel="Probability said (larger dots hold more slices)", ylabel="Share that happened")
 
 
-def _lives(said: Floats, lives: Floats, marked: Ints, axes: Axes) -> None:
+def _lives(samples: LifeSamples, axes: Axes) -> None:
+    said, lives, marked = samples
     known = np.isfinite(lives) & np.isfinite(said[:, 0])
-    true, mean, top = lives[known], said[known, 0], lives[np.isfinite(lives)].max()
+    true = lives[known]
+    mean = said[known, 0]
+    top = lives[np.isfinite(lives)].max()
     bands = np.floor(true / max(top, 1) * _BANDS)
     groups = [bands == band for band in np.unique(bands)]
     low, middle, high = np.reshape([np.quantile(mean[own], [0.05, 0.5, 0.95]) for own in groups], (-1, 3)).T
-    centres, marked = [true[own].mean() for own in groups], marked[known[marked]][:_MOST_MARKS]
+    centres = [true[own].mean() for own in groups]
+    marked = marked[known[marked]][:_MOST_MARKS]
     axes.plot([0, top], [0, top], color=_GREY, linestyle=":")
     axes.fill_between(centres, low, high, color=_BLUE, alpha=0.2, linewidth=0, label="90% of slices")
     axes.plot(centres, middle, color=_BLUE, label="Median")
@@ -87,7 +101,8 @@ def _leads(leads: Floats, axes: Axes) -> None:
 
 
 def _levels(found: Scores, axes: Axes) -> None:
-    key, levels = "false_alarms" if "events" in found else "firings", found["levels"]
+    key = "false_alarms" if "events" in found else "firings"
+    levels = found["levels"]
     axes.plot([each["raise"] for each in levels], [each[key] for each in levels], "o-", color=_BLUE, markersize=4)
     axes.axhline(found["allowed"], color=_GREY, linestyle=":", label="Budget")
     if suggested := found["suggested"]:

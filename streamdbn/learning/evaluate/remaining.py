@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,13 @@ from streamdbn.documents import read_bytes
 from streamdbn.errors import EvidenceError, listed, shown
 
 Remaining = Mapping[Any, Any] | Sequence[Any] | str | PathLike[str]
+Lives = dict[str, float] | list[float]  # by entity, or in their order
 
 _FORMS = "Give one whole number of slices to a line, in the order of the entities, or each after its entity's name."
+_NOT_NUMBERS = ("nan", "na", "inf", "null", "none")
 
 
-def read_remaining(given: Remaining) -> dict[str, float] | list[float]:
-    """By entity, or in their order."""
+def read_remaining(given: Remaining) -> Lives:
     if isinstance(given, str | PathLike):
         return _read_file(Path(given))
     if isinstance(given, Mapping):
@@ -33,7 +34,7 @@ def read_remaining(given: Remaining) -> dict[str, float] | list[float]:
     return [_slices(value, f"Remaining life {k}") for k, value in enumerate(given, 1)]
 
 
-def by_entity(remaining: dict[str, float] | list[float], entities: list[str]) -> dict[str, float]:
+def by_entity(remaining: Lives, entities: list[str]) -> dict[str, float]:
     """`entities` are in the order of their first records."""
     if isinstance(remaining, list):
         if len(remaining) != len(entities):
@@ -50,29 +51,43 @@ def by_entity(remaining: dict[str, float] | list[float], entities: list[str]) ->
     return remaining
 
 
-def _read_file(path: Path) -> dict[str, float] | list[float]:
+class _Row(NamedTuple):
+    line: int
+    entity: str  # empty if the file names none
+    value: str
+
+    @property
+    def is_header(self) -> bool:
+        return bool(re.match(r"[^\W\d]", self.value)) and self.value.lower() not in _NOT_NUMBERS
+
+
+def _read_file(path: Path) -> Lives:
     data = read_bytes(path, EvidenceError)
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise EvidenceError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
     rows = list(_rows(text, path))
-    if rows and re.match(r"[^\W\d]", rows[0][2]) and rows[0][2].lower() not in ("nan", "na", "inf", "null", "none"):
-        del rows[0]  # a header
-    lives = [_slices(value, f"{path}, line {number}: the remaining life") for number, _, value in rows]
-    names = [name for _, name, _ in rows]
-    if not rows or (any(names) and not all(names)):
-        raise EvidenceError(f"{path} {'names only some entities' if rows else 'holds no remaining lives'}. {_FORMS}")
-    if any(names) and len(set(names)) < len(names):
-        twice = Counter(names).most_common(1)[0][0]
-        raise EvidenceError(f"{path} gives {shown(twice)} more than one remaining life. Keep one of them.")
-    return dict(zip(names, lives, strict=True)) if any(names) else lives
+    if rows and rows[0].is_header:
+        del rows[0]
+    if not rows:
+        raise EvidenceError(f"{path} holds no remaining lives. {_FORMS}")
+    lives = [_slices(row.value, f"{path}, line {row.line}: the remaining life") for row in rows]
+    names = [row.entity for row in rows]
+    if not any(names):
+        return lives
+    if not all(names):
+        raise EvidenceError(f"{path} names only some entities. {_FORMS}")
+    commonest, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise EvidenceError(f"{path} gives {shown(commonest)} more than one remaining life. Keep one of them.")
+    return dict(zip(names, lives, strict=True))
 
 
-def _rows(text: str, path: Path) -> Iterator[tuple[int, str, str]]:
-    """Each row's line, its name, which may be empty, and its value."""
+def _rows(text: str, path: Path) -> Iterator[_Row]:
     lines = [line.strip(" ") for line in text.splitlines()]
-    separator = next((mark for mark in "\t;," if mark in text.lstrip().partition("\n")[0]), " ")
+    first_line = text.lstrip().partition("\n")[0]
+    separator = next((mark for mark in "\t;," if mark in first_line), " ")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
@@ -80,7 +95,7 @@ def _rows(text: str, path: Path) -> Iterator[tuple[int, str, str]]:
             if len(cells) > 2:
                 raise csv.Error(f"it has {len(cells)} cells")
             if cells:
-                yield reader.line_num, "".join(cells[:-1]), cells[-1]
+                yield _Row(reader.line_num, entity="".join(cells[:-1]), value=cells[-1])
     except csv.Error as error:
         raise EvidenceError(f"{path}, line {reader.line_num}: {error}. {_FORMS}") from None
 

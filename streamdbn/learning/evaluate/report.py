@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from streamdbn.arrays import Floats, Ints
-from streamdbn.errors import listed
+from streamdbn.errors import counted, listed
 from streamdbn.learning.evaluate.scores import Scores
 
+_LEAST_LABEL_WIDTH = 30
+_COLUMN_GAP = 3
+
+# By key of the scores: the row's label, and the format of its numbers.
 _MEASURES = {
     "accuracy": ("Accuracy", ".2%"),
     "brier": ("Brier score", ".4f"),
@@ -31,10 +35,16 @@ _MEASURES = {
 }
 
 
+class LifeSamples(NamedTuple):
+    said: Floats  # [rows, (mean, p05, p50, p95)]
+    happened: Floats  # [rows]
+    marked: Ints  # the rows to plot one by one
+
+
 class Samples(NamedTuple):
     """What the plots need beyond the scores."""
 
-    lives: dict[str, tuple[Floats, Floats, Ints]]  # by forecast: what was said, what happened, and rows to mark
+    lives: dict[str, LifeSamples]  # by forecast
     leads: dict[str, Floats]  # by alert
 
 
@@ -49,6 +59,8 @@ class Section(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
+    """Owns the scores, in the shape of the JSON. The tables and the page are views of them."""
+
     scores: Scores
     samples: Samples
 
@@ -66,7 +78,7 @@ class Report:
 
     def preamble(self) -> Iterator[str]:
         scores = self.scores
-        histories = f"{scores['histories']:,} {'history' if scores['histories'] == 1 else 'histories'}"
+        histories = counted(scores["histories"], "history", "histories")
         folds = f", cross-validated in {scores['folds']} folds" if scores["folds"] else ""
         yield f"{scores['model']} on {scores['slices']:,} slices in {histories}{folds}."
         if scores["withheld"]:
@@ -93,11 +105,15 @@ class Report:
 def _table(columns: dict[str, Scores]) -> tuple[list[str], list[list[str]]]:
     first = next(iter(columns.values()))
     rows = [
-        [label, *("-" if each.get(key) is None else format(each[key], style) for each in columns.values())]
+        [label, *(_cell(each.get(key), style) for each in columns.values())]
         for key, (label, style) in _MEASURES.items()
         if key in first
     ]
     return ["", *columns], rows
+
+
+def _cell(value: float | None, style: str) -> str:
+    return "-" if value is None else format(value, style)
 
 
 def _remark(found: Scores) -> str:
@@ -114,9 +130,13 @@ def _remark(found: Scores) -> str:
 
 def _as_text(section: Section) -> str:
     title = "".join(letter if letter.isprintable() else "?" for letter in section.title)
-    rows = [[title, *section.headings[1:]], *(["  " + label, *cells] for label, *cells in section.rows)]
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = [
-        label.ljust(max(first, 30)) + "".join(map(str.rjust, cells, (w + 3 for w in widths))) for label, *cells in rows
-    ]
-    return "\n".join([*lines, *(["  " + section.remark] if section.remark else [])])
+    rows = [[title, *section.headings[1:]]]
+    rows += [["  " + label, *cells] for label, *cells in section.rows]
+    label_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = []
+    for label, *cells in rows:
+        padded = [cell.rjust(width + _COLUMN_GAP) for cell, width in zip(cells, widths, strict=True)]
+        lines.append(label.ljust(max(label_width, _LEAST_LABEL_WIDTH)) + "".join(padded))
+    if section.remark:
+        lines.append("  " + section.remark)
+    return "\n".join(lines)

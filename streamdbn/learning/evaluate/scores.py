@@ -64,7 +64,8 @@ def score_lives(said: Floats, lives: Floats) -> Scores | None:
     known = np.isfinite(lives) & ~np.isnan(said[:, 0])
     if not known.any():
         return None
-    said, lives = said[known], lives[known]
+    said = said[known]
+    lives = lives[known]
     constant = np.r_[lives.mean(), np.quantile(lives, list(QUANTILES.values()), method="inverted_cdf")]
     return {"slices": len(lives), **_errors(said, lives), "baseline": _errors(constant[None], lives)}
 

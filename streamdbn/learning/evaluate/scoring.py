@@ -11,26 +11,35 @@ from streamdbn.config.forecasts import Forecast
 from streamdbn.errors import EvidenceError, listed
 from streamdbn.learning.evaluate.alert_scores import AlertScorer, suggest
 from streamdbn.learning.evaluate.backtest import Backtest
-from streamdbn.learning.evaluate.report import Report, Samples
+from streamdbn.learning.evaluate.report import LifeSamples, Report, Samples
 from streamdbn.learning.evaluate.scores import Scores, score_lives, score_states
 from streamdbn.learning.evaluate.truth import Truth
 
 
 class Scoring:
+    """Turns one backtest into a report, and gathers the samples for its plots on the way."""
+
     def __init__(self, config: Config, backtest: Backtest, truth: Truth, at_last: bool) -> None:
         """With `at_last`, forecasts are also scored at the last slice of each history alone."""
-        self._config, self._backtest, self._truth, self._at_last = config, backtest, truth, at_last
-        self._samples = Samples({}, {})
+        self._config = config
+        self._backtest = backtest
+        self._truth = truth
+        self._at_last = at_last
+        self._samples = Samples(lives={}, leads={})
 
     def report(
         self, tried: Mapping[str, list[Any]], budget: float | None, early: int | None, folds: int | None
     ) -> Report:
         """`tried` has the entries that ran for each alert, its own first."""
-        config, histories, alerts, column = self._config, self._backtest.histories, {}, 0
+        config = self._config
+        histories = self._backtest.histories
         variables = {name: self._variable(name) for name in config.published}
         forecasts = {name: self._forecast(name, forecast) for name, forecast in config.forecasts.items()}
+        alerts = {}
+        column = 0
         for name, entries in tried.items():
-            alerts[name], column = self._alert(name, column, entries[1:], budget, early), column + len(entries)
+            alerts[name] = self._alert(name, column, entries[1:], budget, early)
+            column += len(entries)
         if not (any(variables.values()) or any(forecasts.values()) or alerts):
             raise EvidenceError(
                 f"There is nothing to score {listed([*variables, *forecasts]) or 'the model'} against. Give the "
@@ -60,17 +69,22 @@ class Scoring:
         return None if states is None else score_states(self._published("posterior", name), states)
 
     def _forecast(self, name: str, forecast: Forecast) -> Scores | None:
-        said, happened = self._published("forecast", name), self._outcomes(forecast)
+        happened = self._outcomes(forecast)
         if happened is None:
             return None
-        said = np.c_[1 - said, said] if forecast.kind == "reaches" else said
-        score, last = score_lives if forecast.kind == "until" else score_states, self._last_posts()
-        if not (found := score(said, happened)):
+        said = self._published("forecast", name)
+        if forecast.kind == "reaches":
+            said = np.c_[1 - said, said]
+        score = score_lives if forecast.kind == "until" else score_states
+        found = score(said, happened)
+        if not found:
             return None
+        last = self._last_published() if self._at_last else np.zeros(0, np.int64)
         if forecast.kind == "until":
-            self._samples.lives[name] = said, happened, last if self._at_last else last[:0]
-        at_last = score(said[last], happened[last]) if self._at_last else None
-        return found | ({"last_slice": at_last} if at_last else {})
+            self._samples.lives[name] = LifeSamples(said, happened, marked=last)
+        if at_last := score(said[last], happened[last]):
+            found["last_slice"] = at_last
+        return found
 
     def _outcomes(self, forecast: Forecast) -> Floats | None:
         slices = np.inf if forecast.slices is None else forecast.slices
@@ -82,20 +96,21 @@ class Scoring:
             return wait.within(slices)
         return np.where(wait.known_for(slices), np.minimum(wait.until, slices), np.nan)
 
-    def _last_posts(self) -> Ints:
+    def _last_published(self) -> Ints:
         """The last row of each history for which something was published."""
-        posted = np.flatnonzero(~np.isnan(self._backtest.values[:, 0]))
-        return posted.compress(np.diff(self._backtest.histories.owners[posted], append=-1) != 0)
+        published = np.flatnonzero(~np.isnan(self._backtest.values[:, 0]))
+        return published.compress(np.diff(self._backtest.histories.owners[published], append=-1) != 0)
 
     def _alert(self, name: str, column: int, others: list[Any], budget: float | None, early: int | None) -> Scores:
-        histories, firing = self._backtest.histories, self._backtest.firing
-        judge = AlertScorer(self._config.alerts[name], histories, self._truth, early)
-        found = {"window": judge.window, **judge.score(firing[:, column]), "baseline": judge.baseline()}
-        self._samples.leads[name] = judge.leads(firing[:, column])
-        if budget is None or not judge.can_budget:
+        histories = self._backtest.histories
+        firing = self._backtest.firing
+        scorer = AlertScorer(self._config.alerts[name], histories, self._truth, early)
+        found = {"window": scorer.window, **scorer.score(firing[:, column]), "baseline": scorer.baseline()}
+        self._samples.leads[name] = scorer.leads(firing[:, column])
+        if budget is None or not scorer.can_budget:
             return found
         levels = [
-            {"raise": entry["raise"], "clear": entry["clear"], **judge.score(firing[:, k])}
+            {"raise": entry["raise"], "clear": entry["clear"], **scorer.score(firing[:, k])}
             for k, entry in enumerate(others, column + 1)
         ]
         allowed = budget * len(histories.numbers)

@@ -28,11 +28,18 @@ class Wait(NamedTuple):
 
 
 class Truth:
+    """Owns the labels and the endings of some histories, and says from them what happened at and after each slice."""
+
     def __init__(self, model: Model, histories: Histories, target: Target | None, remaining: Floats) -> None:
         """`remaining` is each history's slices from its last to the `target`, or NaN if that is not known."""
-        self._model, self._histories, self._target, self._remaining = model, histories, target, remaining
-        self._owners, self._rows = histories.owners, np.arange(len(histories.numbers))
-        self._watched = (histories.starts[1:][self._owners] - 1 - self._rows).astype(float)
+        self._model = model
+        self._histories = histories
+        self._target = target
+        self._remaining = remaining
+        self._owners = histories.owners
+        self._rows = np.arange(len(histories.numbers))
+        last_rows = histories.starts[1:] - 1
+        self._watched = (last_rows[self._owners] - self._rows).astype(float)
 
     def states(self, name: str, ahead: int = 0) -> Floats | None:
         """[rows]: the label so many slices on, or NaN. None if the variable has no labels."""
@@ -44,14 +51,17 @@ class Truth:
 
     def wait(self, name: str, states: Collection[int]) -> Wait | None:
         """A label holds until the next. None if nothing says when the variable is in those states."""
-        labels, target = self.states(name), self._target
+        labels = self.states(name)
+        target = self._target
         ends_there = target is not None and target.variable == name and target.state in states
         if labels is None and not (ends_there and len(states) == 1):
             return None
         until = np.full(len(self._rows), np.inf)
         if labels is not None:
             inside = np.isin(carried_forward(labels, self._histories.starts[:-1]), list(states))
-            until = np.minimum.accumulate(np.where(inside, self._rows, np.inf)[::-1])[::-1] - self._rows
+            rows_inside = np.where(inside, self._rows, np.inf)
+            next_inside = np.minimum.accumulate(rows_inside[::-1])[::-1]
+            until = next_inside - self._rows
             until[until > self._watched] = np.inf
         if ends_there:
             until = np.fmin(until, self._watched + self._remaining[self._owners])
