@@ -1,6 +1,8 @@
 # Apache Kafka, two workers and a simulated fleet.
-#   docker compose -f docker/compose.yaml up --build
-#   curl localhost:8066/entities/pump-01
+#   STREAMDBN_HTTP_TOKEN=$(openssl rand -hex 16) docker compose -f docker/compose.yaml up --build
+# In another terminal, get the token that the page at http://localhost:8066/ asks for, or use it with curl:
+#   token=$(docker compose -f docker/compose.yaml exec -T worker-1 printenv STREAMDBN_HTTP_TOKEN)
+#   curl -H "Authorization: Bearer $token" localhost:8066/entities/pump-01
 name: streamdbn
 
 x-streamdbn: &streamdbn
@@ -12,6 +14,7 @@ x-streamdbn: &streamdbn
 x-worker: &worker
   <<: *streamdbn
   command: [run, /etc/streamdbn/worker.yaml]
+  environment: [STREAMDBN_HTTP_TOKEN] # from the shell; there is no default, and a worker does not start without it
   restart: on-failure
   stop_grace_period: 30s
 

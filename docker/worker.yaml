@@ -7,5 +7,5 @@ forecasts:
 alerts:
   failing: {when: fails_soon, raise: 0.3, clear: 0.1, hold: 3}
 kafka: {brokers: "kafka:9092", app: pump, input: pump.evidence, output: pump.posteriors}
-# The workers must reach each other's port. Only the host's loopback is let in from outside.
+# The workers must reach each other's port. Off loopback, that needs a token in STREAMDBN_HTTP_TOKEN.
 http: {host: 0.0.0.0, port: 8066}

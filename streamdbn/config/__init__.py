@@ -3,8 +3,9 @@
 from streamdbn.config.avro import Avro
 from streamdbn.config.clock import Duration, Time
 from streamdbn.config.files import File
+from streamdbn.config.http import Http
 from streamdbn.config.kafka import Kafka, Sasl, Tls, broker_addresses
-from streamdbn.config.loading import Config, ConfigFile, Http, Publish, build_config, load_config
+from streamdbn.config.loading import Config, ConfigFile, Publish, build_config, load_config
 from streamdbn.config.mapping import Input, Source
 
 __all__ = [

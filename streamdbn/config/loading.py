@@ -16,6 +16,7 @@ from streamdbn.config.avro import Avro
 from streamdbn.config.clock import Duration, Time
 from streamdbn.config.files import File
 from streamdbn.config.forecasts import QUANTILES, Forecast, ForecastEntry, NumberPath, Surprise, read_forecasts
+from streamdbn.config.http import Http
 from streamdbn.config.kafka import Kafka
 from streamdbn.config.learning import Learn
 from streamdbn.config.mapping import Input
@@ -34,12 +35,6 @@ class Publish(Document):
     when: Literal["record", "slice"] = "record"
     wait: Duration = Field(5 * SECOND, ge=SECOND, le=limits.STEP)  # for more of a slice that has ended
     min_change: float = Field(0.0, ge=0, le=1)
-
-
-class Http(Document):
-    host: str = "127.0.0.1"
-    port: int | None = Field(None, ge=0, le=65535)
-    advertise: str | None = None
 
 
 class ConfigFile(Document):

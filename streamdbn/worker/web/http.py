@@ -2,7 +2,7 @@
 
 import contextlib
 import errno
-import ipaddress
+import logging
 import secrets
 import socket
 import time
@@ -12,16 +12,18 @@ from typing import Any
 import aiohttp
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from yarl import URL
 
 from streamdbn import limits
-from streamdbn.config import Http
+from streamdbn.config.http import Http, is_loopback
 from streamdbn.errors import ConfigError, EvidenceError, StateError, shown
 from streamdbn.tracking.tracker import Tracker
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka.hooks import BatchApp
 from streamdbn.worker.partitions import Partitions
+from streamdbn.worker.web.access import Access
 from streamdbn.worker.web.overview import Overview
 from streamdbn.worker.web.page import add_files, rank_fleet
 from streamdbn.worker.web.peers import PEER_HEADER, PEER_SECONDS, Peers, json_response
@@ -37,22 +39,28 @@ class _Query(msgspec.Struct, forbid_unknown_fields=True):
     given: dict[str, Any] = {}
 
 
-def _is_loopback(host: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
+def _is_safe_to_log(record: logging.LogRecord) -> bool:
+    """aiohttp quotes a request that it cannot parse, and the token may be in the part that it quotes."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 class Server:
+    """Owns the listening socket and its routes. It listens from the start, and serves the fleet once attached."""
+
     def __init__(self, settings: Http) -> None:
-        self._settings, self._id = settings, secrets.token_hex(8)
+        self._settings = settings
+        self._access = Access(settings)
+        self._id = secrets.token_hex(8)
         self._beat: float | None = None
         self._partitions: Partitions | None = None
 
     def attach(
         self, context: Context, partitions: Partitions, app: BatchApp, table: Mapping[str, bytes], overview: Overview
     ) -> None:
-        self._context, self._partitions, self._table, self._overview = context, partitions, table, overview
+        self._context = context
+        self._partitions = partitions
+        self._table = table
+        self._overview = overview
         self._peers.members = lambda: app.members
         self._queries = context.processor.queries
         self.beat()
@@ -62,17 +70,11 @@ class Server:
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
-        app = web.Application(middlewares=[self._guard], client_max_size=limits.RECORD_BYTES)
-        app.router.add_get("/live", self._live)
-        app.router.add_get("/ready", self._ready)
-        app.router.add_get("/metrics", self._metrics)
-        app.router.add_get("/entities/{entity:[^/]+}", self._entity)
-        app.router.add_post("/entities/{entity:[^/]+}/query", self._entity)
-        app.router.add_get("/fleet", self._fleet)
-        app.router.add_get("/fleet/entity", self._entity_view)
-        add_files(app.router)
-        runner, listener = web.AppRunner(app, access_log=None, shutdown_timeout=1), self._bind()
-        host, port = self._settings.host, listener.getsockname()[1]
+        logging.getLogger("aiohttp.server").addFilter(_is_safe_to_log)
+        runner = web.AppRunner(self._application(), access_log=None, shutdown_timeout=1)
+        listener = self._bind()
+        host = self._settings.host
+        port = listener.getsockname()[1]
         self.address = URL.build(
             scheme="http",
             host=self._settings.advertise or (socket.gethostname() if host in ("0.0.0.0", "::") else host),
@@ -82,15 +84,30 @@ class Server:
         await runner.setup()
         try:
             async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PEER_SECONDS)) as session:
-                self._peers = Peers(session, self.member_url)
+                self._peers = Peers(session, self.member_url, self._access)
                 await web.SockSite(runner, listener).start()
                 yield
         finally:
             await runner.cleanup()
 
+    def _application(self) -> web.Application:
+        app = web.Application(middlewares=[self._guard], client_max_size=limits.RECORD_BYTES)
+        app.router.add_get("/live", self._live)
+        app.router.add_get("/ready", self._ready)
+        app.router.add_get("/metrics", self._metrics)
+        add_files(app.router)
+        # Those above name no entity. Everything else needs the token, paths that do not exist included.
+        self._open_routes = set(app.router.routes())
+        app.router.add_get("/entities/{entity:[^/]+}", self._entity)
+        app.router.add_post("/entities/{entity:[^/]+}/query", self._entity)
+        app.router.add_get("/fleet", self._fleet)
+        app.router.add_get("/fleet/entity", self._entity_view)
+        return app
+
     def _bind(self) -> socket.socket:
         """With no port configured, a second worker on the same host takes any free one."""
-        host, port = self._settings.host, self._settings.port
+        host = self._settings.host
+        port = self._settings.port
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             return socket.create_server((host, DEFAULT_PORT if port is None else port), family=family)
@@ -108,13 +125,21 @@ class Server:
     ) -> web.StreamResponse:
         # A web page can point its own host name at 127.0.0.1, and would then be allowed to read the answers.
         host = request.url.host or ""
-        if _is_loopback(self._settings.host) and not _is_loopback(host) and host != self.address.host:
+        if is_loopback(self._settings.host) and not is_loopback(host) and host != self.address.host:
             return json_response(
                 {"error": f"The host name {shown(host)} is not this worker's. Use localhost, or set `http.advertise`."},
                 403,
             )
-        if request.headers.get(PEER_HEADER, self._id) != self._id:
+        addressee = request.headers.get(PEER_HEADER)
+        if addressee not in (None, self._id):
             return json_response({"error": "This is another worker."}, 421)
+        is_open = request.match_info.route in self._open_routes
+        if not is_open and not self._access.admits(request.headers.get("Authorization", ""), addressee):
+            refusal = json_response(
+                {"error": "The token is missing or wrong. Send `Authorization: Bearer TOKEN`."}, 401
+            )
+            refusal.headers["WWW-Authenticate"] = 'Bearer realm="streamdbn"'
+            return refusal
         return await handler(request)
 
     async def _live(self, request: web.Request) -> web.Response:
@@ -131,7 +156,8 @@ class Server:
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _entity(self, request: web.Request) -> web.Response:
-        entity, body = request.match_info["entity"], await request.read()
+        entity = request.match_info["entity"]
+        body = await request.read()
         try:
             query = msgspec.json.decode(body, type=_Query) if request.method == "POST" else None
             if (answer := self._answer(entity, query)) is not None:
@@ -170,6 +196,10 @@ class Server:
             return found
         if self._partitions and self._partitions.ready and all(each.status == 404 for each in answers):
             return json_response({"error": f"The entity {shown(entity)} has no posterior. Check its name."}, 404)
+        if any(each.status == 401 for each in answers):
+            return json_response(
+                {"error": "A worker that may hold this entity has another token. Give all workers the same one."}, 503
+            )
         return json_response(
             {"error": "A worker that may hold this entity is recovering or cannot be reached. Try again."}, 503
         )

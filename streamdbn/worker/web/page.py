@@ -72,6 +72,8 @@ def _problem(overview: Overview, partitions: Partitions) -> str:
 
 def _read_part(answer: web.Response, own: _Part) -> _Part:
     problem = "cannot be reached, so its entities are missing."
+    if answer.status == 401:
+        problem = "has another token, so its entities are missing. Give all workers the same one."
     if answer.status in (200, 400, 404):
         problem = "runs another config or release, so its entities are missing."
     if answer.status == 200 and isinstance(answer.body, bytes):

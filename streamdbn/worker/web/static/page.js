@@ -3,6 +3,7 @@
 import { entityView } from "./entity.js";
 import { PAGE, showFleet } from "./fleet.js";
 import { html, named, show } from "./text.js";
+import { askForToken, credentials, isLocked, whenTokenEntered } from "./token.js";
 
 const REFRESH_MS = 2000, PATIENCE_MS = 20000, TYPING_MS = 200;
 
@@ -21,8 +22,12 @@ function linkWith(changes) {
 
 const go = (changes) => location.assign(linkWith({ start: 0, ...changes }));
 
+class TokenRefused extends Error {}
+
 async function get(path, query, signal) {
-  const response = await fetch(`${path}?${query}`, { signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]), cache: "no-store" });
+  const patient = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
+  const response = await fetch(`${path}?${query}`, { signal: patient, headers: credentials(), cache: "no-store" });
+  if (response.status === 401) throw new TokenRefused();
   return response.json();
 }
 
@@ -55,12 +60,14 @@ async function update(signal) {
 }
 
 async function refresh() {
+  if (isLocked()) return;
   clearTimeout(timer);
   asking?.abort();
   const { signal } = (asking = new AbortController());
   try {
     if (!document.hidden) await update(signal);
   } catch (error) {
+    if (error instanceof TokenRefused) return askForToken();
     if (!signal.aborted) report([`The worker does not answer, so this may be out of date (${error.message}).`], true);
   }
   if (!signal.aborted) timer = setTimeout(refresh, REFRESH_MS);
@@ -87,6 +94,7 @@ part("search").addEventListener("input", () => {
   clearTimeout(typing);
   typing = setTimeout(() => location.replace(linkWith({ start: 0, search: part("search").value })), TYPING_MS);
 });
+whenTokenEntered(refresh);
 addEventListener("hashchange", navigated);
 document.addEventListener("visibilitychange", refresh);
 navigated();
