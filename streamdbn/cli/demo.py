@@ -33,7 +33,8 @@ _PATIENCE_SECONDS = 60
 
 
 def run_demo(brokers: str | None, entities: int, slices: int, seed: int) -> None:
-    console, name = Console(highlight=False), f"pump-demo-{secrets.token_hex(3)}"
+    console = Console(highlight=False)
+    name = f"pump-demo-{secrets.token_hex(3)}"
     with _embedded_broker() if brokers is None else contextlib.nullcontext(brokers) as address:
         settings = {"brokers": address, "app": name, "input": f"{name}.evidence", "output": f"{name}.posteriors"}
         config = dataclasses.replace(load_config(_example()), kafka=validate(Kafka, settings, ConfigError), http=Http())
@@ -65,7 +66,8 @@ def _embedded_broker() -> Iterator[str]:
 
 async def _run(config: Config, simulation: Simulation, board: Board, console: Console) -> None:
     await Cluster(config).require_up()
-    stopping, worker = asyncio.Event(), Worker(config)
+    stopping = asyncio.Event()
+    worker = Worker(config)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     show = asyncio.create_task(_show(config, worker, simulation, board, console))

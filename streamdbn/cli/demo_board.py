@@ -47,7 +47,8 @@ class Board:
         title = f"Simulated pump fleet, minute {self._slices} of {len(self._simulation.numbers)}"
         table = Table("pump", "░ok ▒worn █failed", "most likely", "truth", "alerts (driver)", title=title, box=None)
         for entity, (posterior, truth) in sorted(self._latest.copy().items())[:_MOST_ROWS]:
-            health, believed = posterior["health"], _likeliest(posterior["health"])
+            health = posterior["health"]
+            believed = _likeliest(health)
             verdict = Text(f"{believed:6} {health[believed]:4.0%}", _COLOURS[believed])
             table.add_row(
                 entity,
@@ -78,7 +79,8 @@ def _alerts(firing: dict[str, str]) -> Text:
 
 
 def _bar(health: dict[str, float]) -> Text:
-    bar, total = Text(), 0.0
+    bar = Text()
+    total = 0.0
     for state, probability in health.items():
         total += probability
         bar.append(_SHADES[state] * (round(total * _BAR) - len(bar)), _COLOURS[state])

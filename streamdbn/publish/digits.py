@@ -21,13 +21,17 @@ _ZERO, _POINT, _MINUS, _E = b"0.-e"
 
 @inline
 def write_integer(text: Pointer, at: int, number: int) -> int:
-    text[at] = _MINUS
-    at, rest = at + (number < 0), np.uint64(abs(number))
-    length, bound = 1, np.uint64(10)
+    text[at] = _MINUS  # a digit overwrites it if the number is not negative
+    at += number < 0
+    rest = np.uint64(abs(number))
+    length = 1
+    bound = np.uint64(10)
     while rest >= bound:
-        length, bound = length + 1, bound * np.uint64(10)
+        length += 1
+        bound *= np.uint64(10)
     for k in range(length - 1, -1, -1):
-        text[at + k], rest = np.uint64(_ZERO) + rest % np.uint64(10), rest // np.uint64(10)
+        text[at + k] = np.uint64(_ZERO) + rest % np.uint64(10)
+        rest //= np.uint64(10)
     return at + length
 
 
@@ -40,8 +44,11 @@ def _scaled(size: float, decade: int) -> int:
 @inline
 def _write_digits(text: Pointer, at: int, digits: int) -> int:
     """Writes all 12, and returns how many come before the trailing zeros."""
-    upper, low = np.uint64(digits) // np.uint64(10_000), np.uint64(digits) % np.uint64(10_000)
-    high, middle = upper // np.uint64(10_000), upper % np.uint64(10_000)
+    quartet = np.uint64(10_000)
+    upper = np.uint64(digits) // quartet
+    high = upper // quartet
+    middle = upper % quartet
+    low = np.uint64(digits) % quartet
     put_word(text, at, np.int64(_QUARTETS[high]) | np.int64(_QUARTETS[middle]) << 32)
     put_word(text, at + 8, np.int64(_QUARTETS[low]))
     if low:
@@ -53,7 +60,8 @@ def _write_digits(text: Pointer, at: int, digits: int) -> int:
 def write_float(text: Pointer, at: int, value: float) -> int:
     """`value` is finite. Below the smallest normal float it is written as zero."""
     text[at] = _MINUS
-    at, size = at + (value < 0), abs(value)
+    at += value < 0
+    size = abs(value)
     put_word(text, at, _ZERO_POINT)
     if size < 2.0**-1022:
         return at + 3
@@ -62,12 +70,15 @@ def write_float(text: Pointer, at: int, value: float) -> int:
     digits = _scaled(size, decade)
     if -5 < decade < 0:
         return at + 1 - decade + _write_digits(text, at + 1 - decade, digits)
-    count, whole = _write_digits(text, at + 1, digits), decade + 1 if 0 <= decade < 11 else 1
+    # The digits are written one place to the right, and those before the point are then moved back.
+    count = _write_digits(text, at + 1, digits)
+    needs_exponent = not 0 <= decade < 11
+    whole = 1 if needs_exponent else decade + 1
     for k in range(whole):
         text[at + k] = text[at + k + 1]
     text[at + whole] = _POINT
     at += max(count, whole + 1) + 1
-    if 0 <= decade < 11:
+    if not needs_exponent:
         return at
     text[at] = _E
     return write_integer(text, at + 1, decade)

@@ -31,8 +31,12 @@ Gauges = Callable[[], Mapping[str, Mapping[int, int]]]  # by name, then by parti
 
 
 class Metrics(Collector):
+    """Owns the worker's registry. It is served without the token, so no label may hold an entity's name."""
+
     def __init__(self, processor: Processor, gauges: Gauges, ready: Callable[[], bool]) -> None:
-        self._processor, self._gauges, self._ready = processor, gauges, ready
+        self._processor = processor
+        self._gauges = gauges
+        self._ready = ready
         self.registry = registry = CollectorRegistry()
         self.lost = Counter("streamdbn_lost_records", "Input that Kafka deleted before it was read", registry=registry)
         self.failures = Counter(

@@ -26,7 +26,9 @@ def new_history(processor: Processor) -> History:
 class Overview:
     def __init__(self, processor: Processor, partitions: Partitions, history: History | None) -> None:
         """Without a `history`, nothing is recorded until the first request."""
-        self._processor, self._partitions, self._history = processor, partitions, history
+        self._processor = processor
+        self._partitions = partitions
+        self._history = history
         self._starting = asyncio.Lock()
         self._surveyed: dict[Tracker, str] = {}  # with the reason, if some entities could not be read
         self._survey: asyncio.Task[None] | None = None
@@ -73,7 +75,8 @@ class Overview:
         return describe(history, choice, *chosen)
 
     async def view_entity(self, entity: str) -> EntityView | None:
-        history, alert_encoder = await self.history(), self._processor.alert_encoder
+        history = await self.history()
+        alert_encoder = self._processor.alert_encoder
         return next(
             filter(None, (view_entity(history, alert_encoder, t, entity, MOST_SLICES) for t in self._trackers)), None
         )
@@ -84,7 +87,9 @@ class Overview:
             self._surveyed[tracker] = await self._survey_one(history, tracker)
 
     async def _survey_one(self, history: History, tracker: Tracker) -> str:
-        damage, stored, pacer = "", list(tracker.store.rows), Pacer(self._processor.compiled)
+        damage = ""
+        stored = list(tracker.store.rows)
+        pacer = Pacer(self._processor.compiled)
         for start in range(0, len(stored), _NAMES_AT_ONCE):
             async for entities in pacer.turns([history.unknown(tracker, stored[start : start + _NAMES_AT_ONCE])]):
                 if tracker not in self._trackers:

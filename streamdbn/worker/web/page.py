@@ -93,7 +93,8 @@ def _read_choice(request: web.Request, layout: Layout) -> tuple[int, Choice]:
             raise EvidenceError(f"`{key}` cannot be {shown(text)}. {remedy}.")
         return default if text is None else int(text)
 
-    start, firing = number("start", 0, MOST_RANKED), number("firing", -1, len(layout.alerts))
+    start = number("start", 0, MOST_RANKED)
+    firing = number("firing", -1, len(layout.alerts))
     return start, Choice(
         number("by", layout.risk, len(layout.measures)),
         min(start + number("count", 25, MOST_RANKED + 1), MOST_RANKED),
