@@ -42,8 +42,10 @@ class ConstrainedElimination:
         """Takes {variable: state's index} for the next slice, and returns every variable's posterior."""
         t, factors = self._slice, list(self._factors)
         for name, variable in self._variables.items():
-            law = variable.law_at(t)
-            factors.append(((*((t - lag, parent) for parent, lag in law.parents), (t, name)), law.probabilities))
+            distribution = variable.distribution_at(t)
+            factors.append(
+                ((*((t - lag, parent) for parent, lag in distribution.axes), (t, name)), distribution.probabilities)
+            )
         factors += [
             (((t, name),), np.eye(len(self._variables[name].states))[state]) for name, state in evidence.items()
         ]

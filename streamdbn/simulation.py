@@ -31,7 +31,9 @@ class Simulation:
     """The last slice is the one that holds the present. With `slice: step`, the first is 0."""
 
     def __init__(self, config: Config, entities: int, slices: int, seed: int, missing: float = 0.0) -> None:
-        self._config, self._missing, self._random = config, missing, np.random.default_rng([seed, 1])
+        self._config = config
+        self._missing = missing
+        self._random = np.random.default_rng([seed, 1])
         self._sampler = Sampler(config.model, entities, seed)
         self.entities = [f"{config.model.name}-{number:0{len(str(entities))}d}" for number in range(1, entities + 1)]
         last = (
@@ -49,10 +51,8 @@ class Simulation:
 
     def chunks(self, slices_at_once: int | None = None) -> Iterator[Chunk]:
         """Slice by slice, with every entity in each."""
-        step, keys = (
-            slices_at_once or max(1, _RECORDS_AT_ONCE // len(self.entities)),
-            list(map(str.encode, self.entities)),
-        )
+        step = slices_at_once or max(1, _RECORDS_AT_ONCE // len(self.entities))
+        keys = list(map(str.encode, self.entities))
         encode = msgspec.json.Encoder().encode
         for start in range(0, len(self.numbers), step):
             numbers = self.numbers[start : start + step]
@@ -81,7 +81,7 @@ class Simulation:
         absent = self._random.random(len(values)) < (0 if sensor.regime else self._missing)
         if sensor.discrete:
             return list(np.array([*sensor.states, None], object)[np.where(absent, -1, values).astype(int)])
-        spread = min(law.scale.min() for law in sensor.laws)  # type: ignore[union-attr]
+        spread = min(density.scale.min() for density in sensor.densities)
         readings: list[float] = np.where(
             absent, np.nan, values.round(_DIGITS - 1 - int(np.floor(np.log10(spread))))
         ).tolist()

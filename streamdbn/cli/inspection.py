@@ -29,7 +29,8 @@ from streamdbn.tracking.stored.rows import most_bytes
 from streamdbn.tracking.timing import read_timing
 from streamdbn.tracking.window.reading_logs import room_for_log
 
-_TRIAL_ENTITIES, _TRIAL_SLICES = 16, 50
+_TRIAL_ENTITIES = 16
+_TRIAL_SLICES = 50
 _MOST_TRIAL_STATE_SPACE = 5_000_000
 _MOST_CLIQUES_SHOWN = 30
 
@@ -61,7 +62,9 @@ def _read(path: Path) -> Config:
 
 
 def describe(config: Config, template: Template) -> Report:
-    tree, plan, max_gap = template.steady.tree, _plan(config, template), read_timing(config, template).max_gap
+    tree = template.steady.tree
+    plan = _plan(config, template)
+    max_gap = read_timing(config, template).max_gap
     methods = [_cost(config, each) for each in compare_methods(config.model, config.inference)]
     methods[-1]["measured_error"] = _measured_error(config, methods)
     return {
@@ -97,7 +100,8 @@ def _cost(config: Config, template: Template) -> Report:
     tree = template.steady.tree if template.belief_cells <= limits.BELIEF_CELLS else None
     runs = tree is not None and tree.state_space <= limits.TOTAL_STATE_SPACE
     columns = Columns(config.model)
-    layout, window = lay_out(template, columns, ()), config.time.open_slices + config.kept_slices
+    layout = lay_out(template, columns, ())
+    window = config.time.open_slices + config.kept_slices
     return {
         "method": template.sectioning.method,
         "exact": template.sectioning.exact,
@@ -121,7 +125,8 @@ def _measured_error(config: Config, methods: list[Report]) -> float | None:
         return None
     if len(approximate["linkages"]) == 1:
         return 0.0
-    model, drawn = config.model, sample(config.model, _TRIAL_ENTITIES, _TRIAL_SLICES)
+    model = config.model
+    drawn = sample(config.model, _TRIAL_ENTITIES, _TRIAL_SLICES)
     readings = {
         name: drawn[name] for name, variable in model.variables.items() if name in model.sensors or variable.regime
     }

@@ -12,7 +12,7 @@ import numpy as np
 
 from streamdbn.arrays import Floats
 from streamdbn.errors import ModelError
-from streamdbn.model import Model, Node, Table, Variable
+from streamdbn.model import Model, Node, Role, Table, Variable
 
 SUFFIX = "@dummy"
 
@@ -24,17 +24,17 @@ class Dummy(NamedTuple):
 
 
 def _converging(variable: Variable) -> tuple[str, ...]:
-    law = variable.laws[-1] if variable.laws else None
-    return tuple(sorted(p.name for p in law.parents if p.lag == 1)) if isinstance(law, Table) else ()
+    distribution = variable.distributions[-1] if variable.distributions else None
+    return tuple(sorted(p.name for p in distribution.axes if p.lag == 1)) if isinstance(distribution, Table) else ()
 
 
 def _by_configuration(variable: Variable) -> tuple[Floats, tuple[Node, ...]]:
     """The steady table with the converging parents as one first axis, and the parents that remain."""
-    law = variable.laws[-1]
-    assert isinstance(law, Table)
-    axes = [law.parents.index(Node(name, 1)) for name in _converging(variable)]
-    table = np.moveaxis(law.probabilities, axes, range(len(axes)))
-    return table.reshape(-1, *table.shape[len(axes) :]), tuple(p for p in law.parents if p.lag != 1)
+    distribution = variable.distributions[-1]
+    assert isinstance(distribution, Table)
+    axes = [distribution.axes.index(Node(name, 1)) for name in _converging(variable)]
+    table = np.moveaxis(distribution.probabilities, axes, range(len(axes)))
+    return table.reshape(-1, *table.shape[len(axes) :]), tuple(p for p in distribution.axes if p.lag != 1)
 
 
 def useful_dummies(model: Model) -> list[Dummy]:
@@ -57,9 +57,9 @@ def with_dummies(model: Model, dummies: Iterable[Dummy]) -> Model:
         narrowed = Table((Node(name, 1), *_by_configuration(child)[1]), _by_class(model, child, dummy))
         shape = [len(model.variables[parent].states) for parent in dummy.parents]
         indicator = np.equal.outer(dummy.classes, range(count)).astype(float).reshape(*shape, count)
-        variables[dummy.child] = dataclasses.replace(child, laws=(*child.laws[:-1], narrowed))
+        variables[dummy.child] = dataclasses.replace(child, distributions=(*child.distributions[:-1], narrowed))
         variables[name] = Variable(
-            name, tuple(map(str, range(count))), (Table(tuple(map(Node, dummy.parents)), indicator),)
+            name, Role.HIDDEN, tuple(map(str, range(count))), (Table(tuple(map(Node, dummy.parents)), indicator),)
         )
     return Model(model.name, variables)
 

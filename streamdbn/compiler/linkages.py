@@ -46,12 +46,17 @@ def independent_clusters(model: Model) -> tuple[Scope, ...]:
     static = {name for name, variable in model.variables.items() if variable.static}
     subsystems = UnionFind(model.variables)
     for name, variable in model.variables.items():
-        subsystems.union(name, *({parent.name for law in variable.laws for parent in law.parents} - static))
+        subsystems.union(
+            name,
+            *({parent.name for distribution in variable.distributions for parent in distribution.parents} - static),
+        )
     clusters: dict[str, set[Node]] = defaultdict(set)
     for node in all_interface_nodes(model):
         clusters[subsystems[node.name]].add(node)
     for name, variable in model.variables.items():
-        clusters[subsystems[name]].update(p for law in variable.laws for p in law.parents if p.name in static)
+        clusters[subsystems[name]].update(
+            p for distribution in variable.distributions for p in distribution.parents if p.name in static
+        )
     return tuple(sorted({scope_of(cluster) for cluster in clusters.values() if cluster}))
 
 

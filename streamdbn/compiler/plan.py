@@ -16,7 +16,6 @@ from streamdbn.compiler.terms import (
     Finding,
     LinkageTable,
     Normalised,
-    Plain,
     Readings,
     Reciprocal,
     Register,
@@ -45,7 +44,9 @@ class Planner:
     """Plans for one subnet. `observed` names the variables on which evidence may come."""
 
     def __init__(self, template: Template, age: int) -> None:
-        self._template, self._variables, self._sizes = template, template.network.variables, template.sizes
+        self._template = template
+        self._variables = template.network.variables
+        self._sizes = template.sizes
         self._subnet: Subnet = template.subnets[min(age, template.steady_age)]
 
     def forward(self, observed: Collection[str], queries: Sequence[Scope]) -> Plan:
@@ -62,14 +63,15 @@ class Planner:
     def expectations(self, observed: Collection[str], queries: Sequence[Scope], direct: Sequence[Scope] = ()) -> Plan:
         """What `reverse` gives, with less work where the belief is one linkage.
 
-        Evidence within that linkage cancels against its old table, so it is not weighed again. Queries within it are
+        Evidence within that linkage cancels against its old table, so it is not entered again. Queries within it are
         read from its new table. Queries that are `direct` are contracted beside the backward linkage, without
         the tree, whose separators would pair up states that a sparse table never joins.
         """
         if len(self._subnet.forward) > 1 or len(self._subnet.backward) > 1:
             return self.reverse(observed, queries)
         (later,) = self._linkage_tables(self._subnet.forward, Register.LATER)
-        within, contractor = set(later.scope).issuperset, Contractor(self._sizes)
+        within = set(later.scope).issuperset
+        contractor = Contractor(self._sizes)
         evidence = [term for term in self.evidence(observed) if not within(term.scope)]
         factors = self.tables(observed, queries) + evidence + self.prior()
         old = self.propagation(factors).joint(later.scope)
@@ -85,21 +87,6 @@ class Planner:
             (found[query],) = contractor.marginals(joint, [query])
             plan = replace(plan, belief=(contractor.normalised(contractor.contract([joint], before)),))
         return replace(plan, posteriors=tuple(found[query] for query in queries))
-
-    def plain_expectations(self, queries: Sequence[Scope], table: Term) -> Plan:
-        """The same for a plain hidden Markov model, whose one `table` has no zeros.
-
-        No state is then far less likely before its readings than another, so pairs of states need no extended range.
-        """
-        (later,), (prior,) = self._linkage_tables(self._subnet.forward, Register.LATER), self.prior()
-        contractor, own = Contractor(self._sizes), [query for query in queries if query != table.scope]
-        old = contractor.contract([prior, table], later.scope)
-        before, after, expected = (Plain(term.scope, contractor.normalised(term)) for term in (prior, later, old))
-        ratio = contractor.contract([after, Reciprocal(later.scope, expected)], later.scope)
-        pairs = Contraction(table.scope, (contractor.contract([before, table], table.scope), ratio), False, False)
-        found = {table.scope: pairs} | dict(zip(own, contractor.marginals(later, own) if own else (), strict=True))
-        belief = contractor.normalised(contractor.contract([table, ratio, prior], prior.scope))
-        return Plan(self._subnet.age, (), (belief,), tuple(found[query] for query in queries))
 
     def best_forward(self, observed: Collection[str], decoded: Collection[str]) -> Plan:
         """The forward plan in the max-product semiring."""
@@ -138,7 +125,9 @@ class Planner:
 
     def evidence(self, observed: Collection[str]) -> list[Term]:
         """A regime is known in every slice, so it always counts as observed. A feature counts if its source does."""
-        terms, by_parents, given = self.repeats(observed), defaultdict(list), set(observed)
+        terms = self.repeats(observed)
+        by_parents = defaultdict(list)
+        given = set(observed)
         for name in sorted(name for name, v in self._variables.items() if v.regime or v.source in given):
             term = self.evidence_on(name)
             if isinstance(term, Readings):
@@ -152,9 +141,9 @@ class Planner:
         return [Repeats(self._template.repeat_scope(name, self._subnet.age), name) for name in names]
 
     def evidence_on(self, name: str) -> Term:
-        law = self._variables[name].law_at(self._subnet.age)
-        if isinstance(law, Density):
-            return Readings(scope_of(law.parents), (name,), self._subnet.age)
+        distribution = self._variables[name].distribution_at(self._subnet.age)
+        if isinstance(distribution, Density):
+            return Readings(scope_of(distribution.axes), (name,), self._subnet.age)
         return Finding((Node(name),), name)
 
     def _is_discrete(self, family: Family) -> bool:
@@ -214,7 +203,8 @@ class Planner:
         for linkage in linkages:
             for node in linkage.nodes:
                 holders[node].append(linkage.nodes)
-        groups, by_host = defaultdict(list), defaultdict(list)
+        groups = defaultdict(list)
+        by_host = defaultdict(list)
         for position, query in enumerate(queries):
             if joint := next((nodes for nodes in holders[query[0]] if set(query).issubset(nodes)), None):
                 groups[joint].append(position)

@@ -15,7 +15,7 @@ import networkx as nx
 
 from streamdbn.compiler.dummies import Dummy
 from streamdbn.compiler.junction_tree import Scope, scope_of
-from streamdbn.model import Model, Node
+from streamdbn.model import Model, Node, Role
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Sectioning:
 
 
 class Family(NamedTuple):
-    """A variable's law at an age, placed in a subnet. A discrete variable is the last node of `scope`."""
+    """A variable's distribution at an age, placed in a subnet. A discrete variable is the last node of `scope`."""
 
     node: Node
     age: int
@@ -46,8 +46,8 @@ def _families_of(model: Model, names: Iterable[str], age: int, lag: int) -> list
     families = []
     for name in sorted(names):
         variable = model.variables[name]
-        if law := variable.law_at(age):
-            scope = (*law.parents, Node(name)) if variable.discrete else law.parents
+        if distribution := variable.distribution_at(age):
+            scope = (*distribution.axes, Node(name)) if variable.discrete else distribution.axes
             families.append(Family(Node(name, lag), age, shifted(model, scope, lag)))
     return families
 
@@ -74,7 +74,7 @@ def temporal_heads(model: Model) -> tuple[str, ...]:
     return tuple(
         name
         for name, variable in sorted(model.variables.items())
-        if name in model.parents and variable.laws and any(parent.lag for parent in variable.laws[-1].parents)
+        if variable.role is Role.HIDDEN and any(axis.lag for axis in variable.distributions[-1].axes)
     )
 
 

@@ -11,7 +11,7 @@ from streamdbn.compiler.junction_tree import JunctionTree, Scope, Sizes, build_t
 from streamdbn.compiler.linkages import Linkage, linkage_tree
 from streamdbn.compiler.sectioning import Family, Sectioning, interface_after, shifted, subnet_families
 from streamdbn.errors import ModelError, listed
-from streamdbn.model import Model, Node
+from streamdbn.model import Model, Node, Role
 
 _REMEDY = (
     "Use fewer states or fewer arcs among them, or accept an approximation with `inference: {approximate: linkages}`."
@@ -58,8 +58,10 @@ class Template:
     def repeat_scope(self, name: str, age: int) -> Scope:
         """Each reading of a sensor is a fresh draw given its parents. Any other variable has one state in a slice."""
         variable = self.network.variables[name]
-        law = None if variable.static or name in self.model.parents else variable.law_at(age)
-        return scope_of(law.parents) if law else (Node(name),)
+        distribution = variable.distribution_at(age)
+        if distribution and variable.role is Role.SENSOR:
+            return scope_of(distribution.axes)
+        return (Node(name),)
 
     def _linkages_after(self, age: int) -> tuple[Linkage, ...]:
         interface = interface_after(self.network, self.sectioning.advanced, age)

@@ -70,7 +70,7 @@ class Readings(Term):
 
 @dataclass(frozen=True, eq=False)
 class Repeats(Term):
-    """The weight of all but one of a slice's readings of one variable. It is worked out before the tape runs."""
+    """The likelihood of all but one of a slice's readings of one variable. It is worked out before the tape runs."""
 
     variable: str
 

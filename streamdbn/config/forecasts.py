@@ -10,7 +10,7 @@ from streamdbn import limits
 from streamdbn.config.clock import Time
 from streamdbn.documents import Document, Name, OneOrMore
 from streamdbn.errors import ConfigError, listed, shown, suggest
-from streamdbn.model import Model
+from streamdbn.model import Model, Role
 
 QUANTILES = {"p05": 0.05, "p50": 0.5, "p95": 0.95}
 STATISTICS = ("mean", *QUANTILES)
@@ -52,7 +52,7 @@ class Surprise(Document):
 
     def chosen(self, model: Model) -> tuple[str, ...]:
         """The variables that are scored."""
-        able = [name for name, v in model.variables.items() if name not in model.parents and v.laws and not v.static]
+        able = [name for name, v in model.variables.items() if v.role is Role.SENSOR]
         if unknown := [name for name in self.sensors or () if name not in able]:
             raise ConfigError(f"surprise.sensors: {shown(unknown[0])} is not a sensor. {suggest(unknown[0], able)}")
         if not able:

@@ -33,7 +33,11 @@ class Run(NamedTuple):
 def _ancestors(model: Model, name: str) -> list[str]:
     found = [name]
     for each in found:
-        found += sorted({p.name for law in model.variables[each].laws for p in law.parents}.difference(found))
+        found += sorted(
+            {p.name for distribution in model.variables[each].distributions for p in distribution.parents}.difference(
+                found
+            )
+        )
     return sorted(found)
 
 
@@ -41,14 +45,17 @@ def _continuing(variable: Variable) -> Variable:
     """A regime that records report stays as it is."""
     if not variable.regime or variable.scheduled:
         return variable
-    return dataclasses.replace(variable, laws=(Table((Node(variable.name, 1),), np.eye(len(variable.states))),))
+    return dataclasses.replace(
+        variable, distributions=(Table((Node(variable.name, 1),), np.eye(len(variable.states))),)
+    )
 
 
 class Chain:
     """Once it is in one of the `absorbing` states of its variable, it stays there."""
 
     def __init__(self, model: Model, name: str, absorbing: Sequence[int] = ()) -> None:
-        self._name, self._absorbing = name, list(absorbing)
+        self._name = name
+        self._absorbing = list(absorbing)
         self._model = Model(name, {each: _continuing(model.variables[each]) for each in _ancestors(model, name)})
         self.scheduled = [each for each, variable in self._model.variables.items() if variable.scheduled]
         self.steady = self._model.steady_age - 1  # the age from which every step is the same
@@ -77,7 +84,9 @@ class Chain:
             while length := min(length, slices):
                 taken = 1 if age < self.steady else length
                 yield Run(age, regimes, taken)
-                age, length, slices = age + taken, length - taken, slices - taken
+                age = age + taken
+                length = length - taken
+                slices = slices - taken
 
     def back(self, weights: Floats, run: Run) -> Floats:
         """From weights on the run's last slice, to their expectation from the slice before the run."""
@@ -117,15 +126,17 @@ class Chain:
         return [len(self._model.variables[node.name].states) for node in scope]
 
     def _step(self, weights: Floats, run: Run) -> Floats:
-        column, after, before = Node(""), self.scope(run.age + 1), shifted(self._model, self.scope(run.age), 1)
+        column = Node("")
+        after = self.scope(run.age + 1)
+        before = shifted(self._model, self.scope(run.age), 1)
         operands: list[object] = [weights.reshape(*self._shape(after), -1), (*after, column)]
         for node, size in zip(before, self._shape(before), strict=True):
             operands += [np.ones(size), (node,)]
         for name, variable in self._model.variables.items():
             if variable.scheduled:
                 operands += [np.eye(len(variable.states))[run.regimes[self.scheduled.index(name)]], (Node(name),)]
-            elif isinstance(law := variable.law_at(run.age + 1), Table):
-                operands += [law.probabilities, (*law.parents, Node(name))]
+            elif isinstance(distribution := variable.distribution_at(run.age + 1), Table):
+                operands += [distribution.probabilities, (*distribution.axes, Node(name))]
         moved: Floats = opt_einsum.contract(*operands, (*before, column), optimize="greedy")
         # Every absorbed cell has the same weights, so the first stands for them all.
         stayed = weights[self.absorbed(run.age + 1).argmax()]

@@ -15,19 +15,20 @@ from streamdbn.documents import validate
 from streamdbn.errors import ConfigError, EvidenceError
 from streamdbn.inference import sweeps
 from streamdbn.inference.readings import Readings
-from streamdbn.inference.stretches import filter_in_stretches
 from streamdbn.inference.viterbi import TraceWriter
 from streamdbn.model import Model, Node
 from streamdbn.native.lanes import WIDE
 from streamdbn.tape.evidence import Columns
-from streamdbn.tape.lowering import Lowering, Stages
+from streamdbn.tape.lowering import Lowering
 from streamdbn.tape.operations import EVIDENCE
 from streamdbn.tape.program import FEWEST_FOR_WIDE, Pools, Program, link, new_pools
+from streamdbn.tape.stages import NO_STAGES, Stages, lower_in_stages
 
 _MOST_WIDE_HISTORY_BYTES = 512 * limits.MIB
 _MOST_HISTORY_BYTES = 8192 * limits.MIB
 # Stages take time to lower, and use no cell twice. That pays only for a long sequence of a small model.
-_FEWEST_STAGED_SLICES, _MOST_STAGED_CELLS = 2 * sweeps.TILE, 16_384
+_FEWEST_STAGED_SLICES = 2 * sweeps.TILE
+_MOST_STAGED_CELLS = 16_384
 
 
 @dataclass(frozen=True)
@@ -60,11 +61,13 @@ class Engine:
         clusters: Sequence[Sequence[str]] | None = None,
     ) -> None:
         choices = {"sectioning": sectioning, "approximate": approximate, "clusters": clusters}
-        self.model, self.variables = model, model.published(variables, ConfigError)
+        self.model = model
+        self.variables = model.published(variables, ConfigError)
         self.template = compile_template(model, validate(Inference, choices, ConfigError))
         self._columns = Columns(model)
         self._planners = [Planner(self.template, age) for age in range(self.template.steady_age + 1)]
-        self._program, self._decoder = cache(self._compile), cache(self._compile_decoder)
+        self._program = cache(self._compile)
+        self._decoder = cache(self._compile_decoder)
 
     def filter(self, readings: Mapping[str, ArrayLike]) -> Result:
         """P(state in slice t | evidence up to slice t)"""
@@ -94,8 +97,10 @@ class Engine:
         return Paths(states, sweep.results[..., -1].sum(axis=1))
 
     def features(self, readings: Mapping[str, ArrayLike]) -> dict[str, Floats]:
-        """The value [entities, slices] that is weighed for each variable with a `feature`; NaN where it has none."""
-        given, lowering, tapes = Readings(self.model, self._columns, readings), Lowering(self.template), []
+        """The value [entities, slices] of each variable with a `feature`; NaN where it has none."""
+        given = Readings(self.model, self._columns, readings)
+        lowering = Lowering(self.template)
+        tapes = []
         for age in range(2):
             lowering.start(age)
             tapes.append(lowering.assembler.finish())
@@ -109,32 +114,29 @@ class Engine:
 
     def _propagate(self, readings: Mapping[str, ArrayLike], passes: int) -> Result:
         given = Readings(self.model, self._columns, readings)
-        spare = given.entities % WIDE
-        lone = spare if spare < FEWEST_FOR_WIDE and given.slices > _FEWEST_STAGED_SLICES else 0
-        program, stages = self._program(frozenset(readings), passes, lone > 0)
-        program, sweep, pools = self._prepare(program, given, passes > 1)
-        if stages and program.wide:
-            sweep = sweep._replace(inward=stages.inward, outward=stages.outward)
-        self._raise(given, sweeps.propagate(program, sweep, pools, 0, given.entities - lone, passes))
-        for entity in range(given.entities - lone, given.entities):
-            if passes > 1 or not filter_in_stretches(program, sweep, pools, entity):
-                self._raise(given, sweeps.propagate(program, sweep, pools, entity, entity + 1, passes))
+        has_lone_entities = 0 < given.entities % WIDE < FEWEST_FOR_WIDE
+        staged = has_lone_entities and given.slices > _FEWEST_STAGED_SLICES
+        program, stages = self._program(frozenset(readings), passes, staged)
+        program, sweep, pools = self._prepare(program, given, keep_history=passes > 1)
+        if program.wide:
+            sweep = sweep._replace(stages=stages)
+        self._raise(given, sweeps.propagate(program, sweep, pools, 0, given.entities, passes))
         ends = np.cumsum([len(self.model.variables[name].states) for name in self.variables], dtype=int)
         posterior = dict(zip(self.variables, np.split(sweep.results, ends, axis=-1), strict=False))
         return Result(posterior, sweep.results[..., -1], not self.template.sectioning.exact)
 
-    def _compile(self, observed: frozenset[str], passes: int, lone: bool) -> tuple[Program, Stages | None]:
+    def _compile(self, observed: frozenset[str], passes: int, staged: bool) -> tuple[Program, Stages]:
         queries = [(Node(name),) for name in self.variables]
         lowering = Lowering(self.template, queries)
         forward = [planner.forward(observed, queries if passes == 1 else ()) for planner in self._planners]
         families = [list(map(lowering.plan, forward))]
         if passes > 1:
             families.append([lowering.plan(planner.reverse(observed, queries)) for planner in self._planners])
-        remembers = lowering.layout.belief.width > lowering.layout.belief.tables.width
-        if not lone or remembers or lowering.assembler.pool_cells > _MOST_STAGED_CELLS:
-            return link(lowering, families), None
-        stages = lowering.stages(forward[-1])
-        return link(lowering, families + [[tape] * len(forward) for tape in stages.tapes]), stages
+        if not staged or lowering.assembler.pool_cells > _MOST_STAGED_CELLS:
+            return link(lowering, families), NO_STAGES
+        tapes, stages = lower_in_stages(lowering, forward[-1], first_family=len(families))
+        families += [[tape] * len(forward) for tape in tapes]
+        return link(lowering, families), stages
 
     def _compile_decoder(self, observed: frozenset[str]) -> tuple[Program, TraceWriter]:
         lowering = Lowering(self.template)
@@ -154,26 +156,33 @@ class Engine:
                 f"past the limit of {_MOST_HISTORY_BYTES // limits.MIB:,}. Pass shorter sequences, or use "
                 "`publish.smooth`."
             )
-        if history * WIDE * 8 > _MOST_WIDE_HISTORY_BYTES:
+        side_by_side = given.entities >= FEWEST_FOR_WIDE
+        if side_by_side and history * WIDE * 8 > _MOST_WIDE_HISTORY_BYTES:
             program = program._replace(wide=0)
-        lanes, pools, width = WIDE if program.wide else 1, new_pools(program), program.layout.result_width
+        lanes = WIDE if side_by_side and program.wide else 1
+        width = program.layout.result_width
+        pools = new_pools(program)
         for pool in pools:
             pool.reshape(program.pool_cells, -1)[EVIDENCE : EVIDENCE + program.layout.variables] = np.nan
-        inputs, outputs = (
-            np.full(sweeps.TILE * len(given.streams) * lanes, np.nan),
-            np.zeros(sweeps.TILE * width * lanes),
+        sweep = sweeps.Sweep(
+            given.records,
+            self._columns.rules,
+            inputs=np.full(sweeps.TILE * len(given.streams) * lanes, np.nan),
+            outputs=np.zeros(sweeps.TILE * width * lanes),
+            history=np.empty(history * lanes),
+            results=np.empty((given.entities, given.slices, width)),
+            stages=NO_STAGES,
         )
-        results = np.empty((given.entities, given.slices, width))
-        sweep = sweeps.Sweep(given.streams, self._columns.rules, inputs, outputs, np.empty(history * lanes), results)
         return program, sweep, pools
 
     def _raise(self, given: Readings, fault: sweeps.Fault) -> None:
-        stream, entity, t = fault
-        if stream == sweeps.IMPOSSIBLE:
+        place = f"Entity {fault.entity}, slice {fault.slice}"
+        if fault.kind == sweeps.FaultKind.IMPOSSIBLE:
             raise EvidenceError(
-                f"Entity {entity}, slice {t}: the evidence has probability zero, given the earlier slices. "
+                f"{place}: the evidence has probability zero, given the earlier slices. "
                 "Correct or blank its discrete readings, or use a model that allows them."
             )
-        if stream != sweeps.NO_FAULT:
-            array, column, _ = given.arrays[stream]
-            raise EvidenceError(f"Entity {entity}, slice {t}: {self._columns.why_bad(column, array[entity, t])}")
+        if fault.kind == sweeps.FaultKind.BAD_READING:
+            stream = given.streams[fault.stream]
+            why = self._columns.why_bad(stream.column, stream.array[fault.entity, fault.slice])
+            raise EvidenceError(f"{place}: {why}")

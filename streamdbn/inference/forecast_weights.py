@@ -10,7 +10,8 @@ from streamdbn.inference.chains import Chain, Run, Schedule
 
 # The rows of a life: its mean; whether it may be endless; then P(it has ended within 0, 1, ... slices).
 MEAN, ENDLESS, ENDED = range(3)
-_PAST_EVERY_QUANTILE, _NEGLIGIBLE = 0.96, 1e-10
+_PAST_EVERY_QUANTILE = 0.96
+_NEGLIGIBLE = 1e-10
 
 
 def distribution(chain: Chain, age: int, schedule: Schedule, slices: int) -> Floats:
@@ -47,22 +48,27 @@ def whole_life(chain: Chain, age: int) -> Floats:
     """For a chain with no schedule, and small enough to square."""
     weights = _steady_life(chain)
     for earlier in range(chain.steady - 1, age - 1, -1):
-        weights, now = chain.back(weights, Run(earlier, (), 1)), _absorbed(chain, earlier)
+        weights = chain.back(weights, Run(earlier, (), 1))
+        now = _absorbed(chain, earlier)
         weights = np.hstack([weights[:, :ENDLESS] + 1 - now, weights[:, ENDLESS:ENDED], now, weights[:, ENDED:]])
     return weights.T
 
 
 def _steady_life(chain: Chain) -> Floats:
-    step, absorbed = chain.power((), 0), chain.absorbed(chain.steady)
+    step = chain.power((), 0)
+    absorbed = chain.absorbed(chain.steady)
     mortal = _leading_to(step, absorbed)
-    endless, passing = _leading_to(step, ~mortal), mortal & ~absorbed
+    endless = _leading_to(step, ~mortal)
+    passing = mortal & ~absorbed
     # A cell's chance of moving is summed, since 1 less its chance of staying would lose digits.
     moves = step - np.diag(np.diag(step))
     system = (np.diag(moves.sum(axis=1)) - moves)[np.ix_(passing, passing)]
-    mean, ever = np.zeros(len(step)), absorbed.astype(float)
+    mean = np.zeros(len(step))
+    ever = absorbed.astype(float)
     sides = np.column_stack([np.ones(len(system)), (step @ ever)[passing]])
     mean[passing], ever[passing] = np.linalg.solve(system, sides).T
-    enough, ended = _PAST_EVERY_QUANTILE if not endless.any() else ever - _NEGLIGIBLE, _absorbed(chain, chain.steady)
+    enough = _PAST_EVERY_QUANTILE if not endless.any() else ever - _NEGLIGIBLE
+    ended = _absorbed(chain, chain.steady)
     while (ended[:, -1] < enough).any():
         if 2 * ended.size > limits.FORECAST_NUMBERS:
             raise ConfigError(

@@ -9,25 +9,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdbn.arrays import Floats, Ints
+from streamdbn.arrays import Floats, Ints, Records, int_fields
 from streamdbn.compiler import Template
 from streamdbn.compiler.junction_tree import cells
 from streamdbn.native.extended import NEARLY_ZERO, ZERO, split, weight
 from streamdbn.native.jit import inline
 from streamdbn.native.lanes import WIDE, Pointer, aligned_zeros, as_wide, fma, larger, like, pointer, shift
-from streamdbn.tape.operations import TOTAL, TOTAL_E
+from streamdbn.tape.operations import TOTAL_CELL, TOTAL_EXPONENT_CELL
 from streamdbn.tape.program import Program, run
 
 _MOST_MATRIX_CELLS = 512 * 512
 _LEVELS = 62
-_CELL, _SIZE, _MATRIX = range(3)
+_LINKAGE = int_fields("first_cell", "cells", "matrix")  # `matrix` is its place within a level
 
 
 class Powers(NamedTuple):
-    linkages: Ints  # [linkages, (first cell in a belief, cells, place within a level)]; empty if squaring is not used
-    matrices: (
-        Floats  # [configurations, levels, ...]; each matrix is [blocks of columns, rows, (mantissa, exponent), WIDE]
-    )
+    """Each matrix is [blocks of columns, rows, (mantissa, exponent), WIDE]."""
+
+    linkages: Records  # empty if squaring is not used
+    matrices: Floats  # [configurations, levels, every linkage's matrix]
     totals: Floats  # [configurations, belief cells, (mantissa, exponent)]
     built: Ints  # [configurations]: the levels made so far
     row: Floats  # scratch: one row as blocks of WIDE mantissas and WIDE exponents
@@ -48,12 +48,15 @@ def leap_cost(template: Template) -> int | None:
 
 def new_powers(template: Template) -> Powers:
     sizes, padded, configurations = _shape(template) if leap_cost(template) else ([], [], 1)
-    linkages = np.array([np.cumsum(sizes) - sizes, sizes, 2 * (np.cumsum(padded) - padded)], np.int64).T.copy()
-    matrices = aligned_zeros(configurations * _LEVELS * 2 * sum(padded)).reshape(
-        configurations, _LEVELS, 2 * sum(padded)
-    )
+    linkages = np.zeros(len(sizes), _LINKAGE)
+    linkages["first_cell"] = np.cumsum(sizes) - sizes
+    linkages["cells"] = sizes
+    linkages["matrix"] = 2 * (np.cumsum(padded) - padded)
+    level = 2 * sum(padded)
+    matrices = aligned_zeros(configurations * _LEVELS * level).reshape(configurations, _LEVELS, level)
     longest = 2 * (max(sizes, default=0) + WIDE)
-    totals, built = np.zeros((configurations, sum(sizes), 2)), np.zeros(configurations, np.int64)
+    totals = np.zeros((configurations, sum(sizes), 2))
+    built = np.zeros(configurations, np.int64)
     return Powers(linkages, matrices, totals, built, aligned_zeros(longest), np.zeros(longest))
 
 
@@ -73,7 +76,8 @@ def _times(mantissas: Pointer, exponents: Pointer, size: int, matrix: Pointer, r
     out = as_wide(pointer(row))
     for block in range(-(-size // WIDE)):
         columns = shift(as_wide(matrix), 2 * block * size)
-        top, total = like(out[0], ZERO), like(out[0], 0.0)
+        top = like(out[0], ZERO)
+        total = like(out[0], 0.0)
         for k in range(size):
             if exponents[k] > NEARLY_ZERO:
                 top = larger(columns[2 * k + 1] + exponents[k], top)
@@ -81,19 +85,22 @@ def _times(mantissas: Pointer, exponents: Pointer, size: int, matrix: Pointer, r
             if exponents[k] > NEARLY_ZERO:
                 total = fma(columns[2 * k] * weight((columns[2 * k + 1] + exponents[k]) - top), mantissas[k], total)
         mantissa, exponent = split(total)
-        out[2 * block], out[2 * block + 1] = mantissa, top + exponent
+        out[2 * block] = mantissa
+        out[2 * block + 1] = top + exponent
 
 
 @inline
 def _store_row(row: Floats, size: int, total: Floats, matrix: Pointer, position: int) -> None:
-    top, found = ZERO, 0.0
+    top = ZERO
+    found = 0.0
     for column in range(size):
         top = max(top, row[_in_row(column) + WIDE])
     for column in range(size):
         found += math.ldexp(row[_in_row(column)], int(max(row[_in_row(column) + WIDE] - top, -600.0)))
     for column in range(size):
         fraction, exponent = math.frexp(row[_in_row(column)] / found * total[0])
-        at, own = _in_matrix(size, position, column), row[_in_row(column) + WIDE]
+        at = _in_matrix(size, position, column)
+        own = row[_in_row(column) + WIDE]
         matrix[at] = 2 * fraction
         matrix[at + WIDE] = max((own - top) + total[1] + (exponent - 1), ZERO) if own > NEARLY_ZERO else ZERO
 
@@ -103,8 +110,9 @@ def _first_level(program: Program, empty: int, pool: Floats, powers: Powers, con
     """Each row is what the tape for an empty slice makes of certainty in one cell."""
     layout = program.layout
     for linkage in powers.linkages:
-        first, size = linkage[_CELL], linkage[_SIZE]
-        matrix = shift(pointer(powers.matrices[configuration, 0]), linkage[_MATRIX])
+        first = linkage.first_cell
+        size = linkage.cells
+        matrix = shift(pointer(powers.matrices[configuration, 0]), linkage.matrix)
         for cell in range(first, first + size):
             for k in range(layout.belief.cells):
                 pool[layout.prior + k] = 1.0
@@ -114,21 +122,36 @@ def _first_level(program: Program, empty: int, pool: Floats, powers: Powers, con
                 powers.row[_in_row(column)] = pool[layout.next + first + column]
                 powers.row[_in_row(column) + WIDE] = pool[layout.next + layout.belief.cells + first + column]
             total = powers.totals[configuration, cell]
-            total[0], total[1] = pool[TOTAL], pool[TOTAL_E]
+            total[0] = pool[TOTAL_CELL]
+            total[1] = pool[TOTAL_EXPONENT_CELL]
             _store_row(powers.row, size, total, matrix, cell - first)
 
 
 @inline
 def _square(powers: Powers, configuration: int, level: int) -> None:
     for linkage in powers.linkages:
-        size, vector = linkage[_SIZE], pointer(powers.vector)
-        below = shift(pointer(powers.matrices[configuration, level - 1]), linkage[_MATRIX])
-        above = shift(pointer(powers.matrices[configuration, level]), linkage[_MATRIX])
+        size = linkage.cells
+        vector = pointer(powers.vector)
+        below = shift(pointer(powers.matrices[configuration, level - 1]), linkage.matrix)
+        above = shift(pointer(powers.matrices[configuration, level]), linkage.matrix)
         for row in range(size):
             for k in range(size):
-                vector[k], vector[size + k] = below[_in_matrix(size, row, k)], below[_in_matrix(size, row, k) + WIDE]
+                vector[k] = below[_in_matrix(size, row, k)]
+                vector[size + k] = below[_in_matrix(size, row, k) + WIDE]
             _times(vector, shift(vector, size), size, below, powers.row)
-            _store_row(powers.row, size, powers.totals[configuration, linkage[_CELL] + row], above, row)
+            _store_row(powers.row, size, powers.totals[configuration, linkage.first_cell + row], above, row)
+
+
+@inline
+def _apply(powers: Powers, configuration: int, level: int, belief: Floats, cells: int) -> None:
+    for linkage in powers.linkages:
+        mantissas = shift(pointer(belief), linkage.first_cell)
+        exponents = shift(mantissas, cells)
+        matrix = shift(pointer(powers.matrices[configuration, level]), linkage.matrix)
+        _times(mantissas, exponents, linkage.cells, matrix, powers.row)
+        for column in range(linkage.cells):
+            mantissas[column] = powers.row[_in_row(column)]
+            exponents[column] = powers.row[_in_row(column) + WIDE]
 
 
 @inline
@@ -136,7 +159,7 @@ def leap(
     program: Program, empty: int, pool: Floats, powers: Powers, configuration: int, belief: Floats, slices: int
 ) -> None:
     """Advances `belief` in place, leaving it unnormalised. The narrow `pool` must hold this configuration's regimes."""
-    level, cells = 0, program.layout.belief.cells
+    level = 0
     while slices >> level:
         if powers.built[configuration] == level:
             if level:
@@ -144,10 +167,6 @@ def leap(
             else:
                 _first_level(program, empty, pool, powers, configuration)
             powers.built[configuration] += 1
-        for linkage in powers.linkages[: len(powers.linkages) * (slices >> level & 1)]:
-            own, size = shift(pointer(belief), linkage[_CELL]), linkage[_SIZE]
-            matrix = shift(pointer(powers.matrices[configuration, level]), linkage[_MATRIX])
-            _times(own, shift(own, cells), size, matrix, powers.row)
-            for column in range(size):
-                own[column], own[cells + column] = powers.row[_in_row(column)], powers.row[_in_row(column) + WIDE]
+        if slices >> level & 1:
+            _apply(powers, configuration, level, belief, program.layout.belief.cells)
         level += 1

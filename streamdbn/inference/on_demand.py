@@ -5,14 +5,14 @@ import math
 
 import numpy as np
 
-from streamdbn.arrays import Floats, Ints
+from streamdbn.arrays import Floats
 from streamdbn.compiler import Template
 from streamdbn.compiler.junction_tree import Scope
 from streamdbn.compiler.plan import Planner
 from streamdbn.compiler.terms import Contraction, Term, in_order
 from streamdbn.model import Node
 from streamdbn.tape.lowering import Lowering
-from streamdbn.tape.operations import EVIDENCE
+from streamdbn.tape.operations import EVIDENCE, Tape
 from streamdbn.tape.program import new_pool, run_once
 
 
@@ -20,7 +20,8 @@ class Calibration:
     """One subnet's tree, calibrated without evidence, and the tape of every term that a query has needed so far."""
 
     def __init__(self, template: Template, age: int) -> None:
-        self._planner, self.lowering = Planner(template, age), Lowering(template)
+        self._planner = Planner(template, age)
+        self.lowering = Lowering(template)
         everything = [(Node(name),) for name in template.network.variables]
         self.propagation = self._planner.propagation(self._planner.tables((), everything))
         for clique in self.propagation.tree.cliques:
@@ -28,7 +29,7 @@ class Calibration:
         self.factors = self._planner.prior() + self._planner.repeats(template.repeated)
         self.lowering.start(age)
         self.opening = self.lowering.assembler.finish(reuse=False)
-        self._tapes: dict[Term, Ints] = {}
+        self._tapes: dict[Term, Tape] = {}
         self._findings: dict[tuple[str, int], Term] = {}
         self._answers: dict[tuple[Term, Scope], Contraction] = {}
 
@@ -47,7 +48,7 @@ class Calibration:
             (self._answers[joint, scope],) = self.propagation.contractor.marginals(joint, [scope])
         return self._answers[joint, scope]
 
-    def tape(self, term: Term) -> Ints:
+    def tape(self, term: Term) -> Tape:
         if term not in self._tapes:
             self.lowering.lower([term])
             self._tapes[term] = self.lowering.assembler.finish(reuse=False)
@@ -66,8 +67,10 @@ class SliceTree:
     """
 
     def __init__(self, calibration: Calibration, prior: Floats, evidence: Floats) -> None:
-        self._calibration, self._layout = calibration, calibration.lowering.layout
-        self._propagation, self._done = calibration.propagation.fork(), _Done()
+        self._calibration = calibration
+        self._layout = calibration.lowering.layout
+        self._propagation = calibration.propagation.fork()
+        self._done = _Done()
         self._pieces: dict[str, int] = {}
         self._pool = new_pool(self._layout.end, 1)
         self._pool[self._layout.prior :][: len(prior)] = prior
@@ -83,14 +86,17 @@ class SliceTree:
     def fork(self) -> "SliceTree":
         """A copy for a trial. It shares this tree's memory, so only one of the two may be used afterwards."""
         twin = copy.copy(self)
-        twin._propagation, twin._done, twin._pieces = self._propagation.fork(), _Done(self._done), dict(self._pieces)
+        twin._propagation = self._propagation.fork()
+        twin._done = _Done(self._done)
+        twin._pieces = dict(self._pieces)
         return twin
 
     def enter(self, evidence: Floats) -> None:
         """Multiplies in each piece of an evidence row."""
         self._pool[EVIDENCE:][: len(evidence)] = evidence
         self._run(self._calibration.opening)
-        findings, columns = [], self._calibration.lowering.columns
+        findings = []
+        columns = self._calibration.lowering.columns
         for column in np.flatnonzero(~np.isnan(evidence[columns.sources])):
             name = columns.variables[column].name
             self._pieces[name] = self._pieces.get(name, 0) + 1
@@ -113,7 +119,7 @@ class SliceTree:
         if terms:
             self._run(np.concatenate([self._calibration.tape(term) for term in terms]))
 
-    def _run(self, ops: Ints) -> None:
+    def _run(self, ops: Tape) -> None:
         assembler = self._calibration.lowering.assembler
         if len(self._pool) < assembler.pool_cells:
             self._pool = np.concatenate([self._pool, np.zeros(2 * assembler.pool_cells - len(self._pool))])

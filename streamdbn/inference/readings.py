@@ -1,21 +1,34 @@
 """Checks the arrays that are given to an Engine, and describes them to compiled code without copying them."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamdbn.arrays import Floats, Ints
+from streamdbn.arrays import Floats, int_fields
 from streamdbn.errors import EvidenceError
 from streamdbn.model import Model, Variable
 from streamdbn.tape.evidence import Columns
 from streamdbn.tape.operations import SOFT
 
-# The fields of a stream: one [entities, slices] array that fills one evidence column.
-ADDRESS, ENTITY_STRIDE, SLICE_STRIDE, COLUMN, SCREENED = range(5)
+# A stream is one [entities, slices] array that fills one evidence column. Its strides are in bytes.
+STREAM = int_fields("address", "entity_stride", "slice_stride", "column", "screened")
+
+
+class Stream(NamedTuple):
+    array: Floats
+    column: int
+    screened: bool  # its values have yet to be checked
+
+    @property
+    def record(self) -> tuple[int, ...]:
+        return self.array.ctypes.data, *self.array.strides, self.column, self.screened
 
 
 class Readings:
+    """Keeps alive the arrays that `records` point to."""
+
     def __init__(self, model: Model, columns: Columns, readings: Mapping[str, ArrayLike]) -> None:
         if not isinstance(readings, Mapping) or not readings:
             raise EvidenceError(
@@ -29,15 +42,16 @@ class Readings:
         if unset := [name for name, variable in model.variables.items() if variable.scheduled and name not in given]:
             raise EvidenceError(f"{unset[0]} follows the clock, and an Engine has none. Pass its state in each slice.")
         self.entities, self.slices = next(iter(shapes))
-        self.arrays: list[tuple[Floats, int, bool]] = []
+        self.streams: list[Stream] = []
         for name, array in given.items():
             column = columns.number[name]
             if array.ndim == 2:
-                self.arrays.append((array, column, True))
-            else:
-                self.arrays.append((_soft_markers(name, array), column, False))
-                self.arrays += [(array[..., k], columns.soft_at[column] + k, False) for k in range(array.shape[2])]
-        self.streams: Ints = np.array([(a.ctypes.data, *a.strides, *rest) for a, *rest in self.arrays], np.int64)
+                self.streams.append(Stream(array, column, screened=True))
+                continue
+            self.streams.append(Stream(_soft_markers(name, array), column, screened=False))
+            for state in range(array.shape[2]):
+                self.streams.append(Stream(array[..., state], columns.soft_at[column] + state, screened=False))
+        self.records = np.array([stream.record for stream in self.streams], STREAM)
 
 
 def _as_array(variable: Variable, values: ArrayLike) -> Floats:

@@ -1,7 +1,23 @@
 """Dynamic Bayesian networks: the file format, its validation, and sampling."""
 
+from streamdbn.model.distributions import Density, Distribution, Gaussian, StudentT, Table
 from streamdbn.model.loading import build_model
-from streamdbn.model.network import Density, Law, Model, Node, Period, Regime, Table, Variable
+from streamdbn.model.network import Model, Period, Regime, Role, Variable
+from streamdbn.model.nodes import Node
 from streamdbn.model.sources import load_model
 
-__all__ = ["Density", "Law", "Model", "Node", "Period", "Regime", "Table", "Variable", "build_model", "load_model"]
+__all__ = [
+    "Density",
+    "Distribution",
+    "Gaussian",
+    "Model",
+    "Node",
+    "Period",
+    "Regime",
+    "Role",
+    "StudentT",
+    "Table",
+    "Variable",
+    "build_model",
+    "load_model",
+]

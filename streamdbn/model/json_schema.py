@@ -5,8 +5,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from streamdbn.documents import OneOrMore, Switch, as_name
-from streamdbn.model.outline import SHARED
-from streamdbn.model.schema import ModelFile, spell_states
+from streamdbn.model.schema import SHARED, ModelFile, spell_states
 
 _NUMBERS = {"$ref": "#/$defs/Numbers"}
 _COUNT = {"type": "integer", "minimum": 1}
@@ -17,7 +16,8 @@ class _Generator(GenerateJsonSchema):
     """Adds what the validators accept beyond their fields' types, and what they refuse."""
 
     def function_before_schema(self, schema: Any) -> JsonSchemaValue:
-        inner, function = super().function_before_schema(schema), schema["function"]["function"]
+        inner = super().function_before_schema(schema)
+        function = schema["function"]["function"]
         if function is as_name:
             return {"type": ["string", "number", "boolean"]}
         if function is spell_states:

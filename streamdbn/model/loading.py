@@ -6,19 +6,19 @@ from collections import Counter
 from collections.abc import Mapping
 
 import networkx as nx
-import numpy as np
 
 from streamdbn import limits
-from streamdbn.arrays import Floats
 from streamdbn.documents import validate
 from streamdbn.errors import ModelError, listed, shown, suggest
+from streamdbn.model.distributions import Density, Distribution, Gaussian, StudentT, Table
 from streamdbn.model.features import read_feature
-from streamdbn.model.network import Density, Law, Model, Node, Table, Variable
-from streamdbn.model.noisy import read_noisy
-from streamdbn.model.outline import SHARED, Chain, Outline, Place, Unknown
+from streamdbn.model.network import Model, Role, Variable
+from streamdbn.model.nodes import Node
+from streamdbn.model.outline import Outline, Place
 from streamdbn.model.regimes import read_regime
-from streamdbn.model.schema import LEARN, ChainEntry, LawEntry, ModelFile, VariableEntry
-from streamdbn.model.tables import Axis, read_array, read_probabilities, require
+from streamdbn.model.schema import LEARN, DistributionEntry, ModelFile, VariableEntry
+from streamdbn.model.tables import Axis
+from streamdbn.model.unknowns import Unknown
 
 RECORD_FIELDS = ("entity", "time", "reset", "delete")
 _DISTRIBUTIONS = ("table", "noisy_or", "noisy_max", "left_to_right", "gaussian", "student_t")
@@ -49,34 +49,46 @@ def build_outline(data: object) -> Outline:
 class _VariableReader:
     def __init__(self, entries: Mapping[str, VariableEntry]) -> None:
         self._entries = entries
+        self._parents = _named_as_parents(entries)
         self._cells = 0
         self.unknowns: dict[Place, Unknown] = {}
 
     def variable(self, name: str) -> Variable:
-        entry, place = self._entries[name], f"variables.{name}"
+        entry = self._entries[name]
+        place = f"variables.{name}"
         states = tuple(entry.states or ())
         _check_names(name, states, place)
         _check_keys(entry, place)
+        role = _role(entry, has_children=name in self._parents)
         if entry.regime:
-            return Variable(name, states, (), regime=read_regime(entry.regime, states, f"{place}.regime"))
-        laws = self._laws(name, entry, place)
-        _check_lags(laws, place)
+            return Variable(name, role, states, (), regime=read_regime(entry.regime, states, f"{place}.regime"))
+        distributions = self._distributions(name, entry, place)
+        _check_lags(distributions, place)
         if entry.static:
-            self._check_static_parents(laws[0], place)
-        valid = _read_valid(entry.valid, f"{place}.valid")
-        feature = read_feature(name, self._entries, f"{place}.feature")
+            self._check_static_parents(distributions[0], place)
         return Variable(
-            name, states, tuple(laws), entry.static, valid=valid, missing=tuple(entry.missing), feature=feature
+            name,
+            role,
+            states,
+            tuple(distributions),
+            entry.static,
+            valid=_read_valid(entry.valid, f"{place}.valid"),
+            missing=tuple(entry.missing),
+            feature=read_feature(name, self._entries, f"{place}.feature"),
         )
 
-    def _laws(self, name: str, entry: VariableEntry, place: str) -> list[Law]:
-        main = self._law(name, entry, place)
-        initial = entry.initial or (_implied_initial(entry, main[0]) if main[1].absent else [])
-        read = [*(self._law(name, first, f"{place}.initial.{age}") for age, first in enumerate(initial)), main]
+    def _distributions(self, name: str, entry: VariableEntry, place: str) -> list[Distribution]:
+        """By age."""
+        steady, steady_unknown = self._distribution(name, entry, place)
+        initial = entry.initial
+        if not initial and steady_unknown.absent:
+            initial = _implied_initial(entry, steady)
+        read = [self._distribution(name, first, f"{place}.initial.{age}") for age, first in enumerate(initial)]
+        read.append((steady, steady_unknown))
         self.unknowns |= {(name, age): unknown for age, (_, unknown) in enumerate(read) if unknown.learned}
-        return [law for law, _ in read]
+        return [distribution for distribution, _ in read]
 
-    def _law(self, name: str, entry: LawEntry, place: str) -> tuple[Law, Unknown]:
+    def _distribution(self, name: str, entry: DistributionEntry, place: str) -> tuple[Distribution, Unknown]:
         parents = tuple(self._parent(text, f"{place}.parents") for text in entry.parents)
         if repeated := [parent for parent, count in Counter(parents).items() if count > 1]:
             raise ModelError(f"{place}.parents: {repeated[0]} is listed twice. List each parent once.")
@@ -85,9 +97,9 @@ class _VariableReader:
         self._count_cells([*axes, Axis(name, tuple(states or [name]))], place)
         given = [key for key in _DISTRIBUTIONS if getattr(entry, key, None) is not None]
         if states and len(given) <= 1 and not {"gaussian", "student_t"}.intersection(given):
-            return _read_table(entry, given, parents, [*axes, Axis(name, tuple(states))], place)
+            return Table.read(entry, parents, axes, Axis(name, tuple(states)), place)
         if not states and given in ([], ["gaussian"], ["student_t"]):
-            return _read_density(entry, parents, axes, place)
+            return _family(entry).read(entry, parents, axes, place)
         raise ModelError(
             f"{place}: found {listed(given)}, with{'' if states else 'out'} `states`. Give a "
             "discrete variable `states` and a `table`, `noisy_or` or `noisy_max`; give a continuous one either "
@@ -117,8 +129,8 @@ class _VariableReader:
                 f"numbers, past the limit of {limits.TABLE_CELLS:,}. Use fewer parents or fewer states."
             )
 
-    def _check_static_parents(self, law: Law, place: str) -> None:
-        if changing := [parent for parent in law.parents if not self._entries[parent.name].static]:
+    def _check_static_parents(self, distribution: Distribution, place: str) -> None:
+        if changing := [parent for parent in distribution.parents if not self._entries[parent.name].static]:
             raise ModelError(
                 f"{place}.parents: {changing[0]} changes over time, so it cannot be the parent of a static variable. "
                 "Make it static too, or remove it."
@@ -140,25 +152,29 @@ def _check_names(name: str, states: tuple[str, ...], place: str) -> None:
 def _check_keys(entry: VariableEntry, place: str) -> None:
     """Refuses keys that mean nothing for this kind of variable."""
     if entry.regime:
-        kind, foreign = "a regime", set(VariableEntry.model_fields) - {"states", "regime"}
+        kind = "a regime"
+        foreign = set(VariableEntry.model_fields) - {"states", "regime"}
         if not entry.states:
             raise ModelError(f"{place}: a regime needs `states`. List them.")
     elif not entry.states:
-        kind, foreign = "a variable without `states`", {"static"}
+        kind = "a variable without `states`"
+        foreign = {"static"}
     elif entry.static:
-        kind, foreign = "a static variable", {"initial", "left_to_right", "valid", "missing", "feature"}
+        kind = "a static variable"
+        foreign = {"initial", "left_to_right", "valid", "missing", "feature"}
     else:
-        kind, foreign = "a discrete variable", {"valid", "missing", "feature"}
+        kind = "a discrete variable"
+        foreign = {"valid", "missing", "feature"}
     if found := sorted(key for key in foreign & entry.model_fields_set if getattr(entry, key) is not False):
         raise ModelError(f"{place}: `{found[0]}` does not apply to {kind}. Remove it.")
 
 
-def _check_lags(laws: list[Law], place: str) -> None:
-    for age, law in enumerate(laws):
-        deepest = max(law.parents, key=lambda parent: parent.lag, default=Node(""))
+def _check_lags(distributions: list[Distribution], place: str) -> None:
+    for age, distribution in enumerate(distributions):
+        deepest = max(distribution.parents, key=lambda parent: parent.lag, default=Node(""))
         if deepest.lag <= age:
             continue
-        if law is not laws[-1]:
+        if distribution is not distributions[-1]:
             raise ModelError(f"{place}.initial.{age}.parents: {deepest} does not exist yet in slice {age}. Remove it.")
         needed = (
             "`initial` for the first slice" if deepest.lag == 1 else f"`initial` as a list of {deepest.lag} entries"
@@ -169,68 +185,38 @@ def _check_lags(laws: list[Law], place: str) -> None:
         )
 
 
-def _read_table(
-    entry: LawEntry, given: list[str], parents: tuple[Node, ...], axes: list[Axis], place: str
-) -> tuple[Table, Unknown]:
-    shape, whole = [len(axis.states) for axis in axes], frozenset({"table"})
-    if isinstance(entry, VariableEntry) and entry.left_to_right:
-        chain = _read_chain(entry.left_to_right, parents, axes[-1], place)
-        moves = np.full([*shape[:-1], chain.jump + 1], 1 / (chain.jump + 1))
-        return Table(parents, chain.table(moves)), Unknown(whole, whole, chain)
-    if not given:
-        return Table(parents, np.full(shape, 1 / shape[-1])), Unknown(whole, whole)
-    if given == ["table"]:
-        table = read_probabilities(entry.table, axes, f"{place}.table")
-    else:
-        table = read_noisy(getattr(entry, given[0]), axes[:-1], axes[-1], f"{place}.{given[0]}", given == ["noisy_or"])
-    return Table(parents, table), Unknown(whole if entry.learn else frozenset())
-
-
-def _read_chain(entry: ChainEntry, parents: tuple[Node, ...], own: Axis, place: str) -> Chain:
-    if (before := Node(own.label, 1)) not in parents:
-        raise ModelError(f"{place}.parents: a `left_to_right` variable moves on from its last state. Add {before}.")
-    if entry.jump >= len(own.states):
-        raise ModelError(
-            f"{place}.left_to_right: a jump of {entry.jump} needs more than {len(own.states)} states. Add states, or "
-            "lower `jump`."
-        )
-    return Chain(parents.index(before), entry.jump, entry.even)
-
-
-def _implied_initial(entry: VariableEntry, main: Law) -> list[LawEntry]:
+def _implied_initial(entry: VariableEntry, main: Distribution) -> list[DistributionEntry]:
     """A chain starts in its first state. Anything else has the parents that exist by then, and numbers to learn."""
-    kind: dict[str, object] = {"gaussian": {}} if isinstance(main, Density) and main.df is None else {}
+    kind: dict[str, object] = {"gaussian": {}} if isinstance(main, Gaussian) else {}
     initial = [
-        LawEntry.model_validate({"parents": [str(parent) for parent in main.parents if parent.lag <= age], **kind})
+        DistributionEntry.model_validate(
+            {"parents": [str(parent) for parent in main.parents if parent.lag <= age], **kind}
+        )
         for age in range(max((parent.lag for parent in main.parents), default=0))
     ]
     if entry.left_to_right and entry.states:
-        return [LawEntry(table={entry.states[0]: 1})] * len(initial)
+        return [DistributionEntry(table={entry.states[0]: 1})] * len(initial)
     return initial
 
 
-def _read_density(entry: LawEntry, parents: tuple[Node, ...], axes: list[Axis], place: str) -> tuple[Density, Unknown]:
+def _family(entry: DistributionEntry) -> type[Density]:
     """A sensor that names no density is Student-t, since one wild reading can latch a Gaussian model."""
-    gaussian = entry.gaussian is not None or ("gaussian" in entry.model_fields_set and entry.student_t is None)
-    given = dict(entry.gaussian or entry.student_t or {})
-    keys = {"mean": "mean", "scale": "sd"} if gaussian else {"mean": "mean", "scale": "scale", "df": "df"}
-    shared = isinstance(scale := given.get(keys["scale"]), str) and scale == SHARED
-    absent = {name for name, key in keys.items() if given.get(key) is None or (name == "scale" and shared)}
-    place += ".gaussian" if gaussian else ".student_t"
+    if "gaussian" in entry.model_fields_set and entry.student_t is None:
+        return Gaussian
+    return StudentT
 
-    def parameter(name: str, low: float, high: float, stand_in: float) -> Floats:
-        nested, here = stand_in if name in absent else given[keys[name]], f"{place}.{keys[name]}"
-        own = [] if name in absent or (name != "mean" and np.isscalar(nested)) else axes
-        numbers = read_array(nested, own, here)
-        require((low <= numbers) & (numbers <= high), numbers, own, here, f"Write a number from {low:g} to {high:g}.")
-        return np.broadcast_to(numbers, [len(axis.states) for axis in axes])
 
-    # The stand-ins are so wide that no reading is too far from them to weigh.
-    mean = parameter("mean", -limits.PARAMETER, limits.PARAMETER, 0)
-    scale = parameter("scale", 1 / limits.PARAMETER, limits.PARAMETER, limits.PARAMETER)
-    df = None if gaussian else parameter("df", 1 / limits.DEGREES_OF_FREEDOM, limits.DEGREES_OF_FREEDOM, 4)
-    unknown = Unknown(frozenset(keys if entry.learn else absent), frozenset(absent), shared_scale=shared)
-    return Density(parents, mean, scale, df), unknown
+def _role(entry: VariableEntry, has_children: bool) -> Role:
+    if entry.regime:
+        return Role.REGIME
+    if has_children:
+        return Role.HIDDEN
+    return Role.ATTRIBUTE if entry.static else Role.SENSOR
+
+
+def _named_as_parents(entries: Mapping[str, VariableEntry]) -> set[str]:
+    everywhere = (each for entry in entries.values() for each in (entry, *entry.initial))
+    return {text.partition("@")[0].strip() for each in everywhere for text in each.parents}
 
 
 def _read_valid(bounds: object, place: str) -> tuple[float, float]:
@@ -241,7 +227,8 @@ def _read_valid(bounds: object, place: str) -> tuple[float, float]:
         return -math.inf, math.inf
     try:
         low, high = bounds if isinstance(bounds, list | tuple) else (None, None) if bounds is None else ()
-        low, high = bound(low, -math.inf), bound(high, math.inf)
+        low = bound(low, -math.inf)
+        high = bound(high, math.inf)
         if low <= high:
             return low, high
     except ValueError:

@@ -3,45 +3,24 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
 
-from streamdbn.arrays import Floats
 from streamdbn.errors import StreamDBNError, shown, suggest
+from streamdbn.model.distributions import Density, Distribution
 
 
-class Node(NamedTuple):
-    """A variable `lag` slices before the present one. A static variable's lag is always 0."""
+class Role(Enum):
+    """What a variable is for. It is settled when the model is read, and a network derived from the model keeps it."""
 
-    name: str
-    lag: int = 0
-
-    def __str__(self) -> str:
-        return f"{self.name}@t{-self.lag:+d}" if self.lag else self.name
-
-
-@dataclass(frozen=True, eq=False)
-class Table:
-    """P(variable | parents): one axis for each parent, then one for the variable."""
-
-    parents: tuple[Node, ...]
-    probabilities: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class Density:
-    """A sensor's density, with one axis for each parent. Gaussian where `df` is None, and Student-t otherwise."""
-
-    parents: tuple[Node, ...]
-    mean: Floats
-    scale: Floats
-    df: Floats | None
-
-
-Law = Table | Density
+    HIDDEN = auto()  # it has children, and one value in a slice however many records report it
+    SENSOR = auto()  # it has no children, and each reading is a fresh draw given its parents
+    ATTRIBUTE = auto()  # it has no children and is static: one fact about an entity, which records may report
+    REGIME = auto()  # an input, which has no distribution and is always known
 
 
 class Period(NamedTuple):
@@ -73,11 +52,12 @@ class Feature:
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """`laws[i]` holds at age i, and the last one from then on. A regime has none."""
+    """`distributions[i]` holds at age i, and the last one from then on. A regime has none."""
 
     name: str
+    role: Role
     states: tuple[str, ...]
-    laws: tuple[Law, ...]
+    distributions: tuple[Distribution, ...]
     static: bool = False
     regime: Regime | None = None
     valid: tuple[float, float] = (-np.inf, np.inf)
@@ -102,27 +82,29 @@ class Variable:
         """Whether a record can set it."""
         return not self.scheduled and self.source == self.name
 
-    def law_at(self, age: int) -> Law | None:
+    @property
+    def densities(self) -> tuple[Density, ...]:
+        """The distributions of a continuous variable."""
+        return tuple(each for each in self.distributions if isinstance(each, Density))
+
+    def distribution_at(self, age: int) -> Distribution | None:
         """None where nothing is drawn at this age: for a regime, and for a static variable after the first slice."""
-        if not self.laws or (self.static and age > 0):
+        if not self.distributions or (self.static and age > 0):
             return None
-        return self.laws[min(age, len(self.laws) - 1)]
+        return self.distributions[min(age, len(self.distributions) - 1)]
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """The variables, in the order of the model file, and what follows from them all."""
+
     name: str
     variables: Mapping[str, Variable]
 
     @cached_property
     def steady_age(self) -> int:
         """The age from which every slice is like the one before."""
-        return max(1, *(len(variable.laws) - 1 for variable in self.variables.values()))
-
-    @cached_property
-    def parents(self) -> frozenset[str]:
-        """The variables that have children."""
-        return frozenset(p.name for v in self.variables.values() for law in v.laws for p in law.parents)
+        return max(1, *(len(variable.distributions) - 1 for variable in self.variables.values()))
 
     @cached_property
     def regimes(self) -> tuple[str, ...]:
@@ -131,17 +113,12 @@ class Model:
 
     @cached_property
     def sensors(self) -> tuple[str, ...]:
-        """The variables that records usually carry: those with no children, and reported regimes."""
-        return tuple(
-            name
-            for name, v in self.variables.items()
-            if v.reported and (v.regime is not None or name not in self.parents)
-        )
+        """The variables that records usually carry: all that they can set, except the hidden ones."""
+        return tuple(name for name, v in self.variables.items() if v.reported and v.role is not Role.HIDDEN)
 
     @cached_property
     def hidden(self) -> tuple[str, ...]:
-        """The discrete variables that have children, regimes apart."""
-        return tuple(name for name, v in self.variables.items() if name in self.parents and v.regime is None)
+        return tuple(name for name, v in self.variables.items() if v.role is Role.HIDDEN)
 
     @cached_property
     def label(self) -> str:
@@ -150,10 +127,10 @@ class Model:
         for name, v in sorted(self.variables.items()):
             digest.update(repr((name, v.states, v.static, v.regime, v.valid, v.missing)).encode())
             digest.update(repr(v.feature).encode() + b"trim" * v.feature.trim if v.feature else b"")
-            for law in v.laws:
-                digest.update(repr(law.parents).encode())
-                for numbers in (law.probabilities,) if isinstance(law, Table) else (law.mean, law.scale, law.df):
-                    digest.update(b"" if numbers is None else numbers.astype("<f8").tobytes())
+            for distribution in v.distributions:
+                digest.update(repr(distribution.parents).encode())
+                for numbers in distribution.numbers:
+                    digest.update(numbers.astype("<f8").tobytes())
         return f"{self.name}@{digest.hexdigest()[:8]}"
 
     def slice_graph(self, age: int) -> "nx.DiGraph[str]":
@@ -161,8 +138,8 @@ class Model:
         graph: nx.DiGraph[str] = nx.DiGraph()
         graph.add_nodes_from(self.variables)
         for name, variable in self.variables.items():
-            if law := variable.law_at(age):
-                graph.add_edges_from((parent.name, name) for parent in law.parents if parent.lag == 0)
+            if distribution := variable.distribution_at(age):
+                graph.add_edges_from((parent.name, name) for parent in distribution.parents if parent.lag == 0)
         return graph
 
     def variable(self, name: str, error: type[StreamDBNError]) -> Variable:

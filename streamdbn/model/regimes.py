@@ -30,7 +30,8 @@ def read_regime(entry: RegimeEntry, states: tuple[str, ...], place: str) -> Regi
     for position, period in enumerate(entry.schedule):
         here = f"{place}.schedule.{position}"
         state = _state_index(period.state, states, f"{here}.state")
-        start, end = _seconds(period.start, f"{here}.from"), _seconds(period.end, f"{here}.to")
+        start = _seconds(period.start, f"{here}.from")
+        end = _seconds(period.end, f"{here}.to")
         # A period that ends no later than it starts runs on into the next day.
         end += DAY_SECONDS if end <= start else 0
         for day in period.days:

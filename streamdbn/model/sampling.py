@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamdbn.arrays import Floats
-from streamdbn.model.network import Law, Model, Table
+from streamdbn.model.distributions import Distribution
+from streamdbn.model.network import Model
 
 _MODE_CHANGE = 0.05
 
@@ -20,7 +21,9 @@ class Sampler:
     """
 
     def __init__(self, model: Model, entities: int, seed: int) -> None:
-        self._model, self._entities, self._random = model, entities, np.random.default_rng(seed)
+        self._model = model
+        self._entities = entities
+        self._random = np.random.default_rng(seed)
         self._orders = [list(nx.topological_sort(model.slice_graph(age))) for age in range(model.steady_age + 1)]
         self._slices: deque[dict[str, Floats]] = deque(maxlen=model.steady_age + 1)
         self._age = 0
@@ -31,8 +34,8 @@ class Sampler:
         self._slices.appendleft(values)
         for name in self._orders[self._age]:
             variable = self._model.variables[name]
-            if law := variable.law_at(self._age):
-                values[name] = self._draw(law)
+            if distribution := variable.distribution_at(self._age):
+                values[name] = self._draw(distribution)
                 if self._age and variable.feature and variable.feature.change:
                     values[name] = values[name] + self._slices[1][name]
             elif regimes and name in regimes:
@@ -48,19 +51,9 @@ class Sampler:
         self._age = min(self._age + 1, self._model.steady_age)
         return values
 
-    def _draw(self, law: Law) -> Floats:
-        cell = tuple(self._slices[parent.lag][parent.name].astype(np.intp) for parent in law.parents)
-        if isinstance(law, Table):
-            bounds = law.probabilities[cell].cumsum(axis=-1)
-            draws = self._random.random((self._entities, 1)) * bounds[..., -1:]
-            states: Floats = (draws >= bounds[..., :-1]).sum(axis=-1, dtype=float)
-            return states
-        if law.df is None:
-            noise = self._random.standard_normal(self._entities)
-        else:
-            noise = self._random.standard_t(law.df[cell], self._entities)
-        readings: Floats = law.mean[cell] + law.scale[cell] * noise
-        return readings
+    def _draw(self, distribution: Distribution) -> Floats:
+        cells = tuple(self._slices[axis.lag][axis.name].astype(np.intp) for axis in distribution.axes)
+        return distribution.draw(cells, self._entities, self._random)
 
 
 def sample(model: Model, entities: int, slices: int, seed: int = 0) -> dict[str, Floats]:

@@ -11,6 +11,7 @@ from streamdbn.errors import shown
 
 Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 LEARN = "learn"  # in place of a range
+SHARED = "shared"  # in place of a scale: one is learned for all the parents' states
 _BOUNDS = {"type": "array", "items": {"type": ["number", "null"]}, "minItems": 2, "maxItems": 2}
 Range = Annotated[Any, WithJsonSchema({"anyOf": [_BOUNDS, {"const": LEARN}]})]
 
@@ -56,7 +57,7 @@ class NoisyEntry(Document):
     leak: Any = Field(None, description="The effect of everything that is not a parent.")
 
 
-class LawEntry(Document):
+class DistributionEntry(Document):
     parents: Annotated[list[Name], OneOrMore] = Field(
         [], max_length=limits.PARENTS, description="Discrete variables. x@t-1 is x in the slice before."
     )
@@ -90,7 +91,7 @@ class FeatureEntry(Document):
     average: int | None = Field(None, ge=2, le=limits.AVERAGE, description="Then take the mean of the last so many.")
 
 
-class VariableEntry(LawEntry):
+class VariableEntry(DistributionEntry):
     states: (
         Annotated[list[Name], Field(min_length=1, max_length=limits.STATES), BeforeValidator(spell_states)] | None
     ) = None
@@ -98,7 +99,7 @@ class VariableEntry(LawEntry):
         None, description="In place of a table, for `fit`: it stays in a state or moves on, and never goes back."
     )
     static: bool = Field(False, description="One value for an entity's whole life.")
-    initial: Annotated[list[LawEntry], OneOrMore] = Field(
+    initial: Annotated[list[DistributionEntry], OneOrMore] = Field(
         [], max_length=limits.LAG, description="Entry i holds in slice i of a history."
     )
     regime: RegimeEntry | None = Field(None, description="An input that the clock or the records supply.")

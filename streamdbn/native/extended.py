@@ -52,7 +52,8 @@ def plain(mantissa: Vector, exponent: Vector) -> Vector:
 @inline
 def exp2(power: Vector) -> tuple[Vector, Vector]:
     whole = nearest(power)
-    fraction, mantissa = power - whole, like(power, _EXP2_SERIES[0])
+    fraction = power - whole
+    mantissa = like(power, _EXP2_SERIES[0])
     for k in range(1, len(_EXP2_SERIES)):
         mantissa = fma(mantissa, fraction, _EXP2_SERIES[k])
     return mantissa, whole
@@ -64,7 +65,8 @@ def log2(value: Vector) -> Vector:
     whole = exponent_field(value * _ROOT_TWO) - _FIELD_OF_ONE
     near_one = value * from_exponent_field(_FIELD_OF_ONE - whole)
     ratio = (near_one - 1.0) / (near_one + 1.0)
-    square, series = ratio * ratio, like(value, _ATANH_SERIES[0])
+    square = ratio * ratio
+    series = like(value, _ATANH_SERIES[0])
     for k in range(1, len(_ATANH_SERIES)):
         series = fma(series, square, _ATANH_SERIES[k])
     return fma(series, ratio, whole)

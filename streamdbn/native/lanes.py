@@ -144,6 +144,12 @@ def like(typing: Any, lanes: Any, value: Any) -> Any:
 
 
 @intrinsic
+def one_lane(typing: Any, value: Any) -> Any:
+    """A plain float as a vector."""
+    return Lanes(1)(types.float64), _generator(lambda builder, value: value)
+
+
+@intrinsic
 def significand(typing: Any, a: Any) -> Any:
     """`a` with its binary exponent set to 0."""
     return _signature((a,)), _on_bits(lambda b, bits, word: b.or_(b.and_(bits, word(2**52 - 1)), word(1023 << 52)))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from streamdbn.arrays import Ints
 from streamdbn.compiler.junction_tree import Sizes, cells
 from streamdbn.model import Node
-from streamdbn.tape import operations
+from streamdbn.tape.operations import Code, Field, Tape
 
 # A longer loop becomes several operations that share one index table, so index tables stay small.
 _MOST_ROWS = 2048
@@ -51,7 +51,8 @@ class Store:
         piece = np.ascontiguousarray(values, self._array.dtype).ravel()
         key = hashlib.blake2b(piece.data, digest_size=16).digest()
         if key not in self._places:
-            self._places[key], self._size = self._size, self._size + len(piece)
+            self._places[key] = self._size
+            self._size += len(piece)
             if self._size > len(self._array):
                 self._array = np.resize(self._array, 2 * self._size)
             self._array[self._places[key] : self._size] = piece
@@ -63,13 +64,17 @@ class Store:
 
 
 class _Pending(NamedTuple):
-    ops: Ints  # with offsets in place of addresses
-    buffers: dict[int, Buffer]
+    ops: Tape  # with offsets in place of addresses
+    buffers: dict[Field, Buffer]
 
 
 class Assembler:
+    """Owns the index table and the constants, which all its tapes share, and the size of the pool that they need."""
+
     def __init__(self, sizes: Sizes, first_free: int) -> None:
-        self.sizes, self.index, self.constants = sizes, Store(np.int32), Store(np.float64)
+        self.sizes = sizes
+        self.index = Store(np.int32)
+        self.constants = Store(np.float64)
         self.pool_cells = self._first_free = first_free
         self._pending: list[_Pending] = []
         self._tables: dict[object, int] = {}
@@ -97,47 +102,48 @@ class Assembler:
 
     def emit(
         self,
-        code: int,
-        operands: Mapping[int, View],
-        fields: Mapping[int, int] | None = None,
+        code: Code,
+        operands: Mapping[Field, View],
+        fields: Mapping[Field, int] | None = None,
         rows: Sequence[Node] = (),
-        indexed: Sequence[int] = (),
+        indexed: Sequence[Field] = (),
     ) -> None:
-        """`operands` and `fields` go by column. The row table has an offset for each of the columns in `indexed`."""
+        """`operands` get their addresses in `finish`. The row table has an offset for each of those in `indexed`."""
         outer = 0
         while cells(rows[outer:], self.sizes) > _MOST_ROWS and outer < len(rows) - 1:
             outer += 1
-        ops = np.zeros((cells(rows[:outer], self.sizes), operations.COLUMNS), np.int64)
-        place, count = self.loop(rows[outer:], [operands[column] for column in indexed])
-        for column, value in {
-            operations.CODE: code,
-            operations.ROWS: place,
-            operations.N_ROWS: count,
-            **(fields or {}),
-        }.items():
-            ops[:, column] = value
+        ops = np.zeros((cells(rows[:outer], self.sizes), len(Field)), np.int32)
+        ops[:, Field.CODE] = code
+        ops[:, Field.ROWS], ops[:, Field.ROW_COUNT] = self.loop(rows[outer:], [operands[field] for field in indexed])
+        for field, value in (fields or {}).items():
+            ops[:, field] = value
         if outer:
             ops[:, list(operands)] = self.offsets(rows[:outer], list(operands.values()))
-        self._pending.append(_Pending(ops, {column: view.buffer for column, view in operands.items()}))
+        self._pending.append(_Pending(ops, {field: view.buffer for field, view in operands.items()}))
 
-    def finish(self, reuse: bool = True) -> Ints:
+    def finish(self, reuse: bool = True) -> Tape:
         """The operations since the last call. With `reuse`, a table's cells go to another after its last reader."""
         last_use = {buffer: step for step, each in enumerate(self._pending) for buffer in each.buffers.values()}
         temporary = {buffer for buffer in last_use if buffer.address is None} if reuse else set()
         free: dict[int, list[int]] = defaultdict(list)
         end = self._first_free if reuse else self.pool_cells
         for step, (ops, buffers) in enumerate(self._pending):
-            for column, buffer in buffers.items():
+            for field, buffer in buffers.items():
                 if buffer.address is None:
                     room = _room(buffer.size) if reuse else buffer.size
-                    buffer.address, end = (free[room].pop(), end) if free[room] else (end, end + room)
-                ops[:, column] += buffer.address
+                    if free[room]:
+                        buffer.address = free[room].pop()
+                    else:
+                        buffer.address = end
+                        end += room
+                ops[:, field] += buffer.address
             for buffer in dict.fromkeys(buffers.values()):
                 if buffer in temporary and last_use[buffer] == step:
                     free[_room(buffer.size)].append(buffer.address or 0)
         self.pool_cells = max(self.pool_cells, end)
-        finished, self._pending = [each.ops for each in self._pending], []
-        return np.concatenate(finished) if finished else np.zeros((0, operations.COLUMNS), np.int64)
+        finished = [each.ops for each in self._pending]
+        self._pending = []
+        return np.concatenate(finished) if finished else np.zeros((0, len(Field)), np.int32)
 
 
 def _room(size: int) -> int:

@@ -1,6 +1,5 @@
 """Binds a model's numbers to a plan, and works out the terms that no evidence touches."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,10 +8,8 @@ import numpy as np
 from streamdbn.arrays import Floats
 from streamdbn.compiler.junction_tree import Scope
 from streamdbn.compiler.terms import ConditionalTable, Contraction, Readings, Scalar, Term, in_order
-from streamdbn.model import Density, Model, Table
+from streamdbn.model import Distribution, Model, Table
 from streamdbn.native.extended import NEARLY_ZERO, ZERO
-
-_log_gamma = np.vectorize(math.lgamma, otypes=[float])
 
 
 def spread(array: Floats, scope: Sequence[object], onto: Sequence[object]) -> Floats:
@@ -21,7 +18,14 @@ def spread(array: Floats, scope: Sequence[object], onto: Sequence[object]) -> Fl
     return ordered.reshape([array.shape[scope.index(node)] if node in scope else 1 for node in onto])
 
 
+def packed_over(distribution: Distribution, scope: Scope) -> Floats:
+    """Its packed numbers, with its axes in the order of `scope`."""
+    return spread(distribution.packed(), (*distribution.axes, None), (*scope, None))
+
+
 class Extended(NamedTuple):
+    """An array of numbers of extended range."""
+
     mantissa: Floats
     exponent: Floats
 
@@ -33,6 +37,8 @@ class Extended(NamedTuple):
 
 
 class Constants:
+    """The value of each constant term, worked out once."""
+
     def __init__(self, network: Model) -> None:
         self._variables = network.variables
         self._values: dict[Term, Extended] = {}
@@ -46,12 +52,13 @@ class Constants:
         if isinstance(term, Scalar):
             return Extended.of(np.array(term.value))
         if isinstance(term, ConditionalTable):
-            law = self._variables[term.variable].law_at(term.age)
-            assert isinstance(law, Table)
-            return Extended.of(law.probabilities)
+            distribution = self._variables[term.variable].distribution_at(term.age)
+            assert isinstance(distribution, Table)
+            return Extended.of(distribution.probabilities)
         assert isinstance(term, Contraction)
         onto: Scope = term.scope + term.eliminated
-        mantissa, exponent = np.ones(()), np.zeros(())
+        mantissa = np.ones(())
+        exponent = np.zeros(())
         for operand in term.operands:
             mantissa = mantissa * spread(self._values[operand].mantissa, operand.scope, onto)
             exponent = exponent + spread(self._values[operand].exponent, operand.scope, onto)
@@ -62,19 +69,6 @@ class Constants:
         return Extended.of(total, top.reshape(np.shape(total)))
 
     def densities(self, term: Readings) -> Floats:
-        """[*parent states, sensors, (mean, inverse, offset, power)]. With d = (reading - mean) * inverse, log2 of a
-        Gaussian density is offset - d**2, and that of a Student-t one is offset + power * log2(1 + d**2)."""
-        return np.stack([self._density(name, term) for name in term.sensors], axis=-2)
-
-    def _density(self, name: str, term: Readings) -> Floats:
-        law = self._variables[name].law_at(term.age)
-        assert isinstance(law, Density)
-        if law.df is None:
-            inverse = math.sqrt(0.5 / math.log(2)) / law.scale
-            offset, power = -np.log2(law.scale * math.sqrt(2 * math.pi)), np.zeros_like(law.scale)
-        else:
-            inverse, power = 1 / (law.scale * np.sqrt(law.df)), -(law.df + 1) / 2
-            gammas = (_log_gamma((law.df + 1) / 2) - _log_gamma(law.df / 2)) / math.log(2)
-            offset = gammas - np.log2(law.scale * np.sqrt(law.df * math.pi))
-        parameters = np.stack([law.mean, inverse, offset, power], axis=-1)
-        return spread(parameters, (*law.parents, None), (*term.scope, None))
+        """[*states of the axes, sensors, the floats of a packed density]"""
+        densities = [self._variables[name].distribution_at(term.age) for name in term.sensors]
+        return np.stack([packed_over(density, term.scope) for density in densities if density], axis=-2)

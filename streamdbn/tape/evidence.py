@@ -7,7 +7,7 @@ import numpy as np
 
 from streamdbn import limits
 from streamdbn.arrays import Floats, Ints
-from streamdbn.model import Density, Model, Variable
+from streamdbn.model import Model, Variable
 from streamdbn.native.jit import shared
 
 _NOTHING = (math.inf, -math.inf)  # the valid range of a variable that takes another's readings
@@ -51,7 +51,7 @@ class Columns:
             return f"{variable.name} is infinite. Send a finite number, or null if there is no reading."
         low, high = self.rules.usable[column]
         return (
-            f"{variable.name} = {value:g} is too far from every state's mean to weigh exactly (the limits are "
+            f"{variable.name} = {value:g} is too far from every state's mean for an exact likelihood (the limits are "
             f"{low:.3g} and {high:.3g}). If it marks a faulty reading, give the variable `valid` or `missing` in "
             "the model."
         )
@@ -60,16 +60,12 @@ class Columns:
 def _usable_range(variable: Variable) -> tuple[float, float]:
     if variable.discrete:
         return 0, len(variable.states) - 1
-    return (-limits.FEATURE_READING, limits.FEATURE_READING) if variable.feature else weighable_range(variable)
+    return (-limits.FEATURE_READING, limits.FEATURE_READING) if variable.feature else likelihood_range(variable)
 
 
-def weighable_range(variable: Variable) -> tuple[float, float]:
-    lows, highs = [], []
-    for law in variable.laws:
-        assert isinstance(law, Density)
-        reach = law.scale * (limits.GAUSSIAN_DEVIATIONS if law.df is None else limits.STUDENT_T_SCALES)
-        lows.append((law.mean - reach).min())
-        highs.append((law.mean + reach).max())
+def likelihood_range(variable: Variable) -> tuple[float, float]:
+    """The values whose likelihood is exact at every age."""
+    lows, highs = zip(*(density.likelihood_range() for density in variable.densities), strict=True)
     return max(lows), min(highs)
 
 
@@ -99,8 +95,8 @@ def screen(rules: Rules, column: int, value: float) -> float:
     for k in range(rules.sentinels.shape[1]):
         if value == rules.sentinels[column, k]:
             return math.nan
-    if not rules.usable[column, 0] <= value <= rules.usable[column, 1] or (
-        rules.states[column] and value != int(value)
-    ):
+    if not rules.usable[column, 0] <= value <= rules.usable[column, 1]:
+        return math.inf
+    if rules.states[column] and value != int(value):
         return math.inf
     return value

@@ -3,81 +3,114 @@
 They are operations on the tape, so the Operator and the Engine share them. A feature's memory is the last cells of a
 belief, so it goes wherever the belief does: it is revised, retired and restarted with it.
 
-Each operation takes a value from A to OUT, and its memory from B to EXTRA. B has the stride N_EXTRA, which is 0 in a
-history's first slice, where it points at a zero. NaN in gives NaN out, and leaves the memory as it was.
+Each operation takes a value from `a` to `out`, and its memory from `memory` to `next_memory`. NaN in gives NaN out, and
+leaves the memory as it was.
 """
 
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from streamdbn.arrays import Record
 from streamdbn.model.network import Feature
 from streamdbn.native.jit import inline
-from streamdbn.native.lanes import Pointer, if_equal, if_greater, shift
-from streamdbn.tape.operations import AVERAGE, BASELINE, CHANGE, EXTRA, N_EXTRA, N_TERMS, OUT, TRIMMED, A, B
+from streamdbn.native.lanes import Pointer, Vector, if_equal, if_greater, shift
+from streamdbn.tape.operations import Code
 
 
 class Stage(NamedTuple):
-    code: int
+    code: Code
     readings: int
     memory: int  # cells
 
 
 def stages(feature: Feature) -> Iterator[Stage]:
     if feature.baseline:
-        yield Stage(TRIMMED, feature.baseline, 4) if feature.trim else Stage(BASELINE, feature.baseline, 2)
+        yield Stage(Code.TRIMMED, feature.baseline, 4) if feature.trim else Stage(Code.BASELINE, feature.baseline, 2)
     if feature.change:
-        yield Stage(CHANGE, 1, 2)
+        yield Stage(Code.CHANGE, 1, 2)
     if feature.average:
-        yield Stage(AVERAGE, feature.average, feature.average)
+        yield Stage(Code.AVERAGE, feature.average, feature.average)
 
 
 @inline
-def subtract_baseline(op: Pointer, pool: Pointer) -> None:
+def _taken(op: Record, value: Vector, count: Vector) -> Vector:
+    """1 if the value is there and the baseline still has room for it, or else 0."""
+    return if_equal(value, value, if_greater(float(op.reading_count), count, 1.0, 0.0), 0.0)
+
+
+@inline
+def _clamped(value: Vector, low: Vector, high: Vector) -> Vector:
+    return if_greater(value, high, high, if_greater(low, value, low, value))
+
+
+@inline
+def subtract_baseline(op: Record, pool: Pointer) -> None:
     """The memory is the count and the sum of the first readings."""
-    value, count, total = pool[op[A]], pool[op[B]], pool[op[B] + op[N_EXTRA]]
-    taken = if_equal(value, value, if_greater(float(op[N_TERMS]), count, 1.0, 0.0), 0.0)
-    count, total = count + taken, total + if_equal(taken, 1.0, value, 0.0)
-    pool[op[OUT]], pool[op[EXTRA]], pool[op[EXTRA] + 1] = value - total / count, count, total
+    value = pool[op.a]
+    count = pool[op.memory]
+    total = pool[op.memory + op.memory_stride]
+    taken = _taken(op, value, count)
+    count = count + taken
+    total = total + if_equal(taken, 1.0, value, 0.0)
+    pool[op.out] = value - total / count
+    pool[op.next_memory] = count
+    pool[op.next_memory + 1] = total
 
 
 @inline
-def subtract_trimmed(op: Pointer, pool: Pointer) -> None:
+def subtract_trimmed(op: Record, pool: Pointer) -> None:
     """The memory is the count of the first readings, their lowest and highest, and the sum of the rest."""
-    value, before, after, stride = pool[op[A]], shift(pool, op[B]), shift(pool, op[EXTRA]), op[N_EXTRA]
-    taken = if_equal(value, value, if_greater(float(op[N_TERMS]), before[0], 1.0, 0.0), 0.0)
-    count, low, high = before[0] + taken, before[stride], before[2 * stride]
-    low, high = if_equal(before[0], 0.0, value, low), if_equal(before[0], 0.0, value, high)
-    middle = if_greater(value, high, high, if_greater(low, value, low, value))
-    total = before[3 * stride] + if_greater(count * taken, 2.0, middle, 0.0)
-    low = if_equal(taken, 1.0, if_greater(low, value, value, low), before[stride])
-    high = if_equal(taken, 1.0, if_greater(value, high, value, high), before[2 * stride])
-    pool[op[OUT]] = value - if_greater(count, 2.0, total / (count - 2.0), (low + high) * 0.5)
-    after[0], after[1], after[2], after[3] = count, low, high, total
+    value = pool[op.a]
+    old_count = pool[op.memory]
+    old_low = pool[op.memory + op.memory_stride]
+    old_high = pool[op.memory + 2 * op.memory_stride]
+    old_total = pool[op.memory + 3 * op.memory_stride]
+    taken = _taken(op, value, old_count)
+    count = old_count + taken
+    low = if_equal(old_count, 0.0, value, old_low)
+    high = if_equal(old_count, 0.0, value, old_high)
+    # Of the new reading and the two extremes, the middle one joins the sum.
+    total = old_total + if_greater(count * taken, 2.0, _clamped(value, low, high), 0.0)
+    low = if_equal(taken, 1.0, if_greater(low, value, value, low), old_low)
+    high = if_equal(taken, 1.0, if_greater(value, high, value, high), old_high)
+    pool[op.out] = value - if_greater(count, 2.0, total / (count - 2.0), (low + high) * 0.5)
+    pool[op.next_memory] = count
+    pool[op.next_memory + 1] = low
+    pool[op.next_memory + 2] = high
+    pool[op.next_memory + 3] = total
 
 
 @inline
-def subtract_previous(op: Pointer, pool: Pointer) -> None:
+def subtract_previous(op: Record, pool: Pointer) -> None:
     """The memory is whether there has been a reading, and the last one."""
-    value, seen, last = pool[op[A]], pool[op[B]], pool[op[B] + op[N_EXTRA]]
-    pool[op[OUT]] = if_equal(seen, 1.0, value - last, math.nan)
-    pool[op[EXTRA]], pool[op[EXTRA] + 1] = if_equal(value, value, 1.0, seen), if_equal(value, value, value, last)
+    value = pool[op.a]
+    seen = pool[op.memory]
+    last = pool[op.memory + op.memory_stride]
+    pool[op.out] = if_equal(seen, 1.0, value - last, math.nan)
+    pool[op.next_memory] = if_equal(value, value, 1.0, seen)
+    pool[op.next_memory + 1] = if_equal(value, value, value, last)
 
 
 @inline
-def average(op: Pointer, pool: Pointer) -> None:
+def average(op: Record, pool: Pointer) -> None:
     """The memory is a count, then the earlier values, newest first. They are summed afresh, so that none lingers."""
-    value, before, after = pool[op[A]], shift(pool, op[B]), shift(pool, op[EXTRA])
-    count = if_greater(float(op[N_TERMS]), before[0], before[0] + 1.0, before[0])
-    total = newer = value
-    for k in range(1, op[N_TERMS]):
-        older = before[k * op[N_EXTRA]]
-        after[k], total, newer = if_equal(value, value, newer, older), total + older, older
-    after[0], pool[op[OUT]] = if_equal(value, value, count, before[0]), total / count
+    value = pool[op.a]
+    before = shift(pool, op.memory)
+    after = shift(pool, op.next_memory)
+    count = if_greater(float(op.reading_count), before[0], before[0] + 1.0, before[0])
+    total = value
+    newer = value
+    for k in range(1, op.reading_count):
+        older = before[k * op.memory_stride]
+        after[k] = if_equal(value, value, newer, older)
+        total = total + older
+        newer = older
+    after[0] = if_equal(value, value, count, before[0])
+    pool[op.out] = total / count
 
 
 @inline
-def clip(op: Pointer, pool: Pointer, constants: Pointer) -> None:
-    """Keeps a feature within the range in which its density can be weighed."""
-    value, low, high = pool[op[OUT]], constants[op[B]], constants[op[B] + 1]
-    pool[op[OUT]] = if_greater(value, high, high, if_greater(low, value, low, value))
+def clip(op: Record, pool: Pointer, constants: Pointer) -> None:
+    """Keeps a feature within the range in which its likelihood is exact."""
+    pool[op.out] = _clamped(pool[op.a], constants[op.parameters], constants[op.parameters + 1])

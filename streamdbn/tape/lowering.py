@@ -1,11 +1,7 @@
 """Turns the terms of a plan into operations on the tape."""
 
-from collections.abc import Container, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
-import numpy as np
-
-from streamdbn.arrays import Ints
 from streamdbn.compiler.junction_tree import Scope, cells
 from streamdbn.compiler.plan import Plan
 from streamdbn.compiler.template import Template
@@ -22,23 +18,16 @@ from streamdbn.compiler.terms import (
     Term,
     in_order,
 )
-from streamdbn.tape import operations
 from streamdbn.tape.arithmetic import KNOWN_ONE, ONE, Arithmetic, Known, Value
 from streamdbn.tape.assembler import Assembler, View, at
 from streamdbn.tape.constants import Constants
-from streamdbn.tape.evidence import Columns, weighable_range
+from streamdbn.tape.evidence import Columns, likelihood_range
 from streamdbn.tape.feature_operations import stages
-from streamdbn.tape.operations import A_E, EVIDENCE, EXTRA, N_EXTRA, N_ROWS, N_TERMS, OUT, OUT_E, TERMS, A, B
+from streamdbn.tape.operations import EVIDENCE, TOTAL_CELL, TOTAL_EXPONENT_CELL, ZERO_CELL, Code, Field, Tape
 from streamdbn.tape.pool_layout import lay_out, result_addresses
 from streamdbn.tape.repeats import table_places
 
-
-class Stages(NamedTuple):
-    """Only the second tape needs the slice before, so a lone entity can run the others with a slice in each lane."""
-
-    tapes: list[Ints]  # what the evidence alone gives; the new belief; the results
-    inward: Ints  # the cells that the second reads of the first
-    outward: Ints  # those that the third reads of the second
+SLICE_LIKELIHOOD = Value(at(TOTAL_CELL), at(TOTAL_EXPONENT_CELL))
 
 
 class Lowering:
@@ -50,51 +39,31 @@ class Lowering:
         self.assembler = Assembler(template.sizes, self.layout.end)
         self.arithmetic = Arithmetic(self.assembler)
         self.values: dict[Term, Value | Known] = {}
-        self._template, self._constants = template, Constants(template.network)
+        self._template = template
+        self._constants = Constants(template.network)
         self._repeats = table_places(template)[0]
         self.features = {name: self.layout.features + k for k, name in enumerate(self.columns.features)}
         self._floats: dict[Term, View] = {}
         self._targets: dict[Term, Value] = {}
         self._first_linkage: Term | None = None
 
-    def plan(self, plan: Plan) -> Ints:
+    def plan(self, plan: Plan) -> Tape:
         """The tape that writes the plan's belief to `next`, and its posteriors and log likelihood to `results`."""
-        self._aim(plan)
+        self.aim(plan)
         self.lower([*plan.belief, *plan.posteriors])
-        self.report(Value(at(operations.TOTAL), at(operations.TOTAL_E)))
+        self.report(SLICE_LIKELIHOOD)
         return self.assembler.finish()
 
-    def stages(self, plan: Plan) -> Stages:
-        """The same operations as three tapes, for a model that remembers nothing but its belief."""
-        self._aim(plan)
-        terms, evidential = list(in_order([*plan.belief, *plan.posteriors])), dict[Term, None]()
-        for term in terms:
-            if not (isinstance(term, LinkageTable) or term in plan.belief) and all(
-                t in evidential for t in term.inputs
-            ):
-                evidential[term] = None
-        carried = dict.fromkeys(in_order(plan.belief, evidential))
-        derived = [term for term in terms if term not in evidential and term not in carried]
-        tapes = []
-        for stage in (evidential, carried, derived):
-            self.lower(stage)
-            if stage is derived:
-                self.report(Value(at(operations.TOTAL), at(operations.TOTAL_E)))
-            tapes.append(self.assembler.finish(reuse=False))
-        outward = np.append(self._cells_read(derived, carried), [operations.TOTAL, operations.TOTAL_E])
-        return Stages(tapes, self._cells_read(carried, evidential), outward)
+    def views_read(self, reader: Term, term: Term) -> list[View]:
+        """The cells through which `reader` takes its input `term`."""
+        if isinstance(reader, Plain):
+            return [self._floats[term]]
+        value = self.values[term]
+        assert isinstance(value, Value)
+        return [value.mantissa, value.exponent]
 
-    def _cells_read(self, readers: Iterable[Term], writers: Container[Term]) -> Ints:
-        views: list[View] = []
-        for reader in readers:
-            for term in (term for term in reader.inputs if term in writers and not term.constant):
-                value = self.values[term]
-                assert isinstance(value, Value)
-                views += [self._floats[term]] if isinstance(reader, Plain) else [value.mantissa, value.exponent]
-        spans = (range(view.buffer.address or 0, (view.buffer.address or 0) + view.buffer.size) for view in views)
-        return np.array(sorted({cell for span in spans for cell in span} - {operations.ZERO_CELL}), np.int64)
-
-    def _aim(self, plan: Plan) -> None:
+    def aim(self, plan: Plan) -> None:
+        """Begins a tape, and says where the plan's belief and posteriors are to be left."""
         self.start(plan.age)
         offset = 0
         for linkage in plan.belief:
@@ -107,30 +76,47 @@ class Lowering:
 
     def report(self, total: Value) -> None:
         """Writes its logarithm as the last of the results."""
-        self.assembler.emit(operations.LOG, {OUT: at(self.layout.end - 1), A: total.mantissa, A_E: total.exponent})
+        self.assembler.emit(
+            Code.LOG, {Field.OUT: at(self.layout.end - 1), Field.A: total.mantissa, Field.A_EXPONENT: total.exponent}
+        )
 
     def start(self, age: int) -> None:
         """Begins a tape by settling the regimes' states and the features' values."""
-        self.values, self._floats, self._targets = {}, {}, {}
+        self.values = {}
+        self._floats = {}
+        self._targets = {}
+        self._hold_regimes(age)
+        self._compute_features(age)
+
+    def _hold_regimes(self, age: int) -> None:
         for name in self.columns.regimes:
             regime = self._template.model.variables[name].regime
             assert regime
-            before = self._held(name, self.layout.prior) if age else at(operations.ZERO_CELL)
-            operands = {OUT: self._held(name, self.layout.next), A: at(EVIDENCE + self.columns.number[name]), B: before}
-            self.assembler.emit(operations.HOLD, operands, {N_EXTRA: 0 if age else regime.default})
-        self._compute_features(age)
+            operands = {
+                Field.A: at(EVIDENCE + self.columns.number[name]),
+                Field.MEMORY: self._held(name, self.layout.prior) if age else at(ZERO_CELL),
+                Field.NEXT_MEMORY: self._held(name, self.layout.next),
+            }
+            self.assembler.emit(Code.HOLD, operands, {Field.DEFAULT_STATE: 0 if age else regime.default})
 
     def _compute_features(self, age: int) -> None:
         memory = self.layout.belief.features.start
         for name, feature in self.columns.features.items():
-            value, out = at(EVIDENCE + self.columns.number[feature.source]), at(self.features[name])
+            value = at(EVIDENCE + self.columns.number[feature.source])
+            out = at(self.features[name])
             for stage in stages(feature):
-                before = at(self.layout.prior + memory if age else operations.ZERO_CELL)
-                operands = {OUT: out, A: value, B: before, EXTRA: at(self.layout.next + memory)}
-                self.assembler.emit(stage.code, operands, {N_TERMS: stage.readings, N_EXTRA: min(age, 1)})
-                value, memory = out, memory + stage.memory
-            bounds = self.assembler.constants.add(weighable_range(self._template.model.variables[name]))
-            self.assembler.emit(operations.CLIP, {OUT: out, B: at(bounds)})
+                operands = {
+                    Field.OUT: out,
+                    Field.A: value,
+                    Field.MEMORY: at(self.layout.prior + memory if age else ZERO_CELL),
+                    Field.NEXT_MEMORY: at(self.layout.next + memory),
+                }
+                fields = {Field.READING_COUNT: stage.readings, Field.MEMORY_STRIDE: 1 if age else 0}
+                self.assembler.emit(stage.code, operands, fields)
+                value = out
+                memory += stage.memory
+            bounds = self.assembler.constants.add(likelihood_range(self._template.model.variables[name]))
+            self.assembler.emit(Code.CLIP, {Field.OUT: out, Field.A: out, Field.PARAMETERS: at(bounds)})
 
     def lower(self, roots: Iterable[Term]) -> None:
         for term in in_order(roots, self.values):
@@ -157,41 +143,53 @@ class Lowering:
                 return self._normalised(term)
             case Reciprocal():
                 operand = self.in_pool(term.operand)
-                return self.arithmetic.elementwise(operations.INVERT, operand, -operand.high, -operand.low)
+                return self.arithmetic.elementwise(Code.INVERT, operand, -operand.high, -operand.low)
         assert isinstance(term, Plain)
         return Value(self._floats[term.operand], high=0.0)
 
     def _contraction(self, term: Contraction) -> Value:
         operands = [self.values[operand] for operand in term.operands]
-        a, b, *_ = *sorted(operands, key=lambda value: isinstance(value, Known)), KNOWN_ONE
+        operands.sort(key=lambda value: isinstance(value, Known))
+        a = operands[0]
+        b = operands[1] if len(operands) > 1 else KNOWN_ONE
         assert isinstance(a, Value)
         out = self._targets[term].mantissa if term in self._targets else None
         return self.arithmetic.contract(a, b, term.scope, term.maximise, out)
 
     def _normalised(self, term: Normalised) -> Value:
         out = self._targets.get(term) or self._fresh(term.scope)
-        total = Value(at(operations.TOTAL), at(operations.TOTAL_E)) if term is self._first_linkage else self._fresh(())
+        total = SLICE_LIKELIHOOD if term is self._first_linkage else self._fresh(())
         self._floats[term] = self.arithmetic.normalise(
             self.in_pool(term.operand), term.given, term.maximise, out, total
         )
         return out
 
     def _finding(self, term: Finding) -> Value:
-        column, out = self.columns.number[term.variable], self._fresh(term.scope)
+        column = self.columns.number[term.variable]
+        out = self._fresh(term.scope)
         regime = self.columns.variables[column].regime
         value = self._held(term.variable, self.layout.next) if regime else at(EVIDENCE + column)
-        operands = {OUT: out.mantissa, OUT_E: out.exponent, A: value, B: at(EVIDENCE + self.columns.soft_at[column])}
-        self.assembler.emit(operations.FINDING, operands, {N_ROWS: self.columns.states[column]})
+        operands = {
+            Field.OUT: out.mantissa,
+            Field.OUT_EXPONENT: out.exponent,
+            Field.A: value,
+            Field.LIKELIHOODS: at(EVIDENCE + self.columns.soft_at[column]),
+        }
+        self.assembler.emit(Code.FINDING, operands, {Field.ROW_COUNT: self.columns.states[column]})
         return out
 
     def _readings(self, term: Readings) -> Value:
         out = self._fresh(term.scope)._replace(low=-0.5, high=0.5)
-        laws = at(self.assembler.constants.add(self._constants.densities(term)))
+        densities = at(self.assembler.constants.add(self._constants.densities(term)))
         sensors = self.assembler.index.add(
             [self.features.get(name, EVIDENCE + self.columns.number[name]) for name in term.sensors]
         )
-        fields = {N_ROWS: out.mantissa.buffer.size, TERMS: sensors, N_TERMS: len(term.sensors)}
-        self.assembler.emit(operations.DENSITY, {OUT: out.mantissa, OUT_E: out.exponent, B: laws}, fields)
+        fields = {Field.ROW_COUNT: out.mantissa.buffer.size, Field.TERMS: sensors, Field.TERM_COUNT: len(term.sensors)}
+        self.assembler.emit(
+            Code.DENSITY,
+            {Field.OUT: out.mantissa, Field.OUT_EXPONENT: out.exponent, Field.PARAMETERS: densities},
+            fields,
+        )
         return out
 
     def _repeated(self, term: Repeats) -> Value:

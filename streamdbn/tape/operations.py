@@ -4,16 +4,78 @@ An operation loops over *rows* and, for each, over *terms*. Both are lists of of
 offset for each operand that the operation names; an operand's cell is its base plus a row's offset plus a term's.
 """
 
-# The columns of an operation. `_E` marks the exponents that go with an operand's mantissas.
-CODE, MAXIMISE, OUT, OUT_E, A, A_E, B, B_E, EXTRA, N_EXTRA, ROWS, N_ROWS, TERMS, N_TERMS = range(14)
-COLUMNS = 14
+from enum import IntEnum, auto
 
-# Codes. In a `_TABLE` operation, B is in the constants and not in the pool.
-DOT, DOT_TABLE, FULL, FULL_TABLE, ADD, ALIGN, RESCALE, NORMALISE, INVERT, LOG, DENSITY, FINDING, HOLD = range(13)
-BASELINE, CHANGE, AVERAGE, CLIP, TRIMMED = range(13, 18)
+import numpy as np
+from numpy.typing import NDArray
 
-# The first cells of every pool.
-ZERO_CELL, ONE_CELL, TOTAL, TOTAL_E, EVIDENCE = range(5)
+
+class Code(IntEnum):
+    """In a `_TABLE` operation, the operand `b` is in the constants and not in the pool."""
+
+    DOT = 0
+    DOT_TABLE = auto()
+    FULL = auto()
+    FULL_TABLE = auto()
+    ADD = auto()
+    ALIGN = auto()
+    RESCALE = auto()
+    NORMALISE = auto()
+    INVERT = auto()
+    LOG = auto()
+    DENSITY = auto()
+    FINDING = auto()
+    HOLD = auto()
+    BASELINE = auto()
+    CHANGE = auto()
+    AVERAGE = auto()
+    CLIP = auto()
+    TRIMMED = auto()
+
+
+class Field(IntEnum):
+    """The fields of an operation. Each has one meaning, and is 0 in an operation that has no use for it."""
+
+    CODE = 0
+    MAXIMISE = auto()  # take the largest term in place of the sum
+    # The loops: a place in the index table, and a length
+    ROWS = auto()
+    ROW_COUNT = auto()
+    TERMS = auto()
+    TERM_COUNT = auto()
+    # The result and the operands: the first cell of the mantissas, and that of the exponents
+    OUT = auto()
+    OUT_EXPONENT = auto()
+    A = auto()
+    A_EXPONENT = auto()
+    B = auto()
+    B_EXPONENT = auto()
+    TERM_RANGES = auto()  # FULL, in the index table: where each row's terms begin and end
+    SHARING = auto()  # ALIGN, in the index table: the mantissas that share a term's exponent
+    SHARING_COUNT = auto()
+    FLOATS = auto()  # NORMALISE: the result again, as plain floats
+    TOTAL = auto()  # NORMALISE: what the last row was divided by
+    TOTAL_EXPONENT = auto()
+    PARAMETERS = auto()  # DENSITY and CLIP, in the constants
+    LIKELIHOODS = auto()  # FINDING: the cells of soft evidence
+    DEFAULT_STATE = auto()  # HOLD: added to the remembered state, which is 0 in a history's first slice
+    # HOLD and the features
+    MEMORY = auto()  # what the slice before remembered
+    MEMORY_STRIDE = auto()  # 0 in a history's first slice, where all the memory is one cell of zero
+    NEXT_MEMORY = auto()
+    READING_COUNT = auto()  # in a baseline or an average
+
+
+# Python writes a tape as an array [operations, fields]. Compiled code reads each row of it as this record.
+Tape = NDArray[np.int32]
+OPERATION = np.dtype([(field.name.lower(), np.int32) for field in Field], align=True)
+
+# The first cells of every pool
+ZERO_CELL = 0
+ONE_CELL = 1
+TOTAL_CELL = 2  # the slice's likelihood, as a mantissa
+TOTAL_EXPONENT_CELL = 3
+EVIDENCE = 4  # the first cell of the evidence row
 
 # A discrete variable's evidence is NaN, a state's index, or this, which points to its likelihoods.
 SOFT = -1.0

@@ -8,25 +8,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdbn import limits
-from streamdbn.arrays import Floats, Ints
+from streamdbn.arrays import Floats, Records, int_fields
 from streamdbn.native.jit import inline
 from streamdbn.native.lanes import WIDE, aligned_zeros, call_routine, pointer, shift
 from streamdbn.tape.kernel import interpreter
 from streamdbn.tape.lowering import Lowering
-from streamdbn.tape.operations import COLUMNS, ONE_CELL
+from streamdbn.tape.operations import ONE_CELL, Field, Tape
 from streamdbn.tape.pool_layout import Layout
 
 # With fewer entities than this, running them one at a time is quicker than leaving most lanes idle.
 FEWEST_FOR_WIDE = 4
 _MOST_POOL_BYTES = 1024 * limits.MIB
+_FIELDS = len(Field)
+_SPAN = int_fields("first", "length")  # of one tape, in operations
 _ROUTINE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, *[ctypes.c_void_p] * 3)
 
 
 class Program(NamedTuple):
-    ops: Ints
+    """Tapes end to end, with all that the interpreter needs to run them but a pool."""
+
+    ops: Tape
     offsets: NDArray[np.int32]  # the index table
     constants: Floats
-    tapes: Ints  # [families, ages, (first op, count)]; the last age stands for all later ones
+    tapes: Records  # [families, ages]; the last age stands for all later ones
     layout: Layout
     pool_cells: int
     narrow: int  # the addresses of the interpreter for one lane and for WIDE; the second is 0 if its pool is too large
@@ -38,10 +42,12 @@ class Pools(NamedTuple):
     wide: Floats
 
 
-def link(lowering: Lowering, families: Sequence[Sequence[Ints]]) -> Program:
+def link(lowering: Lowering, families: Sequence[Sequence[Tape]]) -> Program:
     """`families[f][age]` is a tape from `lowering`."""
     counts = np.array([[len(ops) for ops in family] for family in families])
-    tapes = np.stack([counts.cumsum().reshape(counts.shape) - counts, counts], axis=-1)
+    tapes = np.zeros(counts.shape, _SPAN)
+    tapes["first"] = counts.cumsum().reshape(counts.shape) - counts
+    tapes["length"] = counts
     assembler = lowering.assembler
     fits = assembler.pool_cells * WIDE * 8 <= _MOST_POOL_BYTES
     return Program(
@@ -67,7 +73,7 @@ def new_pools(program: Program) -> Pools:
     return Pools(new_pool(program.pool_cells, 1), new_pool(program.pool_cells, WIDE if program.wide else 0))
 
 
-def run_once(ops: Ints, index: NDArray[np.int32], constants: Floats, pool: Floats) -> None:
+def run_once(ops: Tape, index: NDArray[np.int32], constants: Floats, pool: Floats) -> None:
     """Runs a tape on one lane, from Python."""
     _ROUTINE(interpreter(1).address)(
         ops.ctypes.data, len(ops), *(each.ctypes.data for each in (index, constants, pool))
@@ -82,6 +88,7 @@ def lanes_for(program: Program, entities: int) -> int:
 @inline
 def run(program: Program, family: int, age: int, pool: Floats, lanes: int) -> None:
     phase = min(age, program.tapes.shape[1] - 1)
-    ops, count = shift(pointer(program.ops), program.tapes[family, phase, 0] * COLUMNS), program.tapes[family, phase, 1]
-    arguments = (ops, count, pointer(program.offsets), pointer(program.constants), pointer(pool))
+    span = program.tapes[family, phase]
+    ops = shift(pointer(program.ops), span.first * _FIELDS)
+    arguments = (ops, span.length, pointer(program.offsets), pointer(program.constants), pointer(pool))
     call_routine(program.narrow if lanes == 1 else program.wide, arguments)

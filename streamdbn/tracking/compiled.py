@@ -5,6 +5,7 @@ so that a record in order costs one propagation. When the columns are full, all 
 """
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import compress, pairwise
 from typing import Protocol
 from weakref import WeakSet
@@ -21,13 +22,14 @@ from streamdbn.inference.gaps import new_powers
 from streamdbn.model import Node
 from streamdbn.tape.lowering import Lowering
 from streamdbn.tape.program import Program, link, new_pools
-from streamdbn.tape.repeats import READING, new_weigher
+from streamdbn.tape.repeats import READING, new_repeat_tables
 from streamdbn.tracking import state
 from streamdbn.tracking.execution import Machine
 from streamdbn.tracking.result_columns import ResultColumns
+from streamdbn.tracking.signals.forecast_plan import ForecastPlan
+from streamdbn.tracking.signals.joints import Joints
 from streamdbn.tracking.signals.judging import KEPT, read_rules
-from streamdbn.tracking.signals.measures import REMEMBERED
-from streamdbn.tracking.signals.outlook import Outlook
+from streamdbn.tracking.signals.surprise import REMEMBERED, new_scorer, surprise_joints
 from streamdbn.tracking.signals.thinning import Thinning, read_thinning
 from streamdbn.tracking.state import Batch, Fleet, Shape, Work
 from streamdbn.tracking.stored import rows
@@ -57,9 +59,11 @@ class CompiledModel:
         self.template = template.repeating(compress(config.model.variables, repeats == state.EACH))
         self.timing = read_timing(config, self.template)
         self.result_columns = ResultColumns(config)
-        self._outlook = outlook = Outlook(config, self.template, self.result_columns)
-        asked = map(outlook.queries, range(self.template.steady_age + 1))
-        lowering = Lowering(self.template, max(asked, key=lambda own: sum(cells(q, template.sizes) for q in own)))
+        self._forecasts = ForecastPlan(config, self.template, self.result_columns)
+        self._joints = Joints(
+            config, self.template, [self._forecasts.joints, partial(surprise_joints, config, self.template)]
+        )
+        lowering = Lowering(self.template, self._joints.widest)
         self.columns, self.layout = lowering.columns, lowering.layout
         shape, log_room = self._new_shape(repeats), room_for_log(config, self.columns)
         self.rules = read_rules(config, self.result_columns)
@@ -69,9 +73,9 @@ class CompiledModel:
         self.row_bytes = rows.most_bytes(self.layout, self.descriptor.window, log_room, section_ints)
         self._allocate(active_bytes, log_room, thinning.reference + 1 + len(thinning.columns))
         self.machine = self._new_machine(lowering, shape, thinning)
-        if outlook.horizon:
+        if self._forecasts.horizon:
             self.most_records: int = min(
-                self.most_records, max(1, outlook.most_variants // (self.descriptor.window + 1))
+                self.most_records, max(1, self._forecasts.most_variants // (self.descriptor.window + 1))
             )
         self.tenants: WeakSet[Tenant] = WeakSet()
         self.names: list[str] = []  # of the active rows
@@ -84,7 +88,7 @@ class CompiledModel:
         )
 
     def _new_machine(self, lowering: Lowering, shape: Shape, thinning: Thinning) -> Machine:
-        program, address = self._compile(lowering), self._outlook.addresses(self.layout)
+        program, address = self._compile(lowering), self._joints.addresses(self.layout)
         return Machine(
             program,
             new_pools(program),
@@ -92,9 +96,9 @@ class CompiledModel:
             shape,
             self.timing,
             read_calendar(self.config.model, self.config.time, self.columns),
-            new_weigher(self.template, self.columns),
-            self._outlook.forecaster(address),
-            self._outlook.scorer(address, lowering),
+            new_repeat_tables(self.template, self.columns),
+            self._forecasts.forecaster(address),
+            new_scorer(self.config, self.template, self.result_columns, lowering, address),
             self.rules,
             thinning,
             self.result_columns.probabilities,
@@ -105,9 +109,7 @@ class CompiledModel:
         patterns = (self.config.model.sensors, tuple(self.config.model.variables))
         plans = [[planner.forward((), ()) for planner in planners]]
         for observed in patterns:
-            plans.append(
-                [planner.forward(observed, self._outlook.queries(age)) for age, planner in enumerate(planners)]
-            )
+            plans.append([planner.forward(observed, self._joints.by_age[age]) for age, planner in enumerate(planners)])
         for observed in patterns if self.timing.smooth else ():
             plans.append(
                 [planner.reverse(observed, [(Node(n),) for n in self.config.published]) for planner in planners]
@@ -117,12 +119,12 @@ class CompiledModel:
     def machine_for(self, active: Ints, batch: Batch) -> Machine:
         """The machine, with the forecasts of every slice that these records can post."""
         machine, timing, fleet = self.machine, self.timing, self.fleet
-        if not self._outlook.horizon:
+        if not self._forecasts.horizon:
             return machine
         held = fleet.order[active][np.arange(fleet.order.shape[1]) < fleet.entities["length"][active, None]]
         numbers = np.append(fleet.slots["number"][held], (batch.times - timing.offset) // timing.slice)
         return machine._replace(
-            forecaster=self._outlook.scheduled(machine.forecaster, numbers, timing, machine.calendar)
+            forecaster=self._forecasts.scheduled(machine.forecaster, numbers, timing, machine.calendar)
         )
 
     def _allocate(self, active_bytes: int, log_room: int, watch_width: int) -> None:

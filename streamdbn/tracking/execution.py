@@ -10,9 +10,10 @@ from streamdbn.native.jit import apart, inline
 from streamdbn.native.lanes import Pointer, pointer, shift
 from streamdbn.tape.operations import EVIDENCE, SOFT
 from streamdbn.tape.program import Pools, Program, lanes_for, run
-from streamdbn.tape.repeats import Weigher, weigh
+from streamdbn.tape.repeats import RepeatTables, fill_repeats
+from streamdbn.tracking.signals.forecasts import Forecaster, forecast
 from streamdbn.tracking.signals.judging import Rules
-from streamdbn.tracking.signals.measures import Forecaster, Scorer, forecast, report_scores, score
+from streamdbn.tracking.signals.surprise import Scorer, report_scores, score
 from streamdbn.tracking.signals.thinning import Thinning
 from streamdbn.tracking.state import EMPTY, PROPAGATIONS, REVERSE_SENSORS, Fleet, Shape, Work
 from streamdbn.tracking.timing import SHORTEST_LEAP, Calendar, Timing, period_of
@@ -27,7 +28,7 @@ class Machine(NamedTuple):
     shape: Shape
     timing: Timing
     calendar: Calendar
-    weigher: Weigher
+    repeats: RepeatTables
     forecaster: Forecaster
     scorer: Scorer
     rules: Rules
@@ -141,7 +142,7 @@ def _run_group(machine: Machine, fleet: Fleet, work: Work, group: Ints) -> None:
             if layout.features > layout.repeats and family != EMPTY:
                 tables = shift(pointer(pool), layout.repeats * lanes + lane)
                 log = fleet.logs[step.evidence, : fleet.logged[step.evidence]]
-                weigh(machine.weigher, log, age, tables, lanes, step.blank)
+                fill_repeats(machine.repeats, log, age, tables, lanes, step.blank)
         run(machine.program, family, age, pool, lanes)
         for lane in range(len(block)):
             _store(machine, fleet, work, work.jobs[block[lane]], shift(pointer(pool), lane), lanes)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdbn.arrays import Floats, Ints, Records
-from streamdbn.tape.repeats import weigh_into
+from streamdbn.tape.repeats import fill_repeats_into
 from streamdbn.tracking import state
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.signals.judging import CHANGES, KEPT
@@ -132,7 +132,7 @@ class Tracker:
         fleet, machine, layout = self.compiled.fleet, self.compiled.machine, self.compiled.layout
         tables = np.zeros(layout.features - layout.repeats)
         if len(tables):
-            weigh_into(machine.weigher, fleet.logs[slot, : fleet.logged[slot]], age, tables)
+            fill_repeats_into(machine.repeats, fleet.logs[slot, : fleet.logged[slot]], age, tables)
         evidence = np.concatenate([fleet.evidence[slot], tables])
         evidence[machine.calendar.columns] = fleet.beliefs[
             slot, layout.belief.regimes.start : layout.belief.features.start

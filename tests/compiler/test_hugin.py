@@ -49,8 +49,14 @@ def test_clique_beliefs_equal_hugins(seed):
     pool[EVIDENCE + lowering.columns.soft_at[lowering.columns.number["d"]] :][:3] = likelihood = random.random(3)
     run_once(program.ops, program.offsets, program.constants, pool)
 
-    laws = [(family.scope, model.variables[family.node.name].law_at(family.age)) for family in subnet.families]
-    tables = [(scope, law.probabilities) for scope, law in laws if hasattr(law, "probabilities")]
+    distributions = [
+        (family.scope, model.variables[family.node.name].distribution_at(family.age)) for family in subnet.families
+    ]
+    tables = [
+        (scope, distribution.probabilities)
+        for scope, distribution in distributions
+        if hasattr(distribution, "probabilities")
+    ]
     beliefs = hugin(subnet.tree, [*tables, (linkage.nodes, prior), ((Node("d"),), likelihood)])
     np.testing.assert_allclose(
         pool[layout.results : layout.end - 1], np.concatenate([each.ravel() for each in beliefs]), atol=1e-13

@@ -3,7 +3,7 @@ import pyagrum
 import pytest
 
 import streamdbn
-from streamdbn.inference.stretches import filter_in_stretches
+from streamdbn.inference import sweeps
 from tests.support import models, unrolled
 from tests.support.evidence import as_arrays, sampled
 
@@ -155,7 +155,7 @@ def test_bad_readings_are_named(readings, message):
 
 @pytest.mark.parametrize("seed", range(16))
 def test_a_lone_long_sequence_gives_the_same_bits_as_one_of_many(seed):
-    spec = models.subsystems(3, True) if seed == 0 else models.random_model(seed)
+    spec = models.subsystems(3, True) if seed == 0 else models.random_model(seed, MODE if seed % 4 == 3 else None)
     readings = as_arrays(spec, [sampled(spec, 101, seed, hidden=0.1 * (seed % 2))])
     many = {name: np.repeat(values, 16, axis=0) for name, values in readings.items()}
     engine = streamdbn.Engine(
@@ -167,51 +167,55 @@ def test_a_lone_long_sequence_gives_the_same_bits_as_one_of_many(seed):
         assert all(np.array_equal(alone.posterior[name][0], together.posterior[name][5]) for name in alone.posterior)
 
 
-def ring(stay, seen):
-    """Three states in a ring, with a sensor whose means are `seen` apart."""
-    table = np.roll(np.eye(3), 1, axis=1) * (1 - stay) * 0.9 + np.eye(3) * stay * 0.9 + (0.1 / 3 if stay < 1 else 0)
-    rows = (table / table.sum(axis=1, keepdims=True)).tolist()
-    hidden = {"states": ["a", "b", "c"], "parents": ["x@t-1"], "table": rows, "initial": {"table": [0.5, 0.3, 0.2]}}
-    return {"variables": {"x": hidden, "y": {"parents": ["x"], "gaussian": {"mean": [0, seen, 2 * seen], "sd": 1}}}}
+def remembering(feature):
+    """A regime that is seldom reported, a chain that never forgets, a static variable, and a feature."""
+    parents = {"x": ["kind", "mode", "x@t-1"], "y": ["x", "mode"], "z": ["x", "kind"]}
+    spec = {"variables": {"mode": {"states": ["low", "high"], "regime": {"default": "high"}}}}
+    spec["variables"]["kind"] = {"states": ["a", "b"], "static": True, "table": [0.4, 0.6]}
+    moves = [[[[1 - p, p], [0, 1]] for p in own] for own in ([0.001, 0.01], [0.002, 0.02])]
+    spec["variables"]["x"] = {"states": 2, "parents": parents["x"], "table": moves, "initial": {"table": [1, 0]}}
+    spec["variables"]["y"] = {"parents": parents["y"], "gaussian": {"mean": [[0, 1], [0.2, 1.5]], "sd": 1}}
+    spec["variables"]["z"] = {
+        "parents": parents["z"],
+        "student_t": {"mean": [[0, 0.1], [0.3, 0.2]], "scale": 1, "df": 4},
+    } | ({"feature": feature} if feature else {})
+    return spec
 
 
+@pytest.mark.parametrize("sectioning", ["forward", "backward"])
 @pytest.mark.parametrize(
-    ("stay", "seen", "blind", "forgets"),
-    [(0.5, 2, False, True), (0.9, 1, False, True), (1, 1, False, False), (0.99, 2, True, False)],
-    ids=["forgets soon", "forgets slowly", "never forgets", "has a long gap"],
+    "feature",
+    [None, {"baseline": 50}, {"baseline": 50, "trim": True, "average": 5}, {"of": "y", "change": True}],
+    ids=["regime alone", "baseline", "trimmed and averaged", "change of another"],
 )
-def test_a_very_long_sequence_gives_the_same_bits_in_stretches(stay, seen, blind, forgets, monkeypatch):
-    slices, verdicts = 70_001, []
+def test_stages_give_the_same_bits_as_going_slice_by_slice(feature, sectioning, monkeypatch):
+    spec = remembering(feature)
+    random = np.random.default_rng(3)
+    readings = {name: random.normal(0, 1, (2, 203)) for name in streamdbn.build_model(spec).sensors}
+    readings["mode"] = random.integers(2, size=(2, 203)).astype(float)
+    for name, values in readings.items():
+        values[random.random(values.shape) < (0.9 if name == "mode" else 0.2)] = np.nan
+    propagate = sweeps.propagate
+    staged = []
 
-    def watched(*arguments):
-        verdicts.append(filter_in_stretches(*arguments))
-        return verdicts[-1]
+    def watched(program, sweep, *rest):
+        staged.append(sweep.stages.first_family > 0)
+        return propagate(program, sweep, *rest)
 
-    monkeypatch.setattr("streamdbn.inference.engine.filter_in_stretches", watched)
-    readings = np.random.default_rng(1).normal(seen, seen, (4, slices))
-    readings[:, 20_000 : 30_000 if blind else 0] = np.nan
-    engine = engine_for(ring(stay, seen))
-    alone, together = engine.filter({"y": readings[2:]}), engine.filter({"y": readings})
-    assert verdicts == [forgets] * 2
-    assert np.array_equal(alone.log_likelihood, together.log_likelihood[2:])
-    assert np.array_equal(alone.posterior["x"], together.posterior["x"][2:])
+    def results():
+        engine = streamdbn.Engine(streamdbn.build_model(spec), ["x", "kind", "mode"], sectioning=sectioning)
+        found = [engine.filter(readings), engine.smooth(readings)]
+        return [array.tobytes() for each in found for array in (each.log_likelihood, *each.posterior.values())]
 
-
-def test_a_stretch_whose_guess_is_settled_but_wrong_is_done_again():
-    # The mode is told once, long before any stretch begins, so every guess settles on its default.
-    spec = ring(0.5, 2)
-    spec["variables"]["mode"] = {"states": ["low", "high"], "regime": {"default": "low"}}
-    spec["variables"]["z"] = {"parents": ["mode"], "gaussian": {"mean": [0, 3], "sd": 1}}
-    readings = dict(zip("yz", np.random.default_rng(2).normal(2, 2, (2, 4, 40_000)), strict=True))
-    readings["mode"] = np.full((4, 40_000), np.nan)
-    readings["mode"][:, 9000] = 1
-    engine = engine_for(spec)
-    alone = engine.filter({name: values[:1] for name, values in readings.items()})
-    assert np.array_equal(alone.log_likelihood[0], engine.filter(readings).log_likelihood[0])
+    monkeypatch.setattr(sweeps, "propagate", watched)
+    in_stages = results()
+    monkeypatch.setattr("streamdbn.inference.engine._FEWEST_STAGED_SLICES", 1000)
+    assert results() == in_stages
+    assert staged == [True, True, False, False]
 
 
 def test_the_first_bad_reading_of_a_very_long_sequence_is_named():
     readings = np.ones((1, 40_000))
     readings[0, [12_345, 20_200]] = np.inf
     with pytest.raises(streamdbn.EvidenceError, match="Entity 0, slice 12345"):
-        engine_for(ring(0.5, 2)).filter({"y": readings})
+        engine_for(models.pump()).filter({"temperature": readings})

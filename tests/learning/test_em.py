@@ -28,15 +28,18 @@ def write_records(path, sequences):
 
 
 def oracle_counts(spec, sequences, name):
-    """For each of the variable's laws, (the posterior of its family, its reading) in each slice where it holds."""
+    """For each distribution, (the posterior of its family, its reading) in each slice where it holds."""
     entry = spec["variables"][name]
-    laws, leaf = laws_of(entry), unrolled._is_sensor(spec, name) or name not in streamdbn.build_model(spec).parents
-    found = [[] for _ in laws]
+    distributions, leaf = (
+        laws_of(entry),
+        unrolled._is_sensor(spec, name) or name not in streamdbn.build_model(spec).hidden,
+    )
+    found = [[] for _ in distributions]
     for sequence in sequences:
         for t in range(1 if entry.get("static") else len(sequence)):
             if not leaf or name in sequence[t]:
-                age = min(t, len(laws) - 1)
-                family = [*laws[age]["parents"], *[name] * ("states" in entry)]
+                age = min(t, len(distributions) - 1)
+                family = [*distributions[age]["parents"], *[name] * ("states" in entry)]
                 found[age].append((unrolled.joint(spec, sequence, family, t), sequence[t].get(name)))
     return found
 
@@ -46,15 +49,15 @@ def check_one_iteration(spec, sequences, path):
     for name, variable in fitted.model.variables.items():
         if variable.regime or not (variable.discrete or "gaussian" in spec["variables"][name]):
             continue
-        for law, seen in zip(variable.laws, oracle_counts(spec, sequences, name), strict=True):
+        for distribution, seen in zip(variable.distributions, oracle_counts(spec, sequences, name), strict=True):
             counts = sum(weights for weights, _ in seen)
             if variable.discrete and seen:
                 used = counts.sum(axis=-1) > 0.05
                 expected = counts[used] / counts[used].sum(axis=-1, keepdims=True)
-                np.testing.assert_allclose(law.probabilities[used], expected, atol=1e-4)
+                np.testing.assert_allclose(distribution.probabilities[used], expected, atol=1e-4)
             elif seen:
                 used, means = counts > 3, sum(weights * reading for weights, reading in seen) / np.maximum(counts, 1)
-                np.testing.assert_allclose(law.mean[used], means[used], atol=0.15)
+                np.testing.assert_allclose(distribution.mean[used], means[used], atol=0.15)
 
 
 def filled(sequence, spec):
@@ -91,7 +94,9 @@ def test_a_labelled_chain_learns_how_often_it_moved(even):
     structure = without_numbers(truth, keep=["heat"])
     del structure["variables"]["rate"]
     structure["variables"]["wear"] |= {"parents": ["wear@t-1"], "left_to_right": {"even": even}}
-    table = fit(structure, history, prior=NO_PRIOR, tolerance=1e-12).model.variables["wear"].laws[-1].probabilities
+    table = (
+        fit(structure, history, prior=NO_PRIOR, tolerance=1e-12).model.variables["wear"].distributions[-1].probabilities
+    )
     states = np.array([truth["variables"]["wear"]["states"].index(each) for each in history["wear"]]).reshape(40, 25)
     before, moved = states[:, :-1], np.diff(states)
     expected = [moved[before < 3 if even else before == k].mean() for k in range(3)]
@@ -110,16 +115,18 @@ def test_a_gaussian_hmm_reaches_the_optimum_of_hmmlearn():
     peer.means_, peer.covars_ = np.array([[0.0, 2], [3, -2], [6, 0]]), np.ones((3, 2))
     peer.fit(readings := np.c_[history["b"], history["d"]], [150] * 20)
     assert fitted.log_likelihood == pytest.approx(peer.score(readings, [150] * 20), abs=0.01)
-    np.testing.assert_allclose(fitted.model.variables["x"].laws[-1].probabilities, peer.transmat_, atol=1e-3)
-    np.testing.assert_allclose(fitted.model.variables["d"].laws[0].mean, peer.means_[:, 1], atol=2e-3)
+    np.testing.assert_allclose(fitted.model.variables["x"].distributions[-1].probabilities, peer.transmat_, atol=1e-3)
+    np.testing.assert_allclose(fitted.model.variables["d"].distributions[0].mean, peer.means_[:, 1], atol=2e-3)
 
 
 def test_a_student_t_reaches_the_optimum_of_a_general_minimiser():
     readings = 50 + 2 * np.random.default_rng(0).standard_t(3, 3000)
     spec = {"variables": {"y": {}}}
-    law = fit(spec, {"time": np.arange(3000), "y": readings}, tolerance=1e-11).model.variables["y"].laws[0]
+    distribution = (
+        fit(spec, {"time": np.arange(3000), "y": readings}, tolerance=1e-11).model.variables["y"].distributions[0]
+    )
     best = optimize.minimize(lambda p: -stats.t.logpdf(readings, *p).sum(), [3, 50, 2], method="Nelder-Mead").x
-    np.testing.assert_allclose([law.df, law.mean, law.scale], best, rtol=2e-3)
+    np.testing.assert_allclose([distribution.df, distribution.mean, distribution.scale], best, rtol=2e-3)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -139,19 +146,21 @@ def test_the_true_numbers_come_back_with_the_health_hidden():
     found, true = fitted.model.variables, streamdbn.build_model(truth).variables
     assert fitted.converged and never_falls(fitted.objectives)
     for name in ("vibration", "temperature"):
-        np.testing.assert_allclose(found[name].laws[0].mean, true[name].laws[0].mean, rtol=0.01)
-        np.testing.assert_allclose(found[name].laws[0].scale, true[name].laws[0].scale, rtol=0.04)
-    assert found["vibration"].laws[0].df[0] == pytest.approx(4, abs=0.5)
-    np.testing.assert_allclose(found["health"].laws[0].probabilities, [0.98, 0.02, 0], atol=0.01)
-    np.testing.assert_allclose(found["health"].laws[1].probabilities, true["health"].laws[1].probabilities, atol=0.006)
-    np.testing.assert_allclose(found["duty"].laws[0].probabilities, [0.7, 0.3], atol=0.05)
+        np.testing.assert_allclose(found[name].distributions[0].mean, true[name].distributions[0].mean, rtol=0.01)
+        np.testing.assert_allclose(found[name].distributions[0].scale, true[name].distributions[0].scale, rtol=0.04)
+    assert found["vibration"].distributions[0].df[0] == pytest.approx(4, abs=0.5)
+    np.testing.assert_allclose(found["health"].distributions[0].probabilities, [0.98, 0.02, 0], atol=0.01)
+    np.testing.assert_allclose(
+        found["health"].distributions[1].probabilities, true["health"].distributions[1].probabilities, atol=0.006
+    )
+    np.testing.assert_allclose(found["duty"].distributions[0].probabilities, [0.7, 0.3], atol=0.05)
 
 
 def test_a_few_labels_say_which_state_is_which():
     spec = models.with_numbers({"x": 3, "y": 0}, {"x": ["x@t-1"], "y": ["x"]}, seed=4)
     spec["variables"]["y"] = {"parents": ["x"], "gaussian": {"mean": [8, 0, 4], "sd": 1}}
     fitted = fit(without_numbers(spec), columns(spec, 10, 400, 0, {"y": 1, "x": 0.01}))
-    np.testing.assert_allclose(fitted.model.variables["y"].laws[0].mean, [8, 0, 4], atol=0.2)
+    np.testing.assert_allclose(fitted.model.variables["y"].distributions[0].mean, [8, 0, 4], atol=0.2)
 
 
 def chain(**options):
@@ -162,8 +171,8 @@ def chain(**options):
 
 
 def mean_life(model):
-    moves = np.diagonal(model.variables["wear"].laws[-1].probabilities, 1, 1, 2)
-    return 1 + model.variables["rate"].laws[0].probabilities @ (1 / moves).sum(axis=1)
+    moves = np.diagonal(model.variables["wear"].distributions[-1].probabilities, 1, 1, 2)
+    return 1 + model.variables["rate"].distributions[0].probabilities @ (1 / moves).sum(axis=1)
 
 
 def test_runs_that_were_cut_short_do_not_shorten_the_learned_life():
@@ -197,7 +206,7 @@ def test_smoothing_brings_a_long_chain_nearer_the_truth():
     structure["variables"]["heat"]["gaussian"] = {"sd": "shared"}
     for smoothing in (0, 1e4):
         fitted = fit(structure, history, ends_in="wear=failed", smoothing=smoothing, iterations=30, restarts=1)
-        law = fitted.model.variables["heat"].laws[0]
-        assert never_falls(fitted.objectives) and np.ptp(law.scale) == 0
-        errors.append(np.abs(law.mean - np.linspace(0, 6, 25)).mean())
+        distribution = fitted.model.variables["heat"].distributions[0]
+        assert never_falls(fitted.objectives) and np.ptp(distribution.scale) == 0
+        errors.append(np.abs(distribution.mean - np.linspace(0, 6, 25)).mean())
     assert errors[1] < errors[0] / 2

@@ -11,6 +11,7 @@ import streamdbn
 from streamdbn import ConfigError, EvidenceError, ModelError, StreamDBNError
 from streamdbn.cli.commands import app
 from streamdbn.documents import as_yaml
+from streamdbn.model import StudentT
 from tests.learning.helpers import columns, fit, without_numbers
 from tests.support.models import pump
 
@@ -28,21 +29,25 @@ def test_given_numbers_and_zeros_are_kept():
     health = pump()["variables"]["health"] | {"learn": True}
     vibration = {"parents": ["health"], "student_t": {"df": 5.123456789, "mean": [1, 2.5, 6.000000001]}}
     found = fit(blank(duty=pump()["variables"]["duty"], health=health, vibration=vibration), HISTORY).model.variables
-    table, given = found["health"].laws[1].probabilities, np.array(health["table"])
+    table, given = found["health"].distributions[1].probabilities, np.array(health["table"])
     assert ((table == 0) == (given == 0)).all() and not np.allclose(table, given, atol=1e-3)
-    assert found["duty"].laws[0].probabilities.tolist() == [0.7, 0.3]
-    assert found["health"].laws[0].probabilities.tolist() == [0.98, 0.02, 0]
-    law = found["vibration"].laws[0]
-    assert law.mean.tolist() == [1, 2.5, 6.000000001] and (law.df == 5.123456789).all() and np.ptp(law.scale) > 0
+    assert found["duty"].distributions[0].probabilities.tolist() == [0.7, 0.3]
+    assert found["health"].distributions[0].probabilities.tolist() == [0.98, 0.02, 0]
+    distribution = found["vibration"].distributions[0]
+    assert (
+        distribution.mean.tolist() == [1, 2.5, 6.000000001]
+        and (distribution.df == 5.123456789).all()
+        and np.ptp(distribution.scale) > 0
+    )
 
 
 def test_a_state_that_was_never_seen_stays_possible_and_is_named():
     spec = {"variables": {"x": {"states": ["a", "b", "c"], "parents": ["x@t-1"]}, "y": {"parents": ["x"]}}}
     fitted = fit(spec, {"time": range(40), "x": ["a", "a", "b", "b"] * 10, "y": np.arange(40) % 4 + np.arange(40) / 99})
-    table = fitted.model.variables["x"].laws[1].probabilities
+    table = fitted.model.variables["x"].distributions[1].probabilities
     np.testing.assert_allclose(table[0], np.array([10 + 1 / 3, 10 + 1 / 3, 1 / 3]) / 21, rtol=1e-6)
     assert [note.partition(" in this")[0] for note in fitted.notes] == ["x is never c"]
-    assert fitted.model.variables["y"].laws[0].df is not None
+    assert isinstance(fitted.model.variables["y"].distributions[0], StudentT)
 
 
 @pytest.mark.parametrize("entry", [{}, {"gaussian": {}}, {"feature": {"baseline": 5}}])
@@ -57,14 +62,16 @@ def test_a_constant_sensor_is_named_and_moves_no_posterior(entry):
 def test_a_sensor_that_rests_on_one_value_keeps_a_usable_scale():
     light = np.where(np.arange(600) // 50 % 3, 0, 400 + np.arange(600) % 41)
     spec = {"variables": {"x": {"states": 2, "parents": ["x@t-1"]}, "light": {"parents": ["x"]}}}
-    law = fit(spec, {"time": range(600), "light": light}).model.variables["light"].laws[0]
-    assert law.mean == pytest.approx([0, 420], abs=2) and law.scale[0] >= 0.5
+    distribution = fit(spec, {"time": range(600), "light": light}).model.variables["light"].distributions[0]
+    assert distribution.mean == pytest.approx([0, 420], abs=2) and distribution.scale[0] >= 0.5
 
 
 def test_wild_readings_do_not_drag_the_numbers():
     spec = blank(health=pump()["variables"]["health"], temperature={"parents": ["health"]})
     spiked = HISTORY | {"temperature": np.where(np.arange(1200) % 97 == 5, 9e9, HISTORY["temperature"])}
-    np.testing.assert_allclose(fit(spec, spiked).model.variables["temperature"].laws[0].mean, [60, 68, 85], atol=2)
+    np.testing.assert_allclose(
+        fit(spec, spiked).model.variables["temperature"].distributions[0].mean, [60, 68, 85], atol=2
+    )
 
 
 @pytest.mark.parametrize("density", [{}, {"student_t": {"mean": 0, "scale": 1, "df": 4}}])
@@ -74,7 +81,7 @@ def test_a_learned_range_keeps_a_wild_reading_out_of_the_baseline(density):
     fitted = fit(spec, {"time": range(52), "y": readings})
     assert fitted.model.variables["y"].valid == pytest.approx((52, 199), abs=0.2) and "1 of y" in fitted.notes[0]
     assert np.nanmax(np.abs(streamdbn.Engine(fitted.model).features({"y": readings[None]})["y"])) < 50
-    assert abs(fitted.model.variables["y"].laws[0].mean) < 10
+    assert abs(fitted.model.variables["y"].distributions[0].mean) < 10
     with pytest.raises(ModelError, match="streamdbn fit"):
         streamdbn.build_model(spec)
 
@@ -87,7 +94,7 @@ def test_a_wild_reading_under_a_gaussian_is_named():
 def test_a_static_variable_is_learned_from_a_label_in_any_slice():
     spec = {"variables": {"site": {"states": ["north", "south"], "static": True}, "y": {}}}
     found = fit(spec, {"time": range(3), "y": [1, 2, 4], "site": [None, None, "north"]}).model.variables["site"]
-    assert found.laws[0].probabilities.tolist() == [0.75, 0.25]
+    assert found.distributions[0].probabilities.tolist() == [0.75, 0.25]
 
 
 def test_progress_only_rises_and_ends_when_the_fit_does():

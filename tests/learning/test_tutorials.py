@@ -99,5 +99,5 @@ def test_the_learning_page_runs(tmp_path, monkeypatch, capsys):
     history.write_csv("later.csv")
     exec(blocks("learning.md", "python")[0], {})
     assert "Forecast life" in capsys.readouterr().out
-    means = streamdbn.load_model("pump.model.yaml").variables["temperature"].laws[0].mean
+    means = streamdbn.load_model("pump.model.yaml").variables["temperature"].distributions[0].mean
     np.testing.assert_allclose(means[:2], [60, 68], atol=1)

@@ -67,9 +67,9 @@ def test_water_has_the_numbers_of_the_model_file(public):
     found, expected = (streamdbn.load_model(public / name) for name in ("formats/water.bif", "models/water.yaml"))
     assert sorted(found.variables) == sorted(expected.hidden)
     for name, variable in found.variables.items():
-        for law, wanted in zip(variable.laws, expected.variables[name].laws, strict=True):
-            axes = [*map(wanted.parents.index, law.parents), -1]
-            np.testing.assert_allclose(law.probabilities, wanted.probabilities.transpose(axes), atol=1e-12)
+        for distribution, wanted in zip(variable.distributions, expected.variables[name].distributions, strict=True):
+            axes = [*map(wanted.axes.index, distribution.axes), -1]
+            np.testing.assert_allclose(distribution.probabilities, wanted.probabilities.transpose(axes), atol=1e-12)
 
 
 def test_hugins_unrolling_infers_as_pyagrum_does(public):

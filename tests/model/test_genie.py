@@ -165,7 +165,7 @@ def test_the_latch_remembers_as_its_authors_comment_says(public):
 
 def test_the_ships_tables_mean_what_their_names_say_and_its_size_is_refused(public):
     model = streamdbn.load_model(public / "formats/ship_intention_two_ships.xdsl")
-    (safe,) = model.variables["safe_distance_at_CPA_towards_ship0"].laws
+    (safe,) = model.variables["safe_distance_at_CPA_towards_ship0"].distributions
     assert safe.parents == (Node("intention_safe_distance"), Node("distance_at_cpa_towards_ship0"))
     wanted, actual = np.indices([30, 30])
     assert (safe.probabilities[..., 1] == (actual > wanted))[actual != wanted].all()

@@ -82,7 +82,7 @@ def test_words_that_yaml_could_read_as_values_are_ordinary_names(tmp_path):
 
 
 def test_a_row_within_a_thousandth_is_rescaled():
-    table = streamdbn.build_model(pump(duty={"table": [0.333, 0.666]})).variables["duty"].laws[0].probabilities
+    table = streamdbn.build_model(pump(duty={"table": [0.333, 0.666]})).variables["duty"].distributions[0].probabilities
     np.testing.assert_allclose(table, [1 / 3, 2 / 3])
 
 
@@ -100,7 +100,7 @@ def test_files_as_people_save_them_give_the_same_model(tmp_path):
 
 def test_anchors_and_merges_work(tmp_path):
     text = "variables:\n  a: &a {states: [x, y], table: [0.5, 0.5]}\n  b: &b {<<: *a, table: [1, 0]}\n  c: {<<: *b}"
-    assert load(tmp_path, text).variables["c"].laws[0].probabilities.tolist() == [1, 0]
+    assert load(tmp_path, text).variables["c"].distributions[0].probabilities.tolist() == [1, 0]
 
 
 LAUGHS = (

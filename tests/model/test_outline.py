@@ -19,14 +19,19 @@ def test_states_can_be_counted():
 
 
 def test_a_chain_starts_in_its_first_state_and_never_goes_back():
-    first, steady = (law.probabilities > 0 for law in outline(x=CHAIN).model.variables["x"].laws)
+    first, steady = (
+        distribution.probabilities > 0 for distribution in outline(x=CHAIN).model.variables["x"].distributions
+    )
     assert first.tolist() == [1, 0, 0, 0]
     assert steady.tolist() == [[1, 1, 1, 0], [0, 1, 1, 1], [0, 0, 1, 1], [0, 0, 0, 1]]
 
 
 def test_first_slices_are_implied_with_the_parents_that_exist_by_then():
     found = outline(x={"states": 2, "parents": ["z", "x@t-1", "x@t-2"]}, z={"states": 2})
-    assert [list(map(str, law.parents)) for law in found.model.variables["x"].laws[:2]] == [["z"], ["z", "x@t-1"]]
+    assert [list(map(str, distribution.axes)) for distribution in found.model.variables["x"].distributions[:2]] == [
+        ["z"],
+        ["z", "x@t-1"],
+    ]
     assert found.unknowns.keys() == {("x", 0), ("x", 1), ("x", 2), ("z", 0)}
 
 

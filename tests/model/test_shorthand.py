@@ -25,7 +25,7 @@ def alarm(key="noisy_or", states=("off", "on"), **changes):
 
 
 def table_of(spec):
-    return streamdbn.build_model(spec).variables["alarm"].laws[0].probabilities
+    return streamdbn.build_model(spec).variables["alarm"].distributions[0].probabilities
 
 
 def test_keyed_rows_in_any_order_are_the_same_model():
@@ -85,6 +85,11 @@ def test_a_mangled_model_is_refused_or_has_proper_tables(spec):
         except streamdbn.ModelError:
             refused += 1
             continue
-        for law in (law for variable in model.variables.values() if variable.discrete for law in variable.laws):
-            np.testing.assert_allclose(law.probabilities.sum(-1), 1)
+        for distribution in (
+            distribution
+            for variable in model.variables.values()
+            if variable.discrete
+            for distribution in variable.distributions
+        ):
+            np.testing.assert_allclose(distribution.probabilities.sum(-1), 1)
     assert 0 < refused < 400

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from streamdbn.config.learning import Learn
 from streamdbn.files.playback import Progress
-from streamdbn.learning.fit.em_network import Laws, Network
+from streamdbn.learning.fit.em_network import Distributions, Network
 from streamdbn.learning.fit.expectation import Expectation, Expected
 from streamdbn.learning.fit.initialiser import Initialiser
 from streamdbn.learning.fit.maximisation import Maximisation
-from streamdbn.learning.fit.sensors import Summary
 from streamdbn.learning.history.histories import Histories
+from streamdbn.model.distributions.priors import Summary
 
 TRIAL_ITERATIONS = 8
 # A start that trails by less than this for each slice has found the same thing. The earlier one is kept.
@@ -22,59 +22,75 @@ _TRIALS_SHARE = 0.5  # of the progress shown
 
 
 @dataclass
-class Climb:
-    laws: Laws
-    expected: Expected  # under `laws`
+class Run:
+    """EM from one start, as far as it has gone."""
+
+    distributions: Distributions
+    expected: Expected  # under `distributions`
     objectives: list[float] = field(default_factory=list)  # log likelihood plus log prior, after each iteration
     converged: bool = False
 
 
 class EM:
+    """Owns the E-step and the M-step of one fit, and decides when to stop."""
+
     def __init__(self, network: Network, histories: Histories, sensors: dict[str, Summary], learn: Learn) -> None:
-        self._network, self._histories, self._sensors, self._learn = network, histories, sensors, learn
-        self._expect, self._maximise = Expectation(network, histories), Maximisation(network, sensors, learn)
+        self._network = network
+        self._histories = histories
+        self._sensors = sensors
+        self._learn = learn
+        self._expect = Expectation(network, histories)
+        self._maximise = Maximisation(network, sensors, learn)
         self._slices = len(histories.numbers)
 
-    def best(self, whole: NDArray[np.bool_], progress: Progress) -> Climb:
-        learn, guesser = self._learn, Initialiser(self._network, self._histories, self._sensors, whole)
-        attempts = learn.restarts if guesser.needed else 1
+    def best(self, whole: NDArray[np.bool_], progress: Progress) -> Run:
+        learn = self._learn
+        initialiser = Initialiser(self._network, self._histories, self._sensors, whole)
+        attempts = learn.restarts if initialiser.needed else 1
         trial = min(TRIAL_ITERATIONS, learn.iterations) if attempts > 1 else 0
-        trials, best = _TRIALS_SHARE * (attempts > 1), None
+        trials = _TRIALS_SHARE * (attempts > 1)
+        best = None
         for attempt in range(attempts):
-            climb = self.begin(self._start(guesser, attempt))
-            while len(climb.objectives) <= trial and not climb.converged:
-                self.step(climb)
-                progress(trials * (attempt + (len(climb.objectives) - 1) / trial) / attempts)
-            if best is None or climb.objectives[-1] > best.objectives[-1] + _TIE * self._slices:
-                best = climb
+            run = self.begin(self._start(initialiser, attempt))
+            while len(run.objectives) <= trial and not run.converged:
+                self.step(run)
+                progress(trials * (attempt + (len(run.objectives) - 1) / trial) / attempts)
+            if best is None or run.objectives[-1] > best.objectives[-1] + _TIE * self._slices:
+                best = run
         assert best
         while len(best.objectives) <= learn.iterations and not best.converged:
             self.step(best)
             progress(trials + (1 - trials) * self._nearness(best))
         return best
 
-    def _nearness(self, climb: Climb) -> float:
+    def _nearness(self, run: Run) -> float:
         """From 0 to 1. Gains shrink about geometrically, so their logarithm tells how far off the tolerance is."""
-        gains, enough = np.abs(np.diff(climb.objectives)), self._learn.tolerance * self._slices
+        gains = np.abs(np.diff(run.objectives))
+        enough = self._learn.tolerance * self._slices
         if gains.min() <= enough:
             return 1.0
         shrunk = math.log(gains[0] / gains.min()) / math.log(gains[0] / enough) if enough else 0
         return max(shrunk, len(gains) / self._learn.iterations)
 
-    def _start(self, guesser: Initialiser, attempt: int) -> Laws:
-        random, laws = np.random.default_rng([self._learn.seed, attempt]), self._maximise.start
-        if not guesser.needed:
-            return laws
-        guessed = Expectation(self._network, guesser.guess(attempt, random))
-        found = self._maximise(laws, guessed(guesser.jittered(laws, random)).sums)
-        return {place: found[place] if self._network.unknowns[place].absent else law for place, law in laws.items()}
+    def _start(self, initialiser: Initialiser, attempt: int) -> Distributions:
+        random = np.random.default_rng([self._learn.seed, attempt])
+        distributions = self._maximise.start
+        if not initialiser.needed:
+            return distributions
+        guessed = Expectation(self._network, initialiser.guess(attempt, random))
+        found = self._maximise(distributions, guessed(initialiser.jittered(distributions, random)).sums)
+        return {
+            place: found[place] if self._network.unknowns[place].absent else distribution
+            for place, distribution in distributions.items()
+        }
 
-    def begin(self, laws: Laws) -> Climb:
-        expected = self._expect(laws)
-        return Climb(laws, expected, [expected.log_likelihood + self._maximise.log_prior(laws)])
+    def begin(self, distributions: Distributions) -> Run:
+        expected = self._expect(distributions)
+        return Run(distributions, expected, [expected.log_likelihood + self._maximise.log_prior(distributions)])
 
-    def step(self, climb: Climb) -> None:
-        following = self.begin(self._maximise(climb.laws, climb.expected.sums))
-        climb.laws, climb.expected = following.laws, following.expected
-        climb.objectives += following.objectives
-        climb.converged = abs(climb.objectives[-1] - climb.objectives[-2]) < self._learn.tolerance * self._slices
+    def step(self, run: Run) -> None:
+        following = self.begin(self._maximise(run.distributions, run.expected.sums))
+        run.distributions = following.distributions
+        run.expected = following.expected
+        run.objectives += following.objectives
+        run.converged = abs(run.objectives[-1] - run.objectives[-2]) < self._learn.tolerance * self._slices

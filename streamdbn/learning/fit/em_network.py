@@ -14,16 +14,19 @@ from numpy.typing import NDArray
 from streamdbn.arrays import Floats, Ints
 from streamdbn.inference.engine import Engine
 from streamdbn.learning.history.histories import Histories, variable_of
-from streamdbn.model import Law, Model, Node, Regime, Table, Variable
-from streamdbn.model.outline import Chain, Outline, Place, Unknown
+from streamdbn.model import Distribution, Model, Node, Regime, Role, Table, Variable
+from streamdbn.model.outline import Outline, Place
+from streamdbn.model.unknowns import Chain, Unknown
 
 MOVE = "@move"
 _ENTITIES_AT_ONCE = 16
 
-Laws = dict[Place, Law]
+Distributions = dict[Place, Distribution]
 
 
 class Network:
+    """Owns the stand-ins of what is learned, and translates between this network and the user's model."""
+
     def __init__(self, outline: Outline, columns: Iterable[str]) -> None:
         self.outline = outline
         self.unknowns: dict[Place, Unknown] = {}
@@ -32,41 +35,52 @@ class Network:
         self._variables = {name: dataclasses.replace(v, feature=None) for name, v in outline.model.variables.items()}
         for place, unknown in outline.unknowns.items():
             self.unknowns[self._split(place[0], unknown.chain) if unknown.chain else place] = unknown
-        self.stand_ins: Laws = {(name, age): self._variables[name].laws[age] for name, age in self.unknowns}
+        self.stand_ins: Distributions = {
+            (name, age): self._variables[name].distributions[age] for name, age in self.unknowns
+        }
 
     def _split(self, name: str, chain: Chain) -> Place:
-        variable, move = self._variables[name], name + MOVE
-        *initial, law = variable.laws
-        parents = tuple(parent for parent in law.parents if not (chain.even and parent == Node(name, 1)))
+        variable = self._variables[name]
+        move = name + MOVE
+        *initial, distribution = variable.distributions
+        parents = tuple(parent for parent in distribution.axes if not (chain.even and parent == Node(name, 1)))
         shape = [*(len(self._variables[parent.name].states) for parent in parents), chain.jump + 1]
         unused = Table((), np.full(shape[-1], 1 / shape[-1]))
         moves = (*[unused] * len(initial), Table(parents, np.full(shape, 1 / shape[-1])))
         arrival = Table((Node(name, 1), Node(move)), chain.arrivals(len(variable.states)))
-        self._variables[move] = Variable(move, tuple(map(str, range(shape[-1]))), moves)
-        self._variables[name] = dataclasses.replace(variable, laws=(*initial, arrival))
+        self._variables[move] = Variable(move, Role.HIDDEN, tuple(map(str, range(shape[-1]))), moves)
+        self._variables[name] = dataclasses.replace(variable, distributions=(*initial, arrival))
         return move, len(initial)
 
-    def model(self, laws: Mapping[Place, Law]) -> Model:
+    def model(self, distributions: Mapping[Place, Distribution]) -> Model:
         variables = {
-            name: dataclasses.replace(v, laws=tuple(laws.get((name, age), law) for age, law in enumerate(v.laws)))
+            name: dataclasses.replace(
+                v,
+                distributions=tuple(
+                    distributions.get((name, age), distribution) for age, distribution in enumerate(v.distributions)
+                ),
+            )
             for name, v in self._variables.items()
         }
         twins = {twin: dataclasses.replace(variables[variable_of(twin)], name=twin) for twin in self.twins}
         return Model(self.outline.model.name, variables | twins)
 
-    def in_own_terms(self, laws: Laws) -> Laws:
-        """The laws of the user's model."""
+    def in_own_terms(self, distributions: Distributions) -> Distributions:
+        """The distributions of the user's model."""
         return {
-            (variable_of(name), age): self._joined(variable_of(name), law) if name.endswith(MOVE) else law
-            for (name, age), law in laws.items()
+            (variable_of(name), age): self._joined(variable_of(name), distribution)
+            if name.endswith(MOVE)
+            else distribution
+            for (name, age), distribution in distributions.items()
         }
 
-    def _joined(self, name: str, moves: Law) -> Table:
-        chain, whole = self.chains[name], self.outline.model.variables[name].laws[-1]
+    def _joined(self, name: str, moves: Distribution) -> Table:
+        chain = self.chains[name]
+        whole = self.outline.model.variables[name].distributions[-1]
         assert isinstance(moves, Table) and isinstance(whole, Table)
         chances = np.expand_dims(moves.probabilities, chain.axis) if chain.even else moves.probabilities
         shape = (*whole.probabilities.shape[:-1], chain.jump + 1)
-        return Table(whole.parents, chain.table(np.broadcast_to(chances, shape)))
+        return Table(whole.axes, chain.table(np.broadcast_to(chances, shape)))
 
 
 def with_features(model: Model, histories: Histories) -> Histories:
@@ -77,11 +91,13 @@ def with_features(model: Model, histories: Histories) -> Histories:
     sources = {variable.source for variable in featured}
     plain = {name: v for name, v in model.variables.items() if not v.scheduled}
     scheduled = {name: dataclasses.replace(v, regime=Regime(0)) for name, v in model.variables.items() if v.scheduled}
-    engine, lengths = Engine(Model(model.name, plain | scheduled)), histories.lengths
+    engine = Engine(Model(model.name, plain | scheduled))
+    lengths = histories.lengths
     values = {variable.name: np.empty(len(histories.numbers)) for variable in featured}
     for group in np.array_split(np.argsort(lengths), -(-len(lengths) // _ENTITIES_AT_ONCE)):
         ages = np.arange(lengths[group].max())
-        rows, real = histories.starts[group, None] + ages, ages < lengths[group, None]
+        rows = histories.starts[group, None] + ages
+        real = ages < lengths[group, None]
         found = engine.features({name: padded(histories.columns[name], rows, real) for name in sources})
         for name, column in values.items():
             column[rows[real]] = found[name][real]

@@ -7,16 +7,18 @@ import numpy as np
 
 from streamdbn.arrays import Floats
 from streamdbn.errors import listed
-from streamdbn.learning.fit.em import Climb
+from streamdbn.learning.fit.em import Run
 from streamdbn.learning.fit.em_network import MOVE, Network
-from streamdbn.learning.fit.sensors import Summary, is_gaussian
+from streamdbn.learning.fit.sensors import is_gaussian
 from streamdbn.model import Node, Table
+from streamdbn.model.distributions.packing import moments_of
+from streamdbn.model.distributions.priors import Summary
 
 _FEWEST_SLICES = 0.5
 _WILD = 100
 
 
-def findings(network: Network, sensors: dict[str, Summary], climb: Climb) -> Iterator[str]:
+def findings(network: Network, sensors: dict[str, Summary], run: Run) -> Iterator[str]:
     learned = {name for name, _ in network.unknowns}
     if constant := [name for name, sensor in sensors.items() if sensor.constant and name in learned]:
         yield (
@@ -29,30 +31,34 @@ def findings(network: Network, sensors: dict[str, Summary], climb: Climb) -> Ite
             f"{listed(wild)} sometimes reads over {_WILD} times its usual spread from its median, which can capture a "
             "state of a `gaussian`. If that is a fault of the sensor, use `student_t`, `valid` or `missing`."
         )
-    for name, visits in _visits(network, climb).items():
+    for name, visits in _visits(network, run).items():
         states = network.outline.model.variables[name].states
         if unused := [states[k] for k in np.flatnonzero(visits < _FEWEST_SLICES)]:
             yield (
                 f"{name} is never {listed(unused, 10)} in this history, so the numbers there are the prior's. Use "
                 "fewer states, or a history that shows them."
             )
-    if not climb.converged:
+    if not run.converged:
         yield (
-            f"The fit was still improving after {len(climb.objectives) - 1} iterations, by "
-            f"{climb.objectives[-1] - climb.objectives[-2]:.2g} in the last. Raise `learn.iterations` to go on."
+            f"The fit was still improving after {len(run.objectives) - 1} iterations, by "
+            f"{run.objectives[-1] - run.objectives[-2]:.2g} in the last. Raise `learn.iterations` to go on."
         )
 
 
-def _visits(network: Network, climb: Climb) -> dict[str, Floats]:
-    """The expected slices in each state, by the law that saw the most of it."""
+def _visits(network: Network, run: Run) -> dict[str, Floats]:
+    """The expected slices in each state, by the distribution that saw the most of it."""
     totals: dict[tuple[str, Node], Floats] = defaultdict(lambda: np.zeros(()))
-    for (name, age), law in climb.laws.items():
-        sums = climb.expected.sums[name, age]
-        counts, nodes = (sums, (*law.parents, Node(name))) if isinstance(law, Table) else (sums[..., 0], law.parents)
+    for (name, age), distribution in run.distributions.items():
+        sums = run.expected.sums[name, age]
+        if isinstance(distribution, Table):
+            counts = sums
+            nodes = (*distribution.axes, Node(name))
+        else:
+            counts = moments_of(sums)["readings"]
+            nodes = distribution.axes
         for axis, node in enumerate(nodes):
-            totals[name, node] = totals[name, node] + np.moveaxis(counts, axis, 0).reshape(counts.shape[axis], -1).sum(
-                1
-            )
+            by_state = np.moveaxis(counts, axis, 0).reshape(counts.shape[axis], -1)
+            totals[name, node] = totals[name, node] + by_state.sum(axis=1)
     visits: dict[str, Floats] = {}
     for (_, node), total in totals.items():
         if not node.name.endswith(MOVE):

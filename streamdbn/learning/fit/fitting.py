@@ -112,16 +112,17 @@ def fit_histories(
     histories = with_features(outline.model, raw)
     if target := read_ending(learn, outline.model):
         histories = with_endings(histories, target, whole)
-    network, sensors = Network(outline, histories.columns), summarise(outline, raw, histories)
-    climb = EM(network, histories, sensors, learn).best(whole, progress)
-    document = completed(outline, network.in_own_terms(climb.laws), ranges)
+    network = Network(outline, histories.columns)
+    sensors = summarise(outline, raw, histories)
+    run = EM(network, histories, sensors, learn).best(whole, progress)
+    document = completed(outline, network.in_own_terms(run.distributions), ranges)
     return Fitted(
         build_model(document),
         document,
-        climb.expected.log_likelihood,
-        climb.objectives,
-        climb.converged,
-        [*left_out(read, raw, ranges), *findings(network, sensors, climb)],
+        run.expected.log_likelihood,
+        run.objectives,
+        run.converged,
+        [*left_out(read, raw, ranges), *findings(network, sensors, run)],
         len(raw.entities),
         len(raw.numbers),
     )

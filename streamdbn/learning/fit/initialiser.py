@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdbn.arrays import Floats, Ints
-from streamdbn.learning.fit.em_network import Laws, Network
-from streamdbn.learning.fit.sensors import Summary
+from streamdbn.learning.fit.em_network import Distributions, Network
 from streamdbn.learning.history.histories import Histories
 from streamdbn.model import Table, Variable
+from streamdbn.model.distributions.priors import Summary
 
 _DOUBT = 1e-3  # the likelihood of each state but the guessed one
 _WILDEST = 60.0  # spreads
@@ -22,12 +22,18 @@ _JITTER = 0.3
 
 
 class Initialiser:
+    """Decides which hidden variables need a guess, and makes one for each of EM's starts."""
+
     def __init__(
         self, network: Network, histories: Histories, sensors: dict[str, Summary], whole: NDArray[np.bool_]
     ) -> None:
         """`whole` says which histories ran to a known end."""
-        self._network, self._histories, self._sensors, self._whole = network, histories, sensors, whole
-        self._model, self._owners = network.outline.model, histories.owners
+        self._network = network
+        self._histories = histories
+        self._sensors = sensors
+        self._whole = whole
+        self._model = network.outline.model
+        self._owners = histories.owners
         blank = {name for (name, _), unknown in network.outline.unknowns.items() if unknown.absent & {"table", "mean"}}
         self._blank = blank - {name for name, sensor in sensors.items() if sensor.constant}
         hidden = [self._model.variables[name] for name in self._model.hidden]
@@ -41,7 +47,11 @@ class Initialiser:
 
     def _children(self, name: str) -> list[Variable]:
         variables = self._model.variables.values()
-        return [v for v in variables if v.laws and v.name != name and name in {p.name for p in v.laws[-1].parents}]
+        return [
+            v
+            for v in variables
+            if v.distributions and v.name != name and name in {p.name for p in v.distributions[-1].parents}
+        ]
 
     def _labels(self, variable: Variable) -> Floats:
         """The states that records report, for each slice or, if it is static, each history."""
@@ -79,7 +89,8 @@ class Initialiser:
         random: np.random.Generator,
     ) -> Ints | None:
         """[rows]"""
-        count, histories = len(variable.states), self._histories
+        count = len(variable.states)
+        histories = self._histories
         if variable.name in self._network.chains:
             return self._equal_parts(variable)
         if variable.static and any(child.name in self._network.chains for child in children) and self._whole.any():
@@ -115,19 +126,20 @@ class Initialiser:
         return np.clip(distances, *np.nanquantile(distances, [0.005, 0.995])).clip(-_WILDEST, _WILDEST)
 
     def _entered(self, histories: Histories, variable: Variable, states: Ints) -> Histories:
-        name, known = variable.name, histories.likelihoods[variable.name]
+        name = variable.name
+        known = histories.likelihoods[variable.name]
         codes = histories.columns.get(name, np.full(len(states), np.nan))
         guessed = ~(codes >= 0) & (states >= 0) & ((histories.ages == 0) | (not variable.static))
         rows = np.concatenate([known, np.maximum(np.eye(len(variable.states)), _DOUBT)])
         return histories.updated({name: np.where(guessed, -1 - len(known) - states, codes)}, {name: rows})
 
-    def jittered(self, laws: Laws, random: np.random.Generator) -> Laws:
+    def jittered(self, distributions: Distributions, random: np.random.Generator) -> Distributions:
         """Breaks the symmetry between the states of a variable that nothing observed bears on directly."""
-        changed = dict(laws)
-        for place, law in laws.items():
-            if isinstance(law, Table) and self._network.unknowns[place].absent:
-                table = law.probabilities * random.lognormal(0, _JITTER, law.probabilities.shape)
-                changed[place] = Table(law.parents, table / table.sum(axis=-1, keepdims=True))
+        changed = dict(distributions)
+        for place, distribution in distributions.items():
+            if isinstance(distribution, Table) and self._network.unknowns[place].absent:
+                table = distribution.probabilities * random.lognormal(0, _JITTER, distribution.probabilities.shape)
+                changed[place] = Table(distribution.axes, table / table.sum(axis=-1, keepdims=True))
         return changed
 
 
@@ -144,7 +156,8 @@ def _means(points: Floats, groups: Ints, count: int) -> Floats:
 
 def _distances(points: Floats, centres: Floats) -> Floats:
     """[points, centres]: squared, over the dimensions that each point has."""
-    present, filled = ~np.isnan(points), np.nan_to_num(points)
+    present = ~np.isnan(points)
+    filled = np.nan_to_num(points)
     squares: Floats = (filled**2).sum(axis=1, keepdims=True) - 2 * filled @ centres.T + present @ (centres**2).T
     return np.maximum(squares, 0)
 
@@ -163,7 +176,8 @@ def _centres(sample: Floats, centres: Floats, free: NDArray[np.bool_], random: n
 
 def _clusters(points: Floats, labels: Floats, count: int, attempt: int, random: np.random.Generator) -> Ints:
     """k-means with missing coordinates, where labelled points keep their labels. A point with no coordinate gets -1."""
-    usable, known = ~np.isnan(points).all(axis=1), np.nan_to_num(labels, nan=-1).astype(int)
+    usable = ~np.isnan(points).all(axis=1)
+    known = np.nan_to_num(labels, nan=-1).astype(int)
     if not usable.any():
         return known
     labelled = _means(points, known, count)

@@ -1,14 +1,13 @@
 """What a sensor's readings look like before any state is known. The priors and the start are scaled by this."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from streamdbn import limits
 from streamdbn.arrays import Floats
 from streamdbn.errors import EvidenceError, listed
 from streamdbn.learning.history.histories import Histories, variable_of
-from streamdbn.model import Density, Variable
+from streamdbn.model import Gaussian, Role, Variable
+from streamdbn.model.distributions.priors import Summary
 from streamdbn.model.outline import Outline
 
 _DEVIATIONS_IN_MEDIAN = 1.4826
@@ -17,18 +16,11 @@ _NARROWEST = 1e-5  # spreads
 _LARGEST = limits.PARAMETER / 1e6
 
 
-class Summary(NamedTuple):
-    centre: float
-    spread: float
-    reach: float  # of the farthest value from the centre
-    least_scale: float
-    constant: bool
-
-
 def summarise(outline: Outline, raw: Histories, featured: Histories) -> dict[str, Summary]:
     """Of each continuous variable that has values. Every sensor with numbers to learn must have some."""
     model = outline.model
-    wanted = [name for name in dict.fromkeys(name for name, _ in outline.unknowns) if name not in model.parents]
+    learned = dict.fromkeys(name for name, _ in outline.unknowns)
+    wanted = [name for name in learned if model.variables[name].role is not Role.HIDDEN]
     if silent := [name for name in wanted if not len(values_of(featured, name))]:
         raise EvidenceError(
             f"The history has no usable reading of {listed(silent)}, so there is nothing to learn from. Check the "
@@ -44,11 +36,12 @@ def values_of(histories: Histories, name: str) -> Floats:
 
 
 def is_gaussian(variable: Variable) -> bool:
-    return any(isinstance(law, Density) and law.df is None for law in variable.laws)
+    return any(isinstance(distribution, Gaussian) for distribution in variable.distributions)
 
 
 def _summary(variable: Variable, values: Floats, readings: Floats) -> Summary:
-    centre, steps = float(np.median(values)), np.diff(np.unique(readings))
+    centre = float(np.median(values))
+    steps = np.diff(np.unique(readings))
     distances = np.abs(values - centre)
     if max(abs(centre), np.quantile(distances, 1 if is_gaussian(variable) else 0.9)) > _LARGEST:
         raise EvidenceError(

@@ -1,153 +1,184 @@
 """The compiled E-step: a block of histories goes forwards, then backwards, and each slice adds to running sums."""
 
 import math
+from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
 
 from numba import types
 
-from streamdbn.arrays import Floats, Ints
-from streamdbn.inference.sweeps import BACKWARD, FORWARD
+from streamdbn.arrays import Floats, Ints, Record, Records, int_fields
+from streamdbn.inference.sweeps import TapeFamily
+from streamdbn.model.distributions.packing import MOMENTS, DensityFamily
 from streamdbn.native.extended import NEARLY_ZERO, log2
 from streamdbn.native.jit import entry, inline, routine
 from streamdbn.native.lane_sums import across
-from streamdbn.native.lanes import (
-    Lanes,
-    Pointer,
-    Vector,
-    call_routine,
-    copy,
-    fma,
-    if_equal,
-    if_greater,
-    pointer,
-    shift,
-)
-from streamdbn.tape.operations import SOFT, TOTAL
+from streamdbn.native.lanes import Lanes, Pointer, Vector, call_routine, copy, if_equal, if_greater, pointer, shift
+from streamdbn.native.records import records_of
+from streamdbn.tape.density import density_at, student_t_precision
+from streamdbn.tape.operations import SOFT
 from streamdbn.tape.program import Program, run
 
-# A tally adds the `ROWS` posterior probabilities at `WEIGHTS` in the pool to the sums from `SUMS` on. It passes over a
-# slice in which the cell `READING` is NaN.
-KIND, WEIGHTS, ROWS, READING, SUMS = range(5)
-FIELDS = 5
-# Once the tape has run, this cell is free to be NaN in the lanes whose histories have ended.
-ALIVE = TOTAL
-COUNTS, GAUSSIAN, STUDENT_T, STUDENT_T_AND_DF = range(4)
-# For each row of a density, with w the probability, d the reading less the mean, and u the precision that a Student-t
-# gives the reading, the sums are of w, wu, wud, wudd and w (ln u - u). A Gaussian has no wu, which is w.
-# The row's law is at the same place in `laws`.
-MOMENTS = 5
-MEAN, PRECISION, DF = range(3)
-# A column of evidence has its cell in the pool, and if it is ever soft, its likelihoods' cell, first row and length.
-CELL, SOFT_CELL, FIRST_ROW, STATES = range(4)
+
+class Statistic(IntEnum):
+    COUNTS = 0  # a table's, in every slice of a history
+    COUNTS_WHERE_READ = 1  # a discrete sensor's
+    MOMENTS = 2  # a density's
+    MOMENTS_AND_TAILS = 3  # that of a Student-t whose degrees of freedom are learned
+
+
+# What one variable adds to the sums in each slice.
+SUMMAND = int_fields(
+    "statistic",
+    "posterior",  # in the pool: the probability of each row
+    "rows",
+    "reading",  # in the pool; a sensor adds nothing in a slice where this is NaN
+    "densities",  # where its packed density starts
+    "sums",  # where its statistics start
+)
+# How one column of the histories enters the pool. `states` is 0 unless it is ever soft.
+COLUMN = int_fields("cell", "soft_cell", "first_likelihood", "states")
 
 _NEGLIGIBLE = 1e-14
 _LN2 = math.log(2)
+_summand_at = records_of(SUMMAND)
+_moments_at = records_of(MOMENTS)
 
 
 class Block(NamedTuple):
+    """Histories that run side by side."""
+
     lengths: Ints  # falling
     evidence: Floats  # [slices, columns, lanes]; NaN past a history's end, which changes no posterior
-    tallier: int  # the routine's address
+    alive: Floats  # scratch [lanes]: NaN where the history has ended
+    adder: int  # the routine's address
 
 
 class SufficientStatistics(NamedTuple):
-    columns: Ints
+    """The running sums of one iteration, and how each slice adds to them."""
+
+    columns: Records
     likelihoods: Floats
-    tallies: Ints
-    spans: Ints  # [ages + 1]: where each age's tallies start
-    laws: Floats
+    summands: Records
+    spans: Ints  # [ages + 1]: where each age's summands start
+    densities: Floats
     sums: Floats
 
 
 @inline
-def _enter(ledger: SufficientStatistics, block: Block, cells: Pointer, t: int) -> None:
+def _enter(statistics: SufficientStatistics, block: Block, cells: Pointer, t: int) -> None:
     _, columns, lanes = block.evidence.shape
     for k in range(columns):
-        column, likelihoods = ledger.columns[k], pointer(ledger.likelihoods)
-        own = shift(cells, column[CELL] * lanes)
+        column = statistics.columns[k]
+        own = shift(cells, column.cell * lanes)
         copy(shift(pointer(block.evidence), (t * columns + k) * lanes), own, lanes)
-        for lane in range(lanes if column[STATES] else 0):
+        if not column.states:
+            continue
+        for lane in range(lanes):
             if own[lane] < 0:
-                row = shift(likelihoods, column[FIRST_ROW] + int(-1 - own[lane]) * column[STATES])
+                row = int(-1 - own[lane])
+                likelihoods = shift(pointer(statistics.likelihoods), column.first_likelihood + row * column.states)
                 own[lane] = SOFT
-                for state in range(column[STATES]):
-                    cells[(column[SOFT_CELL] + state) * lanes + lane] = row[state]
+                for state in range(column.states):
+                    cells[(column.soft_cell + state) * lanes + lane] = likelihoods[state]
 
 
 @inline
-def _weight(probability: Vector, reading: Vector) -> Vector:
-    return if_equal(reading, reading, if_greater(probability, _NEGLIGIBLE, probability, 0.0), 0.0)
+def _counted(probability: Vector, present: Vector) -> Vector:
+    """The probability, or 0 where it is negligible or `present` is NaN."""
+    return if_equal(present, present, if_greater(probability, _NEGLIGIBLE, probability, 0.0), 0.0)
 
 
 @inline
-def _add_moments(kind: int, weight: Vector, reading: Vector, law: Pointer, sums: Pointer) -> None:
-    distance = if_greater(weight, 0.0, reading - law[MEAN], 0.0)
-    if kind != GAUSSIAN:
-        precision = (law[DF] + 1.0) / fma(distance * distance, law[PRECISION], law[DF])
-        if kind == STUDENT_T_AND_DF:
-            sums[4] += across(weight * (log2(precision) * _LN2 - precision))
-        weight = weight * precision
-        sums[1] += across(weight)
-    sums[2] += across(weight * distance)
-    sums[3] += across(weight * distance * distance)
+def _add_moments(density: Record, probability: Vector, reading: Vector, tails: bool, moments: Record) -> None:
+    # A lane that does not count may hold NaN.
+    reading = if_greater(probability, 0.0, reading, density.mean)
+    weight = probability
+    if density.family == DensityFamily.STUDENT_T:
+        precision = student_t_precision(density, reading)
+        if tails:
+            moments.tails += across(probability * (log2(precision) * _LN2 - precision))
+        weight = probability * precision
+        moments.precision += across(weight)
+    residual = reading - density.mean
+    moments.first += across(weight * residual)
+    moments.second += across(weight * residual * residual)
 
 
-def _tally(tallies: Pointer, count: int, laws: Pointer, sums: Pointer, pool: Pointer) -> None:
+def _add(summands: Pointer, count: int, densities: Pointer, sums: Pointer, pool: Pointer, alive: Pointer) -> None:
     for k in range(count):
-        tally = shift(tallies, k * FIELDS)
-        kind, weights, reading = tally[KIND], shift(pool, tally[WEIGHTS]), pool[tally[READING]]
-        for row in range(tally[ROWS]):
-            weight, at = _weight(weights[row], reading), tally[SUMS] + row * (1 if kind == COUNTS else MOMENTS)
-            total = across(weight)
-            sums[at] += total
-            if kind != COUNTS and total:
-                _add_moments(kind, weight, reading, shift(laws, at), shift(sums, at))
+        summand = _summand_at(summands, k)
+        statistic = summand.statistic
+        posterior = shift(pool, summand.posterior)
+        reading = pool[summand.reading]
+        own_sums = shift(sums, summand.sums)
+        if statistic in (Statistic.COUNTS, Statistic.COUNTS_WHERE_READ):
+            present = alive[0] if statistic == Statistic.COUNTS else reading
+            for row in range(summand.rows):
+                own_sums[row] += across(_counted(posterior[row], present))
+            continue
+        own_densities = shift(densities, summand.densities)
+        tails = statistic == Statistic.MOMENTS_AND_TAILS
+        for row in range(summand.rows):
+            probability = _counted(posterior[row], reading)
+            total = across(probability)
+            if total:
+                moments = _moments_at(own_sums, row)
+                moments.readings += total
+                _add_moments(density_at(own_densities, row), probability, reading, tails, moments)
 
 
 @cache
-def tallier(width: int) -> Any:
+def adder(width: int) -> Any:
     """The compiled routine for a pool with this many lanes."""
-    tallies, floats, pool = map(types.CPointer, (types.int64, types.float64, Lanes(width)))
-    return routine(_tally, types.void(tallies, types.int64, floats, floats, pool), str(width))
+    floats = types.CPointer(types.float64)
+    vectors = types.CPointer(Lanes(width))
+    signature = types.void(types.CPointer(types.int64), types.int64, floats, floats, vectors, vectors)
+    return routine(_add, signature, str(width))
 
 
 @inline
-def _tally_slice(ledger: SufficientStatistics, block: Block, cells: Pointer, t: int) -> None:
-    lanes, phase = block.evidence.shape[2], min(t, len(ledger.spans) - 2)
-    for lane in range(lanes):
-        cells[ALIVE * lanes + lane] = 1.0 if lane < len(block.lengths) and t < block.lengths[lane] else math.nan
-    first, count = (
-        shift(pointer(ledger.tallies), ledger.spans[phase] * FIELDS),
-        ledger.spans[phase + 1] - ledger.spans[phase],
-    )
-    call_routine(block.tallier, (first, count, pointer(ledger.laws), pointer(ledger.sums), cells))
+def _add_slice(statistics: SufficientStatistics, block: Block, cells: Pointer, t: int) -> None:
+    alive = pointer(block.alive)
+    for lane in range(len(block.alive)):
+        alive[lane] = 1.0 if lane < len(block.lengths) and t < block.lengths[lane] else math.nan
+    phase = min(t, len(statistics.spans) - 2)
+    first = statistics.spans[phase]
+    count = statistics.spans[phase + 1] - first
+    summands = shift(pointer(statistics.summands), first)
+    call_routine(block.adder, (summands, count, pointer(statistics.densities), pointer(statistics.sums), cells, alive))
 
 
 @entry
-def tally_block(
-    program: Program, ledger: SufficientStatistics, block: Block, pool: Floats, history: Floats
+def add_block(
+    program: Program, statistics: SufficientStatistics, block: Block, pool: Floats, history: Floats
 ) -> tuple[float, int, int]:
-    """Adds to the ledger's sums. Returns the log likelihood, and the lane and slice of impossible evidence or -1."""
-    layout, cells, kept = program.layout, pointer(pool), pointer(history)
+    """Adds to the sums. Returns the log likelihood, and the lane and slice of impossible evidence or -1."""
+    layout = program.layout
+    cells = pointer(pool)
+    kept = pointer(history)
     slices, _, lanes = block.evidence.shape
-    belief, total = layout.belief.width * lanes, 0.0
-    prior, handed_on = shift(cells, layout.prior * lanes), shift(cells, layout.next * lanes)
+    belief = layout.belief.width * lanes
+    prior = shift(cells, layout.prior * lanes)
+    handed_on = shift(cells, layout.next * lanes)
+    log_likelihoods = shift(cells, (layout.end - 1) * lanes)
+    total = 0.0
     for t in range(slices):
-        _enter(ledger, block, cells, t)
+        _enter(statistics, block, cells, t)
         copy(handed_on, prior, belief)
-        run(program, FORWARD, t, pool, lanes)
+        run(program, TapeFamily.FORWARD.value, t, pool, lanes)
         copy(handed_on, shift(kept, t * belief), belief)
         for lane in range(len(block.lengths)):
-            if cells[(layout.end - 1) * lanes + lane] < NEARLY_ZERO:
+            if log_likelihoods[lane] < NEARLY_ZERO:
                 return 0.0, lane, t
-            total += cells[(layout.end - 1) * lanes + lane] if t < block.lengths[lane] else 0.0
+            if t < block.lengths[lane]:
+                total += log_likelihoods[lane]
     copy(handed_on, prior, belief)
     for t in range(slices - 1, -1, -1):
-        _enter(ledger, block, cells, t)
+        _enter(statistics, block, cells, t)
         copy(handed_on, shift(cells, layout.later * lanes), belief)
         copy(prior, shift(cells, layout.filtered * lanes), belief)
         copy(shift(kept, max(t - 1, 0) * belief), prior, belief)
-        run(program, BACKWARD, t, pool, lanes)
-        _tally_slice(ledger, block, cells, t)
+        run(program, TapeFamily.BACKWARD.value, t, pool, lanes)
+        _add_slice(statistics, block, cells, t)
     return total, -1, -1

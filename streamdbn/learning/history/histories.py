@@ -9,7 +9,7 @@ import numpy as np
 from streamdbn.arrays import Floats, Ints
 from streamdbn.errors import EvidenceError
 from streamdbn.learning.history.recording import Ending, Recording
-from streamdbn.model import Variable
+from streamdbn.model import Role, Variable
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.state import LAST, MEAN
 from streamdbn.tracking.timing import Timing, scheduled_states
@@ -85,7 +85,7 @@ def lay_out(compiled: CompiledModel, recording: Recording) -> tuple[Histories, I
         read = np.flatnonzero(~np.isnan(recording.readings[kept, column]))
         readings = _Readings(rows[read], recording.times[kept[read]], recording.readings[kept[read], column])
         if len(read):
-            drawn = not variable.static and variable.name not in compiled.config.model.parents
+            drawn = variable.role is Role.SENSOR
             histories.columns.update(_merged(histories, variable, rule, drawn, readings))
     histories.columns.update(_scheduled(compiled, numbers))
     places = np.full(len(recording.times), -1)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-Entry = dict[str, Any]  # a variable or a law, with the keys of a model file
+Entry = dict[str, Any]  # a variable or a distribution, with the keys of a model file
 
 
 class Conversion(NamedTuple):
@@ -11,13 +11,13 @@ class Conversion(NamedTuple):
     notes: Sequence[str] = ()  # what was left out or assumed
 
 
-def law_entry(parents: Sequence[object], **distribution: object) -> Entry:
+def distribution_entry(parents: Sequence[object], **distribution: object) -> Entry:
     return ({"parents": list(map(str, parents))} if parents else {}) | distribution
 
 
-def temporal_entry(states: Sequence[str], laws: Sequence[Entry]) -> Entry:
-    """`laws[i]` holds in slice i, and the last one from then on."""
-    *initial, steady = laws
+def temporal_entry(states: Sequence[str], distributions: Sequence[Entry]) -> Entry:
+    """`distributions[i]` holds in slice i, and the last one from then on."""
+    *initial, steady = distributions
     while initial and initial[-1] == steady:
         initial.pop()
     first = {"initial": initial if len(initial) > 1 else initial[0]} if initial else {}

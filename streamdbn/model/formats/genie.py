@@ -15,8 +15,8 @@ from defusedxml.ElementTree import fromstring
 
 from streamdbn import limits
 from streamdbn.errors import ModelError, listed, shown, suggest
-from streamdbn.model.formats.conversion import Conversion, Entry, law_entry, temporal_entry
-from streamdbn.model.network import Node
+from streamdbn.model.formats.conversion import Conversion, Entry, distribution_entry, temporal_entry
+from streamdbn.model.nodes import Node
 
 _UTILITIES = ("utility", "mau")
 _KINDS = ("cpt", "deterministic", "noisymax", "decision")
@@ -129,7 +129,7 @@ class _Network:
         if node.tag == "decision":
             return self._input(name)
         parents = self._parents(node, 0)
-        first = self._law(node, parents)
+        first = self._distribution(node, parents)
         if node.get("dynamic") != "plate":
             return {"states": states, "static": True, **first}
         anchors = [parent for parent in parents if self._nodes[parent.name].get("dynamic") == "anchor"]
@@ -138,14 +138,14 @@ class _Network:
                 f"{name} has the anchor parent {anchors[0]}, but no table for slice 1, where that parent is gone. "
                 f"Give {name} a temporal arc of order 1, or make {anchors[0]} contemporal."
             )
-        laws, parents = [first], [parent for parent in parents if parent not in anchors]
+        distributions, parents = [first], [parent for parent in parents if parent not in anchors]
         for order in range(1, max(self._orders[name], default=0) + 1):
             if (element := self._orders[name].get(order)) is None:
-                laws.append(laws[-1])
+                distributions.append(distributions[-1])
             else:
                 parents = parents + self._parents(element, order)
-                laws.append(self._law(element, parents))
-        return temporal_entry(states, laws)
+                distributions.append(self._distribution(element, parents))
+        return temporal_entry(states, distributions)
 
     def _input(self, name: str) -> Entry:
         """Arcs into a decision only say what its maker knew, and records tell us what was decided."""
@@ -169,17 +169,17 @@ class _Network:
                 )
         return [Node(name, lag) for name in names]
 
-    def _law(self, element: Element, parents: list[Node]) -> Entry:
+    def _distribution(self, element: Element, parents: list[Node]) -> Entry:
         name = element.get("id", "")
         if len(parents) > limits.PARENTS:
             raise ModelError(f"{name} has {len(parents)} parents, past the limit of {limits.PARENTS}. Use fewer.")
         shape = [len(self.kept[parent.name]) for parent in parents]
         if element.tag == "cpt":
-            return law_entry(parents, table=_numbers(element, "probabilities", [*shape, len(self.kept[name])]))
+            return distribution_entry(parents, table=_numbers(element, "probabilities", [*shape, len(self.kept[name])]))
         if element.tag == "deterministic":
-            return law_entry(parents, table=self._certainties(element, shape))
+            return distribution_entry(parents, table=self._certainties(element, shape))
         if element.tag == "noisymax":
-            return law_entry(parents, noisy_max=self._noisy_max(element, parents))
+            return distribution_entry(parents, noisy_max=self._noisy_max(element, parents))
         raise ModelError(f"{name} has a temporal entry of the type {shown(element.tag)}. Make it a chance node.")
 
     def _certainties(self, element: Element, shape: list[int]) -> object:

@@ -9,8 +9,8 @@ import numpy as np
 
 from streamdbn.arrays import Floats
 from streamdbn.errors import ModelError, listed
-from streamdbn.model.formats.conversion import Conversion, Entry, law_entry, temporal_entry
-from streamdbn.model.network import Node
+from streamdbn.model.formats.conversion import Conversion, Entry, distribution_entry, temporal_entry
+from streamdbn.model.nodes import Node
 
 # X[0]; T0.X; X0 and Xt; X0 or X_0; X10 or X_10; X_12_45. Of two that explain as many nodes, the earlier is used.
 _SPELLINGS = (
@@ -70,13 +70,18 @@ def fold(name: str, nodes: Mapping[str, FlatNode]) -> Conversion:
     if clashes := [node for node in static if node in temporal]:
         raise ModelError(f"{clashes[0]} has no slice in its name, unlike {temporal[clashes[0]][0]}. Rename one.")
     variables = {
-        node: {"states": nodes[node].states, "static": True, **_law(node, nodes[node], places)} for node in static
+        node: {"states": nodes[node].states, "static": True, **_distribution(node, nodes[node], places)}
+        for node in static
     }
     notes = [f"Took these nodes as static, since their names show no slice: {listed(static)}."] if static else []
     for variable, own in temporal.items():
-        laws = [_law(node, nodes[node], places) for node in own]
-        variables[variable] = temporal_entry(_common_states(own, nodes), laws)
-        if len(laws) > 2 and laws[-1] != laws[-2] and laws[-1].get("parents") == laws[-2].get("parents"):
+        distributions = [_distribution(node, nodes[node], places) for node in own]
+        variables[variable] = temporal_entry(_common_states(own, nodes), distributions)
+        if (
+            len(distributions) > 2
+            and distributions[-1] != distributions[-2]
+            and distributions[-1].get("parents") == distributions[-2].get("parents")
+        ):
             notes.append(f"The tables of {own[-2]} and {own[-1]} differ. The second holds for every later slice.")
     return Conversion({"name": name, "variables": variables}, notes)
 
@@ -91,7 +96,7 @@ def _common_states(own: list[str], nodes: Mapping[str, FlatNode]) -> list[str]:
     return states
 
 
-def _law(name: str, node: FlatNode, places: Mapping[str, tuple[str, int]]) -> Entry:
+def _distribution(name: str, node: FlatNode, places: Mapping[str, tuple[str, int]]) -> Entry:
     """Parents are sorted, so that slices that list them in different orders still compare equal."""
     age = places[name][1] if name in places else -1
     parents = [Node(places[each][0], age - places[each][1]) if each in places else Node(each) for each in node.parents]
@@ -102,4 +107,4 @@ def _law(name: str, node: FlatNode, places: Mapping[str, tuple[str, int]]) -> En
                 "represented. Remove it."
             )
     order = sorted(range(len(parents)), key=parents.__getitem__)
-    return law_entry(sorted(parents), table=np.transpose(node.table, [*order, len(order)]).tolist())
+    return distribution_entry(sorted(parents), table=np.transpose(node.table, [*order, len(order)]).tolist())

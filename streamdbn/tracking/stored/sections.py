@@ -8,7 +8,7 @@ from streamdbn.arrays import Ints
 from streamdbn.config import Config
 from streamdbn.errors import ConfigError, shown
 from streamdbn.tracking.signals.judging import KEPT
-from streamdbn.tracking.signals.measures import REMEMBERED
+from streamdbn.tracking.signals.surprise import REMEMBERED
 from streamdbn.tracking.signals.thinning import Thinning
 from streamdbn.tracking.state import ALERTS, HEARD, JUDGED
 

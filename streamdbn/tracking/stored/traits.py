@@ -16,8 +16,7 @@ import numpy as np
 
 from streamdbn import limits
 from streamdbn.arrays import Floats
-from streamdbn.model import Model, Node
-from streamdbn.model.network import Table
+from streamdbn.model import Density, Model, Node, Role, Table
 
 WIDEST = 128  # numbers for each state in a trait. A power of two, so that a trait can be folded further.
 _MOST_AXES = 30
@@ -122,23 +121,24 @@ class TraitFinder:
     def traits(self) -> Traits:
         found: Traits = {}
         for name, child in self._model.variables.items():
-            if name in self._believed or name not in self._model.parents:
-                for age in range(len(child.laws)):
+            if name in self._believed or child.role is not Role.HIDDEN:
+                for age in range(len(child.distributions)):
                     found.update(self._traits_from(name, age))
         return found
 
     def _traits_from(self, child: str, age: int) -> Iterator[tuple[TraitKey, Trait]]:
-        distributions = self._model.variables[child].laws
+        distributions = self._model.variables[child].distributions
         distribution = distributions[age]
         steady = age == len(distributions) - 1
         centre = 0.0
         if isinstance(distribution, Table):
             numbers = distribution.probabilities
         else:
+            assert isinstance(distribution, Density)
             centre = float(np.median(distribution.mean))
             mean = distribution.mean - centre
             numbers = np.stack(np.broadcast_arrays(mean, mean**2, distribution.scale**2), axis=-1)
-        expectation = _Expectation(distribution.parents, numbers)
+        expectation = _Expectation(distribution.axes, numbers)
         expectation = self._without_intermediates(expectation, self._model.steady_age if steady else age)
         for variable, context, given in self._by_variable(expectation):
             if not isinstance(distribution, Table):
@@ -176,7 +176,7 @@ class TraitFinder:
                 parent: table
                 for parent in expectation.parents
                 if parent.lag == 0 and parent.name not in self._believed
-                if isinstance(table := self._model.variables[parent.name].law_at(age), Table)
+                if isinstance(table := self._model.variables[parent.name].distribution_at(age), Table)
             }
             if not tables:
                 return expectation
@@ -188,7 +188,7 @@ class TraitFinder:
         cells = expectation.numbers.size // table.probabilities.shape[-1]
         probabilities = table.probabilities
         table_parents = []
-        for parent in table.parents:
+        for parent in table.axes:
             states = len(self._model.variables[parent.name].states)
             if parent in kept:
                 table_parents.append(parent)

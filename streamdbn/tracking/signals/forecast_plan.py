@@ -1,4 +1,4 @@
-"""Prepares what `measures` needs: the joints to ask the tape for, and the numbers that do not depend on the entity."""
+"""Prepares what `forecasts` needs: the joints to ask the tape for, and the weights to put on them."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -16,19 +16,13 @@ from streamdbn.config.forecasts import Forecast
 from streamdbn.errors import ConfigError, listed
 from streamdbn.inference import forecast_weights
 from streamdbn.inference.chains import MOST_SQUARED, Chain, Schedule
-from streamdbn.model import Node, Table
-from streamdbn.model.network import Law
-from streamdbn.tape.lowering import Lowering
-from streamdbn.tape.operations import EVIDENCE, ONE_CELL
-from streamdbn.tape.pool_layout import Layout, result_addresses
+from streamdbn.model import Node
 from streamdbn.tracking.result_columns import ResultColumns
-from streamdbn.tracking.signals import measures
-from streamdbn.tracking.signals.measures import Forecaster, Scorer
+from streamdbn.tracking.signals.forecasts import FORECAST, Forecaster, Kind
+from streamdbn.tracking.signals.joints import Address
 from streamdbn.tracking.timing import FOREVER, Calendar, Timing, period_of
 
 _VARIANT_NUMBERS = 16 * limits.MIB
-
-Address = Callable[[int, Scope], int]  # of a joint in the pool, at an age
 
 
 class _Wanted(NamedTuple):
@@ -42,25 +36,35 @@ class _Wanted(NamedTuple):
     def scheduled(self) -> bool:
         return bool(self.chain.scheduled and self.forecast.slices)
 
+    @property
+    def kind(self) -> Kind:
+        if self.forecast.kind != "until":
+            return Kind.PROBABILITIES
+        return Kind.CAPPED_LIFE if self.forecast.slices else Kind.WHOLE_LIFE
+
     def scope(self, age: int) -> Scope:
         return (Node(self.forecast.variable),) if self.forecast.slices == 0 else self.chain.scope(age)
 
 
-class Outlook:
+class ForecastPlan:
+    """Every forecast that the config publishes or alerts on. It owns their weights, and the cache of scheduled ones."""
+
     def __init__(self, config: Config, template: Template, result_columns: ResultColumns) -> None:
-        self._config, self._template, self._result_columns = config, template, result_columns
-        self._ages, self._wanted = range(template.steady_age + 1), list(self._list_wanted())
+        self._config = config
+        self._template = template
+        self._result_columns = result_columns
+        self._ages = range(template.steady_age + 1)
+        self._wanted = list(self._list_wanted())
         for wanted in self._wanted:
             self._check_size(wanted)
         self.horizon = max((each.forecast.slices or 0 for each in self._wanted if each.scheduled), default=0)
 
-    def queries(self, age: int) -> list[Scope]:
-        """The published variables come first."""
-        scopes = [(Node(name),) for name in self._config.published] + [each.scope(age) for each in self._wanted]
-        return list(filter(None, dict.fromkeys(scopes + [law.parents for law in self._laws(age)])))
+    def joints(self, age: int) -> list[Scope]:
+        return [wanted.scope(age) for wanted in self._wanted]
 
     def _list_wanted(self) -> Iterator[_Wanted]:
-        config, chains = self._config, {}
+        config = self._config
+        chains = {}
         for forecast in [*config.forecasts.values(), *(each.subject.forecast for each in config.alerts.values())]:
             if forecast and forecast not in chains:
                 chains[forecast] = Chain(config.model, forecast.variable, forecast.states)
@@ -74,9 +78,12 @@ class Outlook:
                 yield _Wanted(f"alerts.{name}", forecast, chains[forecast], self._result_columns.watched[name], combine)
 
     def _check_size(self, wanted: _Wanted) -> None:
-        sizes, tree, forecast = self._template.sizes, self._template.steady.tree, wanted.forecast
+        sizes = self._template.sizes
+        tree = self._template.steady.tree
+        forecast = wanted.forecast
         scope = max(map(wanted.scope, self._ages), key=lambda scope: cells(scope, sizes))
-        size, depends = cells(scope, sizes), f"{wanted.place}: the future of {forecast.variable} depends on"
+        size = cells(scope, sizes)
+        depends = f"{wanted.place}: the future of {forecast.variable} depends on"
         apart = not any(set(scope).issubset(clique) for clique in tree.cliques)
         if size > limits.FORECAST_CELLS or (apart and size * cells(tree.largest, sizes) > limits.JOINT_WORK):
             raise ConfigError(
@@ -95,7 +102,8 @@ class Outlook:
             )
 
     def _weights(self, wanted: _Wanted, age: int, schedule: Schedule) -> Floats:
-        forecast, chain = wanted.forecast, wanted.chain
+        forecast = wanted.forecast
+        chain = wanted.chain
         if forecast.slices == 0:
             rows = np.eye(self._template.sizes[Node(forecast.variable)])
             return wanted.combine(_for_and_against(forecast.states)(rows) if forecast.states else rows)
@@ -115,67 +123,46 @@ class Outlook:
         """By age, up to the chain's steady one."""
         return [self._weights(wanted, age, schedule) for age in range(wanted.chain.steady + 1)]
 
-    def addresses(self, layout: Layout) -> Address:
-        places: dict[tuple[int, Scope], int] = {}
-        for age in self._ages:
-            queries, places[age, ()] = self.queries(age), ONE_CELL
-            for scope, address in zip(queries, result_addresses(layout, queries, self._template.sizes), strict=True):
-                places[age, scope] = address
-        return lambda age, scope: places[age, scope]
-
     def forecaster(self, address: Address) -> Forecaster:
-        entries = np.zeros((len(self._ages), len(self._wanted), 7), np.int64)
-        stores: tuple[list[Floats], list[Floats]] = [np.zeros(0)], [np.zeros(0)]
+        entries = np.zeros((len(self._ages), len(self._wanted)), FORECAST)
+        fixed = [np.zeros(0)]
+        varying = [np.zeros(0)]
         for k, wanted in enumerate(self._wanted):
-            store, forecast = stores[wanted.scheduled], wanted.forecast
-            kind = (measures.CAPPED_LIFE if forecast.slices else measures.WHOLE_LIFE) * (forecast.kind == "until")
-            for first, table in enumerate(self._tables(wanted, [((0,) * len(wanted.chain.scheduled), FOREVER)])):
-                fields = (table.shape[1], sum(map(len, store)), len(table), wanted.column, kind, wanted.scheduled)
-                entries[first:, k] = [(address(age, wanted.scope(age)), *fields) for age in self._ages[first:]]
+            store = varying if wanted.scheduled else fixed
+            any_schedule = [((0,) * len(wanted.chain.scheduled), FOREVER)]
+            # Each age's table also serves the later ages, until the next takes over.
+            for first, table in enumerate(self._tables(wanted, any_schedule)):
+                own = entries[first:, k]
+                own["kind"] = wanted.kind
+                own["joint"] = [address(age, wanted.scope(age)) for age in self._ages[first:]]
+                own["rows"], own["cells"] = table.shape
+                own["scheduled"] = wanted.scheduled
+                own["weights"] = sum(map(len, store))
+                own["column"] = wanted.column
                 store.append(table.ravel())
-        fixed, variant = map(np.concatenate, stores)
+        variant = np.concatenate(varying)
         self.most_variants = _VARIANT_NUMBERS // max(len(variant), 1)
         self._variant = lru_cache(min(self.most_variants, 16_384))(self._make_variant)
+        joint = np.zeros(entries["cells"].max(initial=0))
         none = np.zeros(0, np.int64)
-        return Forecaster(entries, fixed, none, none, variant[None], np.zeros(entries[..., 1].max(initial=0)))
+        return Forecaster(entries, np.concatenate(fixed), none, none, variant[None], joint)
 
     def scheduled(self, forecaster: Forecaster, numbers: Ints, timing: Timing, calendar: Calendar) -> Forecaster:
         """With the weights for slices of these numbers. Those that face the same schedule share them."""
-        numbers, places = np.unique(numbers), dict[Schedule, int]()
+        numbers = np.unique(numbers)
+        places = dict[Schedule, int]()
         futures = (tuple(_future(timing, calendar, number, self.horizon)) for number in numbers.tolist())
         variant = np.array([places.setdefault(future, len(places)) for future in futures])
         variants = np.array(list(map(self._variant, places)))
         return forecaster._replace(numbers=np.append(numbers, FOREVER), variant=variant, variants=variants)
 
     def _make_variant(self, future: Schedule) -> Floats:
-        regimes, tables = self._config.model.regimes, []
+        regimes = self._config.model.regimes
+        tables = []
         for wanted in filter(lambda wanted: wanted.scheduled, self._wanted):
             own = [regimes.index(name) for name in wanted.chain.scheduled]
             tables += self._tables(wanted, [(tuple(states[k] for k in own), slices) for states, slices in future])
         return np.concatenate([table.ravel() for table in tables])
-
-    def _laws(self, age: int) -> list[Law]:
-        return list(filter(None, (self._template.network.variables[name].law_at(age) for name in self._config.scored)))
-
-    def scorer(self, address: Address, lowering: Lowering) -> Scorer:
-        config, columns, laws, end = self._config, lowering.columns, [np.zeros(0)], 0
-        sensors = np.zeros((len(self._ages), len(config.scored), 6), np.int64)
-        for age in self._ages:
-            for k, (name, law) in enumerate(zip(config.scored, self._laws(age), strict=True)):
-                column, size = columns.number[name], cells(law.parents, self._template.sizes)
-                raw = EVIDENCE + columns.sources[column]
-                sensors[age, k] = (
-                    address(age, law.parents),
-                    size,
-                    end,
-                    lowering.features.get(name, raw),
-                    raw,
-                    columns.states[column],
-                )
-                laws.append(_surprises(law).ravel())
-                end += len(laws[-1])
-        column = self._result_columns.columns.get(("surprise", "overall"), 0)
-        return Scorer(sensors, np.concatenate(laws), config.surprise.memory, config.surprise.stuck, column)
 
 
 def _for_and_against(chosen: tuple[int, ...]) -> Callable[[Floats], Floats]:
@@ -188,19 +175,5 @@ def _future(timing: Timing, calendar: Calendar, number: int, slices: int) -> Ite
         period, length = period_of(timing, calendar, number + 1)
         length = min(int(length), slices)
         yield tuple(0 if math.isnan(state) else int(state) for state in calendar.week_states[period].tolist()), length
-        number, slices = number + length, slices - length
-
-
-def _surprises(law: Law) -> Floats:
-    """A reading's surprise is minus its log likelihood, less what that is on average."""
-    if isinstance(law, Table):
-        surprisal = -np.log(np.maximum(law.probabilities, 1e-300))
-        excess: Floats = surprisal - (law.probabilities * surprisal).sum(axis=-1, keepdims=True)
-        return excess
-    if law.df is None:
-        return np.stack(np.broadcast_arrays(law.mean, math.sqrt(0.5) / law.scale, 0.0, 0.5), axis=-1)
-    from scipy.special import digamma
-
-    power = (law.df + 1) / 2
-    expected = power * (digamma(power) - digamma(law.df / 2))
-    return np.stack([law.mean, 1 / (law.scale * np.sqrt(law.df)), power, expected], axis=-1)
+        number = number + length
+        slices = slices - length

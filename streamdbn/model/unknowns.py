@@ -1,0 +1,40 @@
+"""What is left for `fit` to learn of one distribution."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamdbn.arrays import Floats
+
+
+class Chain(NamedTuple):
+    """A left-to-right variable. In each slice it makes a *move* of 0 to `jump` states, and stops at the last."""
+
+    axis: int  # of its own earlier state, among its parents
+    jump: int
+    even: bool
+
+    def arrivals(self, states: int) -> Floats:
+        """[state before, move, state after]"""
+        after = np.minimum(np.add.outer(np.arange(states), np.arange(self.jump + 1)), states - 1)
+        arrivals: Floats = np.equal.outer(after, np.arange(states)).astype(float)
+        return arrivals
+
+    def table(self, moves: Floats) -> Floats:
+        """[*parents, moves] to [*parents, states]"""
+        moves = np.moveaxis(moves, self.axis, -2)
+        states = moves.shape[-2]
+        table = np.zeros((*moves.shape[:-1], states))
+        before = np.arange(states)
+        for move in range(self.jump + 1):
+            table[..., before, np.minimum(before + move, states - 1)] += moves[..., move]
+        return np.moveaxis(table, -2, self.axis)
+
+
+class Unknown(NamedTuple):
+    """Which parts, of `table`, `mean`, `scale` and `df`, are learned, and which of those have no guess."""
+
+    learned: frozenset[str]
+    absent: frozenset[str] = frozenset()
+    chain: Chain | None = None
+    shared_scale: bool = False

@@ -1,0 +1,135 @@
+"""Each sensor's surprise, read off the joint of its parents that a slice's tape has left in a lane of the pool.
+
+A reading's surprise is minus its log likelihood, less what that is on average, which is the entropy.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamdbn.arrays import Floats, Record, Records, int_fields
+from streamdbn.compiler import Template
+from streamdbn.compiler.junction_tree import Scope, cells
+from streamdbn.config import Config
+from streamdbn.model import Distribution, Table
+from streamdbn.native.jit import inline
+from streamdbn.native.lanes import Pointer, pointer, shift
+from streamdbn.native.records import records_of
+from streamdbn.tape.density import density_at, log2_density_of_one
+from streamdbn.tape.lowering import Lowering
+from streamdbn.tape.operations import EVIDENCE
+from streamdbn.tracking.result_columns import ResultColumns
+from streamdbn.tracking.signals.joints import Address
+
+MOST_SURPRISE = 10.0  # of one reading, so that a wild one is soon forgotten
+
+_SENSOR = int_fields(
+    "joint",  # in the pool
+    "cells",  # of the joint
+    "value",  # in the pool: the reading, or the feature that is made of it
+    "reading",  # in the pool
+    "states",  # 0 for a continuous sensor
+    "parameters",  # in the scorer's numbers: its packed density, or the surprisal of each state
+    "entropies",  # in the scorer's numbers
+)
+# What is remembered of each sensor. `run` counts equal readings in a row.
+_MEMORY = np.dtype([("score", np.float64), ("last_reading", np.float64), ("run", np.float64)])
+REMEMBERED = _MEMORY.itemsize // 8
+_memory_at = records_of(_MEMORY)
+_LN2 = math.log(2)
+
+
+class Scorer(NamedTuple):
+    """All that surprise needs and that does not depend on the entity."""
+
+    sensors: Records  # [ages, sensors]
+    numbers: Floats
+    memory: int
+    stuck: int
+    column: int  # of the overall score; the sensors' follow
+
+
+def _distributions(config: Config, template: Template, age: int) -> list[Distribution]:
+    return list(filter(None, (template.network.variables[name].distribution_at(age) for name in config.scored)))
+
+
+def surprise_joints(config: Config, template: Template, age: int) -> list[Scope]:
+    return [distribution.axes for distribution in _distributions(config, template, age)]
+
+
+def new_scorer(
+    config: Config, template: Template, result_columns: ResultColumns, lowering: Lowering, address: Address
+) -> Scorer:
+    columns = lowering.columns
+    sensors = np.zeros((template.steady_age + 1, len(config.scored)), _SENSOR)
+    numbers = [np.zeros(0)]
+    end = 0
+    for age, row in enumerate(sensors):
+        for sensor, name, distribution in zip(row, config.scored, _distributions(config, template, age), strict=True):
+            column = columns.number[name]
+            sensor["joint"] = address(age, distribution.axes)
+            sensor["cells"] = cells(distribution.axes, template.sizes)
+            sensor["reading"] = EVIDENCE + columns.sources[column]
+            sensor["value"] = lowering.features.get(name, sensor["reading"])
+            sensor["states"] = columns.states[column]
+            parameters = distribution.surprisal() if isinstance(distribution, Table) else distribution.packed()
+            for field, part in [("parameters", parameters), ("entropies", distribution.entropy())]:
+                sensor[field] = end
+                numbers.append(part.ravel())
+                end += part.size
+    overall = result_columns.columns.get(("surprise", "overall"), 0)
+    return Scorer(sensors, np.concatenate(numbers), config.surprise.memory, config.surprise.stuck, overall)
+
+
+@inline
+def _surprise(sensor: Record, numbers: Pointer, value: float, lane: Pointer, lanes: int) -> float:
+    parameters = shift(numbers, sensor.parameters)
+    entropies = shift(numbers, sensor.entropies)
+    total = 0.0
+    for cell in range(sensor.cells):
+        if sensor.states:
+            surprisal = parameters[cell * sensor.states + int(value)]
+        else:
+            surprisal = -_LN2 * log2_density_of_one(density_at(parameters, cell), value)
+        total += lane[(sensor.joint + cell) * lanes] * min(surprisal - entropies[cell], MOST_SURPRISE)
+    return total
+
+
+@inline
+def score(scorer: Scorer, age: int, lane: Pointer, lanes: int, before: Pointer, after: Pointer) -> None:
+    """Takes what is remembered of each sensor through one slice."""
+    sensors = scorer.sensors[min(age, len(scorer.sensors) - 1)]
+    for k in range(len(sensors)):
+        sensor = sensors[k]
+        old = _memory_at(before, k)
+        new = _memory_at(after, k)
+        value = lane[sensor.value * lanes]
+        is_soft = sensor.states > 0 and value < 0
+        if math.isnan(value) or is_soft:
+            new.score = old.score
+            new.last_reading = old.last_reading
+            new.run = old.run
+            continue
+        reading = lane[sensor.reading * lanes]
+        run = min(old.run + 1, max(scorer.stuck, 1)) if reading == old.last_reading else 1.0
+        if run == scorer.stuck and not sensor.states:
+            found = MOST_SURPRISE
+        else:
+            found = _surprise(sensor, pointer(scorer.numbers), value, lane, lanes)
+        new.score = old.score + (found - old.score) / scorer.memory
+        new.last_reading = reading
+        new.run = run
+
+
+@inline
+def report_scores(scorer: Scorer, remembered: Pointer, result: Pointer) -> None:
+    count = scorer.sensors.shape[1]
+    total = 0.0
+    highest = -math.inf
+    for k in range(count):
+        own = _memory_at(remembered, k).score
+        result[scorer.column + 1 + k] = own
+        total += own
+        highest = max(highest, own)
+    result[scorer.column] = max(highest, total / math.sqrt(count))
