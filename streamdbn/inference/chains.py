@@ -30,17 +30,6 @@ class Run(NamedTuple):
     slices: int
 
 
-def _ancestors(model: Model, name: str) -> list[str]:
-    found = [name]
-    for each in found:
-        found += sorted(
-            {p.name for distribution in model.variables[each].distributions for p in distribution.parents}.difference(
-                found
-            )
-        )
-    return sorted(found)
-
-
 def _continuing(variable: Variable) -> Variable:
     """A regime that records report stays as it is."""
     if not variable.regime or variable.scheduled:
@@ -56,7 +45,7 @@ class Chain:
     def __init__(self, model: Model, name: str, absorbing: Sequence[int] = ()) -> None:
         self._name = name
         self._absorbing = list(absorbing)
-        self._model = Model(name, {each: _continuing(model.variables[each]) for each in _ancestors(model, name)})
+        self._model = Model(name, {each: _continuing(model.variables[each]) for each in model.ancestors(name)})
         self.scheduled = [each for each, variable in self._model.variables.items() if variable.scheduled]
         self.steady = self._model.steady_age - 1  # the age from which every step is the same
         self._scopes = [

@@ -142,6 +142,14 @@ class Model:
                 graph.add_edges_from((parent.name, name) for parent in distribution.parents if parent.lag == 0)
         return graph
 
+    def ancestors(self, name: str) -> list[str]:
+        """The variable and all that it depends on, at any age or lag, in order of name."""
+        found = [name]
+        for each in found:
+            parents = {p.name for distribution in self.variables[each].distributions for p in distribution.parents}
+            found += sorted(parents.difference(found))
+        return sorted(found)
+
     def variable(self, name: str, error: type[StreamDBNError]) -> Variable:
         if name not in self.variables:
             raise error(f"The model has no variable {shown(name)}. {suggest(str(name), self.variables)}")

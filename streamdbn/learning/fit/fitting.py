@@ -1,8 +1,9 @@
 """`fit`: a structure and a history in, a complete model out."""
 
+import copy
 import json
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,9 @@ from streamdbn.learning.fit.em import EM
 from streamdbn.learning.fit.em_network import Network, with_features
 from streamdbn.learning.fit.findings import findings
 from streamdbn.learning.fit.ranges import learn_ranges, left_out, within
+from streamdbn.learning.fit.rereading import rereadable
 from streamdbn.learning.fit.sensors import summarise
+from streamdbn.learning.fit.sentinels import Sentinels
 from streamdbn.learning.history.endings import ended, read_ending, with_endings
 from streamdbn.learning.history.histories import Histories, lay_out
 from streamdbn.learning.history.inputs import no_progress, opened, play, share_of
@@ -73,10 +76,11 @@ def fit(config: ConfigSource, history: Any, progress: Progress = no_progress) ->
 
 
 def fit_with(settings: Settings, history: Any, progress: Progress) -> Fitted:
-    outline = checked_outline(settings)
-    histories = read_histories(settings, outline, history, share_of(progress, 0, _READING_SHARE))
+    reading = share_of(progress, 0, _READING_SHARE)
+    outline, histories, notes = read_without_sentinels(settings, checked_outline(settings), history, reading)
     whole = ended(settings.learn, histories.entities)
     fitted = fit_histories(outline, settings.learn, histories, whole, share_of(progress, _READING_SHARE, 1))
+    fitted = replace(fitted, notes=[*notes, *fitted.notes])
     for note in fitted.notes:
         log.warning("%s", note)
     return fitted
@@ -92,6 +96,25 @@ def checked_outline(settings: Settings) -> Outline:
     settings.config(outline.model)
     read_ending(settings.learn, outline.model)
     return outline
+
+
+def read_without_sentinels(
+    settings: Settings, outline: Outline, history: Any, progress: Progress = no_progress
+) -> tuple[Outline, Histories, list[str]]:
+    """The outline with any sentinels added to `missing`, the histories as that model reads them, and notes.
+
+    A mean of several readings would hide a sentinel, so the search is among the last reading of each slice.
+    """
+    config = settings.config(outline.model)
+    unmerged = copy.copy(settings)
+    unmerged.data = {**settings.data, "time": {**settings.data.get("time", {}), "repeats": "last"}}
+    with rereadable(history, config) as from_start:
+        histories = read_histories(unmerged, outline, from_start(), share_of(progress, 0, 0.5))
+        sentinels = Sentinels(outline, histories)
+        outline = sentinels.applied()
+        if sentinels.missing or config.time.repeats != "last":
+            histories = read_histories(settings, outline, from_start(), share_of(progress, 0.5, 1))
+    return outline, histories, list(sentinels.notes())
 
 
 def read_histories(settings: Settings, outline: Outline, history: Any, progress: Progress = no_progress) -> Histories:
