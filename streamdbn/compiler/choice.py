@@ -96,14 +96,16 @@ def _quick_cost(model: Model, sectioning: Sectioning) -> tuple[bool, int]:
 
 def _with_best_dummies(model: Model) -> Sectioning:
     """Starts from all or none, since two children can share parents, then tries each dummy the other way."""
-    useful, best = useful_dummies(model), Sectioning("dummies")
+    useful = useful_dummies(model)
+    best = Sectioning("dummies")
     if not useful:
         return best
     lowest = _quick_cost(model, best)
     for change in [set(useful), *({dummy} for dummy in useful[:_SINGLE_DUMMY_TRIALS])]:
         trial = Sectioning("dummies", dummies=tuple(sorted(change.symmetric_difference(best.dummies))))
         if (cost := _quick_cost(model, trial)) < lowest:
-            best, lowest = trial, cost
+            best = trial
+            lowest = cost
     return best
 
 

@@ -9,7 +9,8 @@ from streamdbn.compiler.junction_tree import Scope, Sizes, cells, scope_of
 from streamdbn.compiler.terms import Contraction, Normalised, Plain, Scalar, Term
 from streamdbn.model import Node
 
-_EXHAUSTIVE_FACTORS, _BRANCHING_FACTORS = 4, 7
+_EXHAUSTIVE_FACTORS = 4
+_BRANCHING_FACTORS = 7
 
 
 def _nodes(terms: Iterable[Term]) -> set[Node]:
@@ -20,7 +21,8 @@ class Contractor:
     """Makes terms. Asked for the same thing twice, it returns the same term, so that the work is shared."""
 
     def __init__(self, sizes: Sizes, maximise: bool = False) -> None:
-        self._sizes, self._maximise = sizes, maximise
+        self._sizes = sizes
+        self._maximise = maximise
         self._contracted: dict[tuple[tuple[Term, ...], Scope], Term] = {}
         self._normalised: dict[tuple[Term, Scope], Normalised] = {}
         self._one = Scalar((), 1.0)
@@ -75,7 +77,8 @@ class Contractor:
 
     def _absorb(self, factors: list[Term]) -> list[Term]:
         """Multiplies each factor into the smallest other that covers its nodes."""
-        waiting, kept = sorted(factors, key=lambda term: -cells(term.scope, self._sizes)), []
+        waiting = sorted(factors, key=lambda term: -cells(term.scope, self._sizes))
+        kept = []
         while waiting:
             term = waiting.pop()
             covering = (i for i in reversed(range(len(waiting))) if set(term.scope).issubset(waiting[i].scope))

@@ -53,7 +53,9 @@ def with_dummies(model: Model, dummies: Iterable[Dummy]) -> Model:
     """The same distribution over the model's variables, with the dummies added."""
     variables = dict(model.variables)
     for dummy in dummies:
-        child, name, count = model.variable(dummy.child, ModelError), dummy.child + SUFFIX, max(dummy.classes) + 1
+        child = model.variable(dummy.child, ModelError)
+        name = dummy.child + SUFFIX
+        count = max(dummy.classes) + 1
         narrowed = Table((Node(name, 1), *_by_configuration(child)[1]), _by_class(model, child, dummy))
         shape = [len(model.variables[parent].states) for parent in dummy.parents]
         indicator = np.equal.outer(dummy.classes, range(count)).astype(float).reshape(*shape, count)

@@ -62,7 +62,8 @@ class JunctionTree:
         return max((self._holders[node][0] for node in scope), default=0)
 
     def path(self, start: int, end: int) -> list[int]:
-        outward, inward = [start], [end]
+        outward = [start]
+        inward = [end]
         while outward[-1] != inward[-1]:
             deeper = outward if outward[-1] > inward[-1] else inward
             deeper.append(self.parents[deeper[-1]])
@@ -83,7 +84,8 @@ def build_tree(complete: Iterable[Scope], sizes: Sizes, root: Scope = (), effort
     cliques, tree = _clique_tree(neighbours, order)
     top = next(index for index, clique in enumerate(cliques) if {number[node] for node in root} <= clique)
     children = _children(cliques, tree, top)
-    visited, parents = [top], [-1]
+    visited = [top]
+    parents = [-1]
     for position, index in enumerate(visited):
         visited.extend(children[index])
         parents += [position] * len(children[index])

@@ -62,7 +62,8 @@ def independent_clusters(model: Model) -> tuple[Scope, ...]:
 
 def clusters_by_definition(tree: JunctionTree, interface: Scope) -> tuple[Scope, ...]:
     """Definition 2: cliques that share a node outside the interface are united, and all such nodes removed."""
-    inside, united = set(interface), UnionFind(range(len(tree.cliques)))
+    inside = set(interface)
+    united = UnionFind(range(len(tree.cliques)))
     for child, parent in enumerate(tree.parents[1:], 1):
         if not inside.issuperset(tree.separator(child, parent)):
             united.union(child, parent)

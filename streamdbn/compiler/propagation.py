@@ -27,7 +27,8 @@ class Message(NamedTuple):
 
 class Propagation:
     def __init__(self, tree: JunctionTree, contractor: Contractor, factors: Iterable[Term]) -> None:
-        self.tree, self.contractor = tree, contractor
+        self.tree = tree
+        self.contractor = contractor
         self.passed: list[Message] = []  # the messages that depend on evidence, in the order of their making
         self._factors: list[tuple[Term, ...]] = [() for _ in tree.cliques]
         self._messages: dict[Edge, Term | None] = {}
@@ -37,7 +38,9 @@ class Propagation:
     def fork(self) -> "Propagation":
         """A copy that starts with every message made so far."""
         twin = copy.copy(self)
-        twin.passed, twin._factors, twin._messages = [], list(self._factors), dict(self._messages)
+        twin.passed = []
+        twin._factors = list(self._factors)
+        twin._messages = dict(self._messages)
         return twin
 
     def enter(self, factor: Term) -> None:
@@ -74,7 +77,8 @@ class Propagation:
 
     def _missing(self, root: int, riders: dict[Edge, list[Node]]) -> list[Edge]:
         """The edges toward `root` that need a message, farthest first."""
-        edges, frontier = [], [(other, root) for other in self.tree.neighbours[root]]
+        edges = []
+        frontier = [(other, root) for other in self.tree.neighbours[root]]
         while frontier:
             source, target = edge = frontier.pop()
             if edge not in self._messages or edge in riders:

@@ -26,8 +26,6 @@ def slice_shape(model: Model) -> SliceShape:
     widths = [
         nx.shortest_path_length(part, *pair) for part in parts for pair in pairs if pair[0] in part and pair[1] in part
     ]
-    width, height = (
-        int(max(widths)) if widths else None,
-        max((nx.diameter(part, usebounds=True) for part in parts), default=0),
-    )
+    width = int(max(widths)) if widths else None
+    height = max((nx.diameter(part, usebounds=True) for part in parts), default=0)
     return SliceShape(width, height, height / width if width else None)

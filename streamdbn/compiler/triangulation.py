@@ -61,7 +61,8 @@ class _Search:
     """Randomised greedy elimination on bit masks. Half the rounds start from a prefix of the best order so far."""
 
     def __init__(self, masks: list[int], sizes: list[int]) -> None:
-        self._masks, self._sizes = masks, sizes
+        self._masks = masks
+        self._sizes = sizes
         self._logs = [math.log2(size) for size in sizes]
         self._random = random.Random(1996)  # noqa: S311 (a repeatable search, not a secret)
         self._work = 0
@@ -80,7 +81,9 @@ class _Search:
 
     def _round(self, prefix: list[int], noise: float, weight: float) -> _Elimination:
         graph = dict(enumerate(self._masks))
-        order, state_space, separators = [], 0, set()
+        order = []
+        state_space = 0
+        separators = set()
         for vertex in self._choices(graph, prefix, noise, weight):
             linked = graph.pop(vertex)
             if linked | 1 << vertex not in separators:
@@ -114,7 +117,8 @@ class _Search:
         self._work += min(degree, _HUB_DEGREE) + 1
         if degree > _HUB_DEGREE:
             return 1e6 + degree
-        missing, log_size = -degree, self._logs[vertex]
+        missing = -degree
+        log_size = self._logs[vertex]
         for other in _members(linked):
             missing += (linked & ~graph[other]).bit_count()
             log_size += self._logs[other]

@@ -9,7 +9,8 @@ from numba.extending import intrinsic
 
 def _generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Adds the halves until one lane is left, so the order is the same on every CPU."""
-    (vector,), index = values, ir.IntType(32)
+    (vector,) = values
+    index = ir.IntType(32)
     while half := vector.type.count // 2:
         masks = (ir.VectorType(index, half)(list(range(start, start + half))) for start in (0, half))
         vector = builder.fadd(*[builder.shuffle_vector(vector, vector, mask) for mask in masks])

@@ -20,7 +20,9 @@ from streamdbn.native.jit import inline
 
 WIDE = 16
 _ALIGNMENT = 8 * WIDE
-_DOUBLE, _INT64, _INT32 = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
+_DOUBLE = ir.DoubleType()
+_INT64 = ir.IntType(64)
+_INT32 = ir.IntType(32)
 
 Vector = Any  # a value of type Lanes, in annotations
 Pointer = Any

@@ -15,10 +15,16 @@ from streamdbn.errors import StreamDBNError
 from streamdbn.model import Node
 
 _MOST_VARIABLES = 300
-_CHARACTER, _LINE, _GAP, _LEVEL, _TOP = 7.3, 15, 22, 66, 78
+_CHARACTER = 7.3
+_LINE = 15
+_GAP = 22
+_LEVEL = 66
+_TOP = 78
 _LINE_CHARACTERS = 26
 _BENDS = (0, 45, -45, 80, -80, 130, -130)  # an arc takes the first that passes no other variable
-_INK, _BLUE, _ORANGE = "#333", "#1f6fb2", "#c8560f"
+_INK = "#333"
+_BLUE = "#1f6fb2"
+_ORANGE = "#c8560f"
 _STROKES = {"forward": _BLUE, "backward": _ORANGE}
 _FILLS = {"plain": "#fff", "sensor": "#eee", "forward": "#d6e8f7", "backward": "#fbe3d0"}
 
@@ -38,7 +44,8 @@ class _Box(NamedTuple):
         return _LINE * len(self.lines) + 10
 
     def border_toward(self, x: float, y: float) -> tuple[float, float]:
-        across, down = x - self.x, y - self.y
+        across = x - self.x
+        down = y - self.y
         share = 1 / max(abs(across) / (self.width / 2 + 2), abs(down) / (self.height / 2 + 2), 1e-9)
         return self.x + across * share, self.y + down * share
 
@@ -76,7 +83,8 @@ def _wrapped(scope: Scope) -> list[str]:
 
 
 def _control_point(start: _Box, end: _Box, bend: float) -> tuple[float, float]:
-    across, down = end.x - start.x, end.y - start.y
+    across = end.x - start.x
+    down = end.y - start.y
     scale = bend / (math.hypot(across, down) or 1)
     return (start.x + end.x) / 2 + down * scale, (start.y + end.y) / 2 - across * scale
 
@@ -97,16 +105,19 @@ def _arcs(template: Template) -> list[tuple[Node, Node]]:
 def _place(template: Template, earlier: set[Node]) -> dict[Node, _Box]:
     """Slice t has a row for each level of its graph. An earlier slice is a column, so its arcs leave at all heights."""
     graph = template.network.slice_graph(template.steady_age)
-    levels, across = [], dict[str, float]()
+    levels = []
+    across = dict[str, float]()
     for names in nx.topological_generations(graph):
         # Each variable goes under the middle of its parents, which spares most crossings.
         pull = {name: fmean([across[parent] for parent in graph.predecessors(name)] or [0]) for name in names}
         ordered = sorted(names, key=lambda name: (pull[name], name))
         across |= {name: k - (len(names) - 1) / 2 for k, name in enumerate(ordered)}
         levels.append(list(map(Node, ordered)))
-    boxes, left = {}, 2.0 * _GAP
+    boxes = {}
+    left = 2.0 * _GAP
     for lag in sorted({node.lag for node in earlier}, reverse=True):
-        width, y = max(_width([node.name]) for node in earlier if node.lag == lag), 0.0
+        width = max(_width([node.name]) for node in earlier if node.lag == lag)
+        y = 0.0
         for depth, level in enumerate(levels):
             for node in filter(earlier.__contains__, (Node(name, lag) for name, _ in level)):
                 y = max(y + 36, _TOP + 20 + depth * _LEVEL)
@@ -124,15 +135,18 @@ def _place(template: Template, earlier: set[Node]) -> dict[Node, _Box]:
 
 def _graph_panel(template: Template) -> _Panel:
     arcs = _arcs(template)
-    boxes, parts = _place(template, {parent for parent, _ in arcs if parent.lag}), []
+    boxes = _place(template, {parent for parent, _ in arcs if parent.lag})
+    parts = []
     for lag in sorted({node.lag for node in boxes}):
         xs = [box.x for node, box in boxes.items() if node.lag == lag]
         parts.append(_text((min(xs) + max(xs)) / 2, _TOP - 8, f"slice t-{lag}" if lag else "slice t"))
     for parent, child in arcs:
-        start, end = boxes[parent], boxes[child]
+        start = boxes[parent]
+        end = boxes[child]
         bend = next((bend for bend in _BENDS if _is_clear(start, end, bend, boxes.values())), 0)
         parts.append(_arrow(start, end, _ORANGE if parent.lag else _INK, bend))
-    right, bottom = max(box.x + box.width / 2 for box in boxes.values()), max(box.y for box in boxes.values())
+    right = max(box.x + box.width / 2 for box in boxes.values())
+    bottom = max(box.y for box in boxes.values())
     return _Panel([*parts, *(box.svg() for box in boxes.values())], right + 4 * _GAP, bottom + 2 * _GAP)
 
 
@@ -166,14 +180,16 @@ def _tree_panel(template: Template, left: float) -> _Panel:
     subnet = template.steady
     tree = subnet.tree
     labels = [[*_wrapped(clique), f"[{cells(clique, tree.sizes):,}]"] for clique in tree.cliques]
-    parents, styles = list(tree.parents), ["plain"] * len(labels)
+    parents = list(tree.parents)
+    styles = ["plain"] * len(labels)
     for style, linkages in [("forward", subnet.forward), ("backward", subnet.backward)]:
         for linkage in filter(lambda linkage: linkage.nodes, linkages):
             labels.append(_wrapped(linkage.nodes))
             parents.append(tree.host(linkage.nodes))
             styles.append(style)
     # A parent comes before its children, so one pass up gives each subtree's span, and one pass down its place.
-    below, spans = [0.0] * len(labels), [0.0] * len(labels)
+    below = [0.0] * len(labels)
+    spans = [0.0] * len(labels)
     for index in reversed(range(len(labels))):
         spans[index] = max(_width(labels[index]) + _GAP, below[index])
         below[parents[index]] += spans[index] * bool(index)
@@ -205,7 +221,8 @@ def draw(template: Template) -> str:
         _text(left, 24, title, 'font-weight="bold"'),
         _text(left, 42, "blue: forward linkages; orange: backward linkages; [states]", 'fill="#666"'),
     ]
-    width, height = max(tree.right, left + _width([title])) + _GAP, max(graph.bottom, tree.bottom)
+    width = max(tree.right, left + _width([title])) + _GAP
+    height = max(graph.bottom, tree.bottom)
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height:.0f}" '

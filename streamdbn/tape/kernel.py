@@ -161,7 +161,9 @@ def _align_rows(op: Record, rows: Pointer, terms: Pointer, sharing: Pointer, poo
         for term in range(count):
             scale = weight(a_exponent[terms[2 * term + 1]] - top)
             own = shift(a, terms[2 * term])
-            for k in range(shared):
+            # The first offset is always 0, and most terms share with few others, so it stays out of the loop.
+            out[0] = own[0] * scale
+            for k in range(1, shared):
                 out[k] = own[sharing[k]] * scale
             out = shift(out, shared)
 

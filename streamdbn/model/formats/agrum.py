@@ -44,7 +44,8 @@ def _flat_nodes(network: Any) -> dict[str, FlatNode]:
     """Tables are copied, since pyAgrum frees their memory with the network."""
     nodes = {}
     for number in sorted(network.nodes()):
-        variable, table = network.variable(number), network.cpt(number)
+        variable = network.variable(number)
+        table = network.cpt(number)
         *parents, _ = reversed(table.names)
         nodes[variable.name()] = FlatNode(list(variable.labels()), parents, np.array(table.toarray(), float))
     return nodes

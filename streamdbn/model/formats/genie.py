@@ -78,7 +78,8 @@ class _Network:
             self._add_order(element)
 
     def _add_node(self, element: Element) -> None:
-        name, place = element.get("id", ""), element.get("dynamic")
+        name = element.get("id", "")
+        place = element.get("dynamic")
         if name in self._nodes:
             raise ModelError(f"two nodes are called {shown(name)}. {_RESAVE}")
         if place not in _PLACES:
@@ -115,7 +116,8 @@ class _Network:
         return states
 
     def _add_order(self, element: Element) -> None:
-        name, order = element.get("id", ""), element.get("order", "")
+        name = element.get("id", "")
+        order = element.get("order", "")
         if name not in self._nodes or self._nodes[name].get("dynamic") != "plate":
             raise ModelError(f"<dynamic> has an entry for {shown(name)}, which is not in the plate. {_RESAVE}")
         if order not in map(str, range(1, limits.LAG + 1)) or int(order) in self._orders[name]:
@@ -125,7 +127,8 @@ class _Network:
         self._orders[name][int(order)] = element
 
     def variable(self, name: str) -> Entry:
-        node, states = self._nodes[name], self.kept[name]
+        node = self._nodes[name]
+        states = self.kept[name]
         if node.tag == "decision":
             return self._input(name)
         parents = self._parents(node, 0)
@@ -138,7 +141,8 @@ class _Network:
                 f"{name} has the anchor parent {anchors[0]}, but no table for slice 1, where that parent is gone. "
                 f"Give {name} a temporal arc of order 1, or make {anchors[0]} contemporal."
             )
-        distributions, parents = [first], [parent for parent in parents if parent not in anchors]
+        distributions = [first]
+        parents = [parent for parent in parents if parent not in anchors]
         for order in range(1, max(self._orders[name], default=0) + 1):
             if (element := self._orders[name].get(order)) is None:
                 distributions.append(distributions[-1])
@@ -184,7 +188,8 @@ class _Network:
 
     def _certainties(self, element: Element, shape: list[int]) -> object:
         """A table whose rows are keyed by the one state that each makes certain."""
-        name, results = element.get("id", ""), _counted(element, "resultingstates", math.prod(shape))
+        name = element.get("id", "")
+        results = _counted(element, "resultingstates", math.prod(shape))
         if unknown := sorted(set(results) - set(self.kept[name])):
             raise ModelError(
                 f"{name} results in {shown(unknown[0])}, not a state. {suggest(unknown[0], self.kept[name])}"
@@ -193,7 +198,8 @@ class _Network:
 
     def _noisy_max(self, element: Element, parents: list[Node]) -> Entry:
         """<strengths> gives the order in which <parameters> lists each parent's states. The leak comes last."""
-        name, count = element.get("id", ""), sum(len(self.kept[parent.name]) for parent in parents)
+        name = element.get("id", "")
+        count = sum(len(self.kept[parent.name]) for parent in parents)
         strengths = iter(_counted(element, "strengths", count))
         rows = iter(_numbers(element, "parameters", [count + 1, len(self.kept[name])]))
         causes = {}
