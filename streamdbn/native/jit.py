@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core.caching import CacheImpl, FunctionCache
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -78,3 +79,8 @@ class _Compilations(event.Listener):  # type: ignore[misc]
 
 
 event.register("numba:compile", _Compilations())
+
+if os.path.isdir(numba.config.CACHE_DIR) and not os.access(numba.config.CACHE_DIR, os.W_OK):
+    # numba would pass over a NUMBA_CACHE_DIR that it cannot write, such as an image's on a read-only file system.
+    CacheImpl._locator_classes[0].ensure_cache_path = lambda locator: None
+    FunctionCache.save_overload = lambda cache, signature, code: None
