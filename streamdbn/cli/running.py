@@ -4,13 +4,12 @@ import asyncio
 import dataclasses
 import logging
 import signal
+import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-import uvloop
-
 from streamdbn.config import Config, broker_addresses
-from streamdbn.errors import ConfigError
+from streamdbn.errors import ConfigError, StreamDBNError
 
 log = logging.getLogger("streamdbn")
 
@@ -30,6 +29,11 @@ def overridden(config: Config, brokers: str | None, http_port: int | None = None
 
 def run_to_end(main: Coroutine[Any, Any, Result]) -> Result:
     """Unlike asyncio.run, this does not wait for Faust's leftover tasks, some of which ignore being cancelled."""
+    if sys.platform == "win32":
+        main.close()
+        raise StreamDBNError("The commands that use Kafka do not run on Windows. Use WSL, or the container image.")
+    import uvloop
+
     loop = uvloop.new_event_loop()
     asyncio.set_event_loop(loop)
     return loop.run_until_complete(main)

@@ -1,0 +1,51 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.places import ROOT
+
+_COMPILED = """
+import os, sys
+if os.geteuid() == 0 and sys.argv[1] == "locked":
+    os.access = lambda path, mode: mode != os.W_OK  # no mode of a folder stops root
+from streamdbn.native.jit import entry
+
+@entry
+def double(number):
+    return 2 * number
+
+double(1)
+if sys.argv[1] == "locked":
+    double(1.5)
+print(len(double.stats.cache_hits), len(double.stats.cache_misses))
+"""
+_WITHOUT_UVLOOP = "import sys; sys.modules['uvloop'] = None; from streamdbn.cli import main; main()"
+
+
+@pytest.mark.slow
+def test_a_cache_of_machine_code_that_cannot_be_written_is_still_read(tmp_path):
+    cache = tmp_path / "cache"
+    (tmp_path / "program.py").write_text(_COMPILED)
+
+    def hits_and_misses(mode):
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "PYTHONPATH": str(ROOT)}
+        return subprocess.check_output([sys.executable, tmp_path / "program.py", mode], env=environment).split()
+
+    assert hits_and_misses("open") == [b"0", b"1"]
+    stored = [cache, *cache.rglob("*")]
+    for path in stored:
+        path.chmod(0o555)
+    assert hits_and_misses("locked") == [b"1", b"1"]
+    assert {cache, *cache.rglob("*")} == set(stored)
+
+
+@pytest.mark.slow
+def test_the_commands_that_need_no_broker_need_no_uvloop(tmp_path):
+    config = ROOT / "config/pump.yaml"
+    evidence = tmp_path / "evidence.jsonl"
+    for arguments in (["simulate", config, "-o", evidence], ["inspect", config], ["replay", config, evidence]):
+        done = subprocess.run([sys.executable, "-c", _WITHOUT_UVLOOP, *arguments], capture_output=True, cwd=ROOT)
+        assert done.returncode == 0, done.stderr
+    assert b'"posterior"' in done.stdout
