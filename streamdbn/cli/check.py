@@ -12,10 +12,13 @@ from streamdbn.errors import BrokerError, counted, listed, shown
 from streamdbn.ingest.rejections import Rejection
 from streamdbn.operator.processor import Processor
 from streamdbn.operator.stream import Operator
+from streamdbn.worker import startup
+from streamdbn.worker.changelog import read_positions, require_within
 from streamdbn.worker.kafka import topics
 from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, Cluster, in_words
-from streamdbn.worker.kafka.spans import as_messages, read_records
-from streamdbn.worker.manifest import continue_from, read_manifest
+from streamdbn.worker.kafka.spans import as_messages
+from streamdbn.worker.kafka.topics import Topics
+from streamdbn.worker.placement import REMEDY
 
 log = logging.getLogger("streamdbn")
 
@@ -37,20 +40,17 @@ async def _check(config: Config) -> int:
     kafka = cluster.settings
     await cluster.require_up()
     print(f"Connected to {listed(kafka.brokers)}.")
-    async with cluster.admin() as admin:
-        found = await topics.describe(admin, topics.names(config))
+    found = await cluster.describe(topics.names(config))
     for name in topics.names(config):
         state = counted(found[name].partitions, "partition") if name in found else "missing; `run` will create it"
         print(f"  {name}: {state}")
-    topics.check_policies(found, kafka)
-    stored = await read_manifest(cluster) if kafka.descriptor_topic in found else None
-    tracked = found.get(topics.tracked_topic(config))
-    partitions = tracked.partitions if tracked else kafka.partitions
-    processor = Processor(continue_from(stored, config, partitions, afresh=False)[0])
-    topics.check_sizes(found, kafka, processor)
+    async with cluster.admin() as admin:
+        past, continuation, _ = await startup.inspect(cluster, admin, config, found, afresh=False)
+    await _check_positions(cluster, found)
+    stored = past.manifest
     print(f"The state stored by {stored.descriptor.model} can be kept." if stored else "There is no stored state.")
-    sources = [TopicPartition(name, k) for name in kafka.inputs if name in found for k in range(found[name].partitions)]
-    sample = await _sample(cluster, sources)
+    processor = Processor(continuation.compiled)
+    sample = await _sample(cluster, topics.partitions_of(found, kafka.inputs))
     if not sample:
         print("There is no input to sample yet.")
         return 0
@@ -60,12 +60,23 @@ async def _check(config: Config) -> int:
     return int(not processor.counts["accepted"])
 
 
+async def _check_positions(cluster: Cluster, found: Topics) -> None:
+    """What `run` finds when it claims each partition."""
+    changelogs = topics.partitions_of(found, [cluster.settings.changelog])
+    positions: dict[TopicPartition, int] = {}
+    for changelog, held in zip(changelogs, await cluster.bounds(*changelogs, committed=True), strict=True):
+        positions |= await read_positions(cluster, changelog, held)
+    sources = [source for source in topics.partitions_of(found, list(found)) if source in positions]
+    for source, held in zip(sources, await cluster.bounds(*sources), strict=True):
+        require_within(source, positions[source], held)
+
+
 async def _sample(cluster: Cluster, sources: list[TopicPartition]) -> dict[TopicPartition, list[Any]]:
     """The newest committed records of each partition."""
     sample: dict[TopicPartition, list[Any]] = defaultdict(list)
     each = max(_SAMPLE // max(len(sources), 1), _FEWEST_PER_PARTITION)
-    for source, held in zip(sources, await cluster.bounds(*sources, committed=True) if sources else [], strict=True):
-        async for records in read_records(cluster, source, held[-each:]):
+    for source, held in zip(sources, await cluster.bounds(*sources, committed=True), strict=True):
+        async for records in cluster.read(source, held[-each:]):
             sample[source] += records
     return sample
 
@@ -78,7 +89,8 @@ def _show(processor: Processor, sample: dict[TopicPartition, list[Any]]) -> None
         for rejection in output.rejected:
             examples.setdefault(rejection.reason, (source, rejection))
         if output.blocks and not shown_one:
-            record, shown_one = records[next(causes for causes in output.causes if len(causes))[0]], True
+            record = records[next(causes for causes in output.causes if len(causes))[0]]
+            shown_one = True
             print(
                 f"\nThe record at {source.topic}[{source.partition}] offset {record.offset}, with the key "
                 f"{shown(record.key)}:"
@@ -107,7 +119,7 @@ def _warn_of_split_keys(sample: dict[TopicPartition, list[Any]]) -> None:
             homes[key].add(source.partition)
     if split := [key for key, partitions in homes.items() if len(partitions) > 1]:
         log.warning(
-            "%d keys are in more than one partition, such as %s in %s. Each partition would keep its own belief for "
-            "them. Make every producer use one partitioner, or re-key the stream with `input.entity`.",
-            *(len(split), shown(split[0].decode(errors="replace")), listed(sorted(homes[split[0]]))),
+            "%d keys are in more than one partition, such as %s in %s. `run` rejects an entity's records in all but "
+            "its first. %s",
+            *(len(split), shown(split[0].decode(errors="replace")), listed(sorted(homes[split[0]])), REMEDY),
         )

@@ -38,4 +38,5 @@ def start_logging(style: str = "plain", verbose: bool = False) -> None:
     logging.captureWarnings(True)
     log.setLevel(logging.INFO)
     # Faust's services log under the name of the module that subclasses them.
-    logging.getLogger("streamdbn.worker.kafka.hooks").setLevel(logging.getLogger().level)
+    for module in ("hooks", "table"):
+        logging.getLogger(f"streamdbn.worker.kafka.{module}").setLevel(logging.getLogger().level)

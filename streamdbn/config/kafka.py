@@ -70,10 +70,24 @@ class Kafka(Document):
     rejected: TopicName | None = None
     alerts: TopicName | None = None
     partitions: int = Field(4, ge=1, le=10_000)
+    replication: int | None = Field(None, ge=1, le=32_767)  # of the app's topics; by default the input's
+    check_keys: bool = True  # whether to look for an entity that is new to a partition in the others
     session_timeout: Duration = Field(10 * SECOND, ge=SECOND, le=300 * SECOND)
     idle_wait: Duration = Field(5 * SECOND, ge=0)  # how long re-keying waits for an idle source
     tls: Annotated[Tls | None, Switch] = None
     sasl: Sasl | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_tls_says_nothing(cls, data: object) -> object:
+        if isinstance(data, Mapping) and data.get("tls") is None:
+            return {key: value for key, value in data.items() if key != "tls"}
+        return data
+
+    @property
+    def exposes_password(self) -> bool:
+        """Whether the password would be sent in the clear, though the config does not say `tls: false`."""
+        return self.sasl is not None and self.sasl.mechanism == "PLAIN" and "tls" not in self.model_fields_set
 
     @property
     def input(self) -> str:

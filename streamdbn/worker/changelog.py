@@ -6,9 +6,9 @@ from typing import NamedTuple
 import msgspec
 from aiokafka import TopicPartition
 
+from streamdbn.errors import BrokerError
 from streamdbn.tracking.stored.store import RESERVED
 from streamdbn.worker.kafka.cluster import Cluster
-from streamdbn.worker.kafka.spans import read_records
 
 POSITIONS = RESERVED + b"positions"
 MANIFEST = RESERVED + b"manifest"
@@ -24,13 +24,35 @@ def encode_positions(positions: Mapping[TopicPartition, int]) -> bytes:
     return msgspec.json.encode([(*source, offset) for source, offset in positions.items()])
 
 
+def decode_positions(data: bytes) -> dict[TopicPartition, int]:
+    places = msgspec.json.decode(data, type=list[tuple[str, int, int]])
+    return {TopicPartition(topic, number): offset for topic, number, offset in places}
+
+
 async def read_changelog(cluster: Cluster, partition: TopicPartition, offsets: range) -> Contents:
     entries: dict[bytes, bytes] = {}
-    async for records in read_records(cluster, partition, offsets):
+    async for records in cluster.read(partition, offsets):
         entries.update({record.key: record.value for record in records})
     for deleted in [key for key, value in entries.items() if value is None]:
         del entries[deleted]
-    places = msgspec.json.decode(entries.pop(POSITIONS, b"[]"), type=list[tuple[str, int, int]])
-    positions = {TopicPartition(topic, number): offset for topic, number, offset in places}
+    positions = decode_positions(entries.pop(POSITIONS, b"[]"))
     manifest = entries.pop(MANIFEST, None)
     return Contents(entries, positions, manifest)
+
+
+async def read_positions(cluster: Cluster, partition: TopicPartition, offsets: range) -> dict[TopicPartition, int]:
+    """Each transaction ends with the positions, so they are near the end unless much was aborted."""
+    tail = 16
+    while True:
+        positions = (await read_changelog(cluster, partition, offsets[-tail:])).positions
+        if positions or tail >= len(offsets):
+            return positions
+        tail *= 16
+
+
+def require_within(source: TopicPartition, position: int, held: range) -> None:
+    if position > held.stop:
+        raise BrokerError(
+            f"{source.topic}[{source.partition}] ends at offset {held.stop}, but this app has read it up to "
+            f"{position}: the topic was recreated or cut short. Use a new `kafka.app` to read it from its start."
+        )

@@ -4,21 +4,15 @@ Each changelog partition has a copy, written in the same transaction as its rows
 configs cannot misread each other's rows, in whatever order they start.
 """
 
-import logging
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
 from aiokafka import TopicPartition
 
-from streamdbn.config import Config
-from streamdbn.errors import StateError
-from streamdbn.tracking.compiled import CompiledModel
-from streamdbn.tracking.stored.descriptor import Descriptor, IncompatibleStateError, decode_descriptor
-from streamdbn.worker.changelog import MANIFEST, read_changelog
-from streamdbn.worker.kafka.cluster import Cluster
-from streamdbn.worker.kafka.topics import tracked_topic
-
-log = logging.getLogger("streamdbn")
+from streamdbn.errors import BrokerError, StateError
+from streamdbn.tracking.stored.descriptor import Descriptor, decode_descriptor
+from streamdbn.worker.changelog import decode_positions, encode_positions
 
 
 class _Stored(msgspec.Struct):
@@ -26,6 +20,8 @@ class _Stored(msgspec.Struct):
     input: str
     partitions: int
     generation: int
+    topic_ids: dict[str, str] = {}
+    starts: msgspec.Raw = msgspec.Raw(b"[]")
 
 
 class Manifest(NamedTuple):
@@ -33,22 +29,44 @@ class Manifest(NamedTuple):
     input: str
     partitions: int
     generation: int  # rises each time that every entity is started afresh
+    topic_ids: Mapping[str, str]  # of the inputs and the changelog, as far as they are known
+    starts: Mapping[TopicPartition, int]  # where to read from, since a changelog was lost with its positions
 
     def encode(self) -> bytes:
-        return msgspec.json.encode(
-            _Stored(msgspec.Raw(self.descriptor.encode()), self.input, self.partitions, self.generation)
-        )
+        descriptor = msgspec.Raw(self.descriptor.encode())
+        starts = msgspec.Raw(encode_positions(self.starts))
+        stored = _Stored(descriptor, self.input, self.partitions, self.generation, dict(self.topic_ids), starts)
+        return msgspec.json.encode(stored)
+
+    def knows_another(self, topic: str, topic_id: str | None) -> bool:
+        """Whether the topic that had this name is known to be a different one."""
+        return topic_id is not None and self.topic_ids.get(topic, topic_id) != topic_id
 
     def keeps_rows_of(self, other: "Manifest") -> bool:
         """False if those rows are from before a fresh start."""
         if other.generation < self.generation:
             return False
-        if other[1:] != self[1:] or not self.descriptor.reads(other.descriptor):
+        same_input = (other.input, other.partitions) == (self.input, self.partitions)
+        if other.generation > self.generation or not same_input or not self.descriptor.reads(other.descriptor):
             raise StateError(
                 f"Another worker has stored state for the model {other.descriptor.model}, in a form that this worker "
                 "did not start with. Start this worker again with the same config and model as the others."
             )
         return True
+
+    def carry_over(self, other: "Manifest", positions: Mapping[TopicPartition, int]) -> dict[TopicPartition, int]:
+        """Of the positions that were stored under the other manifest, those that still mean the same records."""
+        if other.input != self.input:
+            return {}
+        remade = {
+            source.topic for source in positions if other.knows_another(source.topic, self.topic_ids.get(source.topic))
+        }
+        if remade and other.generation == self.generation:
+            raise BrokerError(
+                f"The topic {min(remade)} was recreated: it is not the one that the stored offsets are in. Use a new "
+                "`kafka.app` to read it from its start."
+            )
+        return {source: position for source, position in positions.items() if source.topic not in remade}
 
 
 def decode_manifest(data: bytes) -> Manifest:
@@ -58,45 +76,6 @@ def decode_manifest(data: bytes) -> Manifest:
         raise StateError(
             f"The app's topics hold something other than its state ({cause}). Choose another `kafka.app`."
         ) from None
-    return Manifest(decode_descriptor(bytes(stored.descriptor)), stored.input, stored.partitions, stored.generation)
-
-
-async def read_manifest(cluster: Cluster) -> Manifest | None:
-    partition = TopicPartition(cluster.settings.descriptor_topic, 0)
-    data = (await read_changelog(cluster, partition, *await cluster.bounds(partition))).manifest
-    return None if data is None else decode_manifest(data)
-
-
-async def write_manifest(cluster: Cluster, manifest: Manifest) -> None:
-    data = manifest.encode()
-    async with cluster.producer(enable_idempotence=True, max_request_size=2 * len(data) + 4096) as producer:
-        await producer.send_and_wait(cluster.settings.descriptor_topic, data, MANIFEST, partition=0)
-
-
-def _other_input(before: str, config: Config) -> str:
-    if config.rekeyed or before == config.require_kafka().rekeyed_topic:
-        change = f"re-keying has been turned {'on' if config.rekeyed else 'off'}"
-    else:
-        change = f"they were built from the topic {before}, not {tracked_topic(config)}"
-    return f"{change}, so a fresh start reads the input from its beginning and publishes for all of it"
-
-
-def continue_from(
-    stored: Manifest | None, config: Config, partitions: int, afresh: bool
-) -> tuple[CompiledModel, Manifest]:
-    """`afresh` takes effect only where the state cannot be kept, so a flag left in a start script wipes nothing."""
-    source, generation = tracked_topic(config), stored.generation if stored else 0
-    try:
-        if stored and stored.input != source:
-            raise IncompatibleStateError(_other_input(stored.input, config))
-        if stored and stored.partitions != partitions:
-            raise IncompatibleStateError(
-                f"{source} had {stored.partitions} partitions and now has {partitions}, so entities have moved"
-            )
-        compiled = CompiledModel(config, stored.descriptor if stored else None)
-    except IncompatibleStateError as error:
-        if not afresh:
-            raise
-        log.warning("Starting every entity afresh: %s.", error.difference)
-        compiled, generation = CompiledModel(config), generation + 1
-    return compiled, Manifest(compiled.descriptor, source, partitions, generation)
+    descriptor = decode_descriptor(bytes(stored.descriptor))
+    starts = decode_positions(bytes(stored.starts))
+    return Manifest(descriptor, stored.input, stored.partitions, stored.generation, stored.topic_ids, starts)

@@ -8,51 +8,63 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from aiokafka import TopicPartition, errors
+from aiokafka import TopicPartition
 
 from streamdbn.durations import SECOND
 from streamdbn.errors import BrokerError
+from streamdbn.tracking.stored.store import EntityStore
 from streamdbn.worker.context import Context
-from streamdbn.worker.kafka import hooks, topics
-from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, in_words
-from streamdbn.worker.kafka.hooks import BatchApp, Fetching, Span
+from streamdbn.worker.kafka import topic_checks, topics
+from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, PERMANENT_ERRORS, in_words
+from streamdbn.worker.kafka.hooks import BatchApp, Fetching
+from streamdbn.worker.kafka.patches import Span
+from streamdbn.worker.kafka.producer import TopicGuard, fencing_producer
+from streamdbn.worker.kafka.table import TreeStore
 from streamdbn.worker.rekeying import Rekeyer
 from streamdbn.worker.shard import Shard
-from streamdbn.worker.transactions import COMMIT_SECONDS
 
 log = logging.getLogger("streamdbn")
 
 HEARTBEAT_SECONDS = 0.5
-_SILENT_BROKER_SECONDS, _LOST_GROUP_SECONDS = 10, 90
+_SILENT_BROKER_SECONDS = 10
+_LOST_GROUP_SECONDS = 90
 _MOST_FAILURES_IN_A_ROW = 10
-_PERMANENT = (
-    errors.TopicAuthorizationFailedError,
-    errors.GroupAuthorizationFailedError,
-    errors.TransactionalIdAuthorizationFailed,
-    errors.ClusterAuthorizationFailedError,
-    errors.MessageSizeTooLargeError,
-    errors.RecordListTooLargeError,
-    errors.InvalidTransactionTimeout,
-    errors.UnsupportedCodecError,
-    errors.IncompatibleBrokerVersion,
-)
 
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
 
 
 class Partitions:
-    """`spawn` starts a task whose failure ends the worker."""
+    """Owns the shards of one worker, and the task that claims and commits for each."""
 
-    def __init__(self, context: Context, app: BatchApp, spawn: Spawn) -> None:
-        self._context, self._app, self._spawn = context, app, spawn
+    def __init__(self, context: Context, app: BatchApp, trees: TreeStore, spawn: Spawn) -> None:
+        """`spawn` starts a task whose failure ends the worker."""
         self.shards: dict[TopicPartition, Shard] = {}
-        self.rows: dict[int, dict[str, bytes]] = {}  # the table's contents
         self.fetching: dict[TopicPartition, Fetching] = {}
+        self._context = context
+        self._app = app
+        self._trees = trees
+        self._spawn = spawn
+        watched = topics.foundations(context.processor.compiled.config)
+        self._guard = TopicGuard(context.topics, watched, context.manifest.input)
         self._owners: dict[TopicPartition, asyncio.Task[None]] = {}
-        self._holes: set[TopicPartition] = set()
-        self._assigned_at, self._unreachable_at = -math.inf, time.monotonic()
-        self._closing = self._applying = False
-        self._stalled: dict[TopicPartition, tuple[int, int]] = {}
+        self._holes: set[TopicPartition] = set()  # being fetched again
+        self._stalled: dict[TopicPartition, tuple[int, int]] = {}  # the position and the commits, when last watched
+        self._assigned_at = -math.inf
+        self._unreachable_at = time.monotonic()
+        self._closing = False
+        self._applying = False
+
+    def shard_of(self, entity: str) -> Shard | None:
+        """The shard that has the entity in the table."""
+        partition = self._trees.partition_of(entity)
+        return None if partition is None else self.shards[TopicPartition(self._context.manifest.input, partition)]
+
+    def stores(self) -> dict[int, tuple[EntityStore, int]]:
+        """The store of each claimed partition, and the position that it has committed."""
+        return {
+            source.partition: (self._trees.partitions[source.partition], shard.transactions.committed.get(source, 0))
+            for source, shard in self.shards.items()
+        }
 
     @property
     def ready(self) -> bool:
@@ -95,7 +107,8 @@ class Partitions:
 
     async def watch(self) -> None:
         """Call every second. Runs the timers, and catches a dropped span that has none after it to show the hole."""
-        self.fetching, before, self._stalled = await self._app.fetching(), self._stalled, {}
+        self.fetching = await self._app.fetching()
+        before, self._stalled = self._stalled, {}
         for partition, shard in list(self.shards.items()):
             fetching = self.fetching.get(partition)
             out_of_step = not fetching or fetching.position != shard.position
@@ -104,7 +117,7 @@ class Partitions:
                 if before.get(partition) == self._stalled[partition]:
                     self._mend_hole(shard)
             if not (self._closing or shard.transactions.ended):
-                shard.tick(idle=fetching is not None and fetching.has_nothing_after(shard.position))
+                shard.tick(fetching.fresh_end(time.time()) if fetching else None)
 
     async def check_membership(self) -> None:
         """Raises if the broker has long been up and yet the group has not confirmed this worker."""
@@ -143,7 +156,8 @@ class Partitions:
 
     async def _refetch(self, shard: Shard) -> None:
         with contextlib.suppress(*KAFKA_ERRORS):
-            position, (available,) = shard.position, await self._context.cluster.bounds(shard.source)
+            position = shard.position
+            (available,) = await self._context.cluster.bounds(shard.source)
             if shard.position == position and self.shards.get(shard.source) is shard:
                 shard.reconcile(available)
                 await self._app.fetch_from(shard.source, shard.position)
@@ -151,17 +165,18 @@ class Partitions:
 
     def _forget(self, partition: TopicPartition) -> None:
         self.shards.pop(partition, None)
-        self.rows.pop(partition.partition, None)
+        self._trees.partitions.pop(partition.partition, None)
 
     async def _own(self, partition: TopicPartition) -> None:
         """Being fenced is routine: a former owner that wakes can fence the rightful one, and an idle id expires."""
-        context, failures = self._context, 0
+        context = self._context
+        failures = 0
         while True:
             error, commits = await self._serve(partition)
             context.metrics.failures.inc()
             cause = error.__cause__ or error
             failures = 0 if commits or await context.cluster.probe() else failures + 1
-            if isinstance(cause, _PERMANENT) or failures >= _MOST_FAILURES_IN_A_ROW:
+            if isinstance(cause, PERMANENT_ERRORS) or failures >= _MOST_FAILURES_IN_A_ROW:
                 raise BrokerError(
                     f"Partition {partition.partition} cannot be committed: {in_words(error)}. Nothing is half "
                     "committed. Check the broker's log, the topics' settings and this user's access, then start "
@@ -171,8 +186,7 @@ class Partitions:
             await asyncio.sleep(HEARTBEAT_SECONDS * (1 + 2 * failures))
             await context.cluster.wait_until_up()
             with contextlib.suppress(*KAFKA_ERRORS):
-                async with context.cluster.admin() as admin:
-                    await topics.check_unchanged(admin, context.topics, context.processor.compiled.config)
+                await topic_checks.check_unchanged(context.cluster, context.topics, context.processor.compiled.config)
             # A worker that has been evicted must not fence its successor.
             since = time.monotonic()
             while self._app.confirmed_at < since:
@@ -191,17 +205,14 @@ class Partitions:
 
     async def _serve(self, partition: TopicPartition) -> tuple[BaseException, int]:
         """Claims the partition and commits until that fails. Returns why, and how many commits held input."""
-        context, shard, began = self._context, None, time.monotonic()
-        name = f"{context.cluster.settings.app}-{partition.partition}"
-        options = {
-            "transactional_id": name,
-            "transaction_timeout_ms": COMMIT_SECONDS * 1000,
-            "retry_backoff_ms": hooks.RETRY_BACKOFF_MS,
-        }
+        context = self._context
+        shard = None
+        began = time.monotonic()
         try:
-            async with context.cluster.producer(**options) as producer:
+            async with fencing_producer(context.cluster, partition.partition, self._guard) as producer:
                 shard = await Shard.recover(context, partition, producer)
-                self.shards[partition], self.rows[partition.partition] = shard, shard.operator.store.rows
+                self.shards[partition] = shard
+                self._trees.partitions[partition.partition] = shard.operator.store
                 context.metrics.recovery.observe(time.monotonic() - began)
                 log.info(
                     "Partition %d: %d entities, from offset %d",
@@ -215,7 +226,6 @@ class Partitions:
                 finally:
                     if self.shards.get(partition) is shard:
                         self._forget(partition)
-                    await hooks.abandon_transaction(producer)
         except KAFKA_ERRORS as error:
             return error, max(shard.transactions.commits - 1, 0) if shard else 0
         raise AssertionError("A shard commits until it fails")

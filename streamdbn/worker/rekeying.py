@@ -4,7 +4,7 @@ An entity's records may be in any input partition, so one worker merges them all
 records and the input positions go in that partition's transactions, so its fence and its recovery cover them too.
 """
 
-import time
+import math
 import zlib
 from bisect import bisect_right
 from collections import defaultdict
@@ -23,14 +23,19 @@ from streamdbn.ingest.messages import Messages
 from streamdbn.ingest.rejections import Rejection
 from streamdbn.ingest.routing import Routed, Router
 from streamdbn.limits import MIB
+from streamdbn.worker.clock import EndWatch
 from streamdbn.worker.context import Context
-from streamdbn.worker.kafka.hooks import Span
+from streamdbn.worker.kafka import topics
+from streamdbn.worker.kafka.patches import Span
 from streamdbn.worker.kafka.spans import as_messages, records_in
 from streamdbn.worker.merging import Merger
 from streamdbn.worker.transactions import Transactions
 
 _ORIGIN = "streamdbn.source"
 _POLL_MILLISECONDS = 100
+_GRACE_SECONDS = 1.0
+# The group does not subscribe to the inputs, so Kafka lets its offsets in a quiet one expire.
+_REMINDER_SECONDS = 600
 
 
 class _Waiting:
@@ -56,19 +61,24 @@ def origin_of(record: Any) -> dict[str, Any] | None:
 
 
 class Rekeyer:
+    """Owns the input that has been fetched and not moved yet. A source's position is that of its first such message."""
+
     def __init__(self, context: Context, router: Router, transactions: Transactions) -> None:
-        self._context, self._router, self._transactions = context, router, transactions
-        self._kafka, self._timing = context.cluster.settings, context.processor.compiled.timing
+        self._context = context
+        self._router = router
+        self._transactions = transactions
+        self._kafka = context.cluster.settings
+        self._timing = context.processor.compiled.timing
         self._fetched: dict[TopicPartition, int] = {}
+        self._reminded_at = -math.inf
+        self._end_watches: dict[TopicPartition, EndWatch] = defaultdict(lambda: EndWatch(_GRACE_SECONDS))
         # The operator takes this much disorder in its stride, so live records need not wait for a quiet partition.
         slack = (self._timing.reorder - 1) // 2 * self._timing.slice if self._timing.clock else 0
-        self._merger: Merger[TopicPartition] = Merger(slack, self._kafka.idle_wait / SECOND)
+        leap = (self._timing.reorder + 1) * self._timing.slice if self._timing.clock else math.inf
+        self._merger: Merger[TopicPartition] = Merger(slack, self._kafka.idle_wait / SECOND, leap)
         self._waiting: dict[TopicPartition, _Waiting] = defaultdict(_Waiting)
 
     async def run(self) -> None:
-        # The former owner may have ended before it gave the group its last positions.
-        for source, position in list(self._transactions.positions.items()):
-            self._transactions.advance(source, position, urgent=False)
         try:
             await self._move_forever()
         finally:
@@ -79,17 +89,26 @@ class Rekeyer:
             fetch_max_wait_ms=_POLL_MILLISECONDS, max_partition_fetch_bytes=MIB
         ) as reader:
             while True:
-                if (sources := self._sources()) != list(self._fetched):
-                    await self._assign(reader, sources)
-                for source, (span,) in (await reader.getmany(timeout_ms=_POLL_MILLISECONDS)).items():
-                    await self._route(reader, source, span)
-                self._release(reader)
+                await self.step(reader)
                 await self._transactions.wait_for_room()
 
-    def _sources(self) -> list[TopicPartition]:
-        return [
-            TopicPartition(name, k) for name in self._kafka.inputs for k in range(self._context.topics[name].partitions)
-        ]
+    async def step(self, reader: AIOKafkaConsumer) -> None:
+        """Fetches once, and moves what can be moved."""
+        sources = topics.partitions_of(self._context.topics, self._kafka.inputs)
+        if sources != list(self._fetched):
+            await self._assign(reader, sources)
+        for source, (span,) in (await reader.getmany(timeout_ms=_POLL_MILLISECONDS)).items():
+            await self._route(reader, source, span)
+        self._release(reader)
+        self._remind_group()
+
+    def _remind_group(self) -> None:
+        """At the start too, since the former owner may have ended before it gave the group its last positions."""
+        now = self._context.clock.monotonic()
+        if now >= self._reminded_at + _REMINDER_SECONDS:
+            self._reminded_at = now
+            for source in self._fetched:
+                self._transactions.advance(source, self._transactions.positions[source], urgent=False)
 
     async def _assign(self, reader: AIOKafkaConsumer, sources: list[TopicPartition]) -> None:
         """At the start, and whenever an input topic gains partitions."""
@@ -102,7 +121,7 @@ class Rekeyer:
         reader.assign(sources)
         for source, position in self._fetched.items():
             reader.seek(source, position)
-            self._merger.add(source, [], False, time.monotonic())
+            self._merger.add(source, [], False, self._context.clock.monotonic())
 
     async def _route(self, reader: AIOKafkaConsumer, source: TopicPartition, span: Span) -> None:
         if span.start != self._fetched[source]:
@@ -121,21 +140,23 @@ class Rekeyer:
                 if self._timing.clock
                 else [1000 * record.timestamp for record in records]
             )
-            self._merger.add(source, times, False, time.monotonic())
+            self._merger.add(source, times, False, self._context.clock.monotonic())
         self._fetched[source] = span.end
 
     def _route_now(self, messages: Messages) -> Routed:
-        routed = self._router.route(messages, time.time_ns() // 1000)
+        routed = self._router.route(messages, round(self._context.clock.unix() * SECOND))
         self._context.processor.reasons.update(self._router.reasons)
         self._router.reasons.clear()
         return routed
 
     def _release(self, reader: AIOKafkaConsumer) -> None:
-        now, caught_up = time.monotonic(), True
+        now = self._context.clock.monotonic()
+        exhausted = True
         for source, position in self._fetched.items():
-            end = reader.last_stable_offset(source)
-            self._merger.add(source, [], at_end := end is not None and position >= end, now)
-            caught_up &= at_end
+            end = reader.highwater(source)
+            self._merger.add(source, [], self._end_watches[source].keeps_up(position, end, now), now)
+            stable = reader.last_stable_offset(source)
+            exhausted &= stable is not None and position >= stable
             self._context.metrics.unrouted.labels(*source).set(
                 max((end or 0) - self._transactions.committed.get(source, 0), 0)
             )
@@ -144,7 +165,7 @@ class Rekeyer:
         for source, fetched in self._fetched.items():
             waiting = self._waiting[source].offsets
             if (position := int(waiting[0]) if len(waiting) else fetched) != self._transactions.positions.get(source):
-                self._transactions.advance(source, position, caught_up)
+                self._transactions.advance(source, position, urgent=exhausted)
             (reader.pause if self._merger.is_full(source) else reader.resume)(source)
 
     def _move(self, taken: dict[TopicPartition, Ints]) -> None:
@@ -162,11 +183,14 @@ class Rekeyer:
         waiting = self._waiting[source]
         offsets, waiting.offsets = np.split(waiting.offsets, [len(places)])
         counts, waiting.counts = np.split(waiting.counts, [len(places)])
-        here, due = source._asdict(), bisect_right(waiting.rejected, offsets[-1], key=attrgetter("position"))
-        rejected, waiting.rejected = waiting.rejected[:due], waiting.rejected[due:]
+        here = source._asdict()
+        due = bisect_right(waiting.rejected, offsets[-1], key=attrgetter("position"))
+        rejected = waiting.rejected[:due]
+        del waiting.rejected[:due]
         self._transactions.reject(rejected, (here | {"offset": each.position} for each in rejected))
-        total, form = counts.sum(), msgspec.json.encode(here)[:-1] + b',"offset":%d}'
-        columns = (waiting.keys, waiting.values, map(form.__mod__, offsets.repeat(counts).tolist()))
+        total = counts.sum()
+        origin = msgspec.json.encode(here)[:-1] + b',"offset":%d}'
+        columns = (waiting.keys, waiting.values, map(origin.__mod__, offsets.repeat(counts).tolist()))
         taken = [np.fromiter(column, object, total) for column in columns]
         del waiting.keys[:total], waiting.values[:total]
         return places.repeat(counts), *taken

@@ -7,16 +7,18 @@ import time
 from collections.abc import Coroutine
 from typing import Any
 
+from aiokafka import TopicPartition
+
 from streamdbn.config import Config
-from streamdbn.errors import BrokerError, ConfigError, listed
+from streamdbn.errors import BrokerError, listed
 from streamdbn.fleet.history import History
-from streamdbn.ingest.routing import Router
 from streamdbn.operator.processor import Processor
-from streamdbn.worker.context import Context, RegistryRetry
-from streamdbn.worker.kafka import outbox, topics
-from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, Cluster, in_words
+from streamdbn.worker import startup
+from streamdbn.worker.context import Context
+from streamdbn.worker.kafka import topic_checks, topics
+from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, PERMANENT_ERRORS, Cluster, in_words
 from streamdbn.worker.kafka.hooks import BatchApp
-from streamdbn.worker.manifest import Manifest, continue_from, read_manifest, write_manifest
+from streamdbn.worker.kafka.table import add_table
 from streamdbn.worker.partitions import HEARTBEAT_SECONDS, Partitions
 from streamdbn.worker.tuning import tune_process
 from streamdbn.worker.web.http import Server
@@ -31,8 +33,13 @@ _READINGS_BEFORE_WARNING = 1000
 
 
 class Worker:
+    """Owns the process's tasks. The first of them to fail ends the worker."""
+
     def __init__(self, config: Config, afresh: bool = False) -> None:
-        self._config, self._afresh, self._cluster = config, afresh, Cluster(config)
+        self._config = config
+        self._afresh = afresh
+        self._cluster = Cluster(config)
+        self._reassigned = asyncio.Event()
         self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._tasks: set[asyncio.Task[None]] = set()
         self._app: BatchApp | None = None
@@ -84,65 +91,29 @@ class Worker:
         while True:
             await self._cluster.wait_until_up()
             try:
-                context = await self._prepare()
+                context = await startup.prepare(self._cluster, self._config, self._afresh, self._metrics)
                 break
+            except PERMANENT_ERRORS:
+                raise
             except KAFKA_ERRORS as error:
                 log.warning("Kafka is not ready yet: %s", in_words(error))
                 await asyncio.sleep(1)
+        inputs = self._cluster.settings.inputs
+        log.info("Running %s on %s. HTTP is at %s", self._config.model.label, listed(inputs), self.server.address)
         watched = self._config.forecasts or self._config.alerts
         history = await asyncio.to_thread(new_history, context.processor) if watched else None
         tune_process()
         app = self._app = self._build_app(context, history)
         self._spawn(self._watch_topics(context))
+        if context.placement:
+            self._spawn(context.placement.follow())
+        if context.upstream:
+            self._spawn(context.upstream.watch(self._cluster, lambda: topics.partitions_of(context.topics, inputs)))
         await app.start()
         await self._watch(context)
 
-    async def _prepare(self) -> Context:
-        kafka, tracked = self._cluster.settings, topics.tracked_topic(self._config)
-        async with self._cluster.admin() as admin:
-            found = await topics.prepare(admin, self._config)
-            topics.check_policies(found, kafka)
-            stored, count = await read_manifest(self._cluster), found[tracked].partitions
-            processor, manifest = await asyncio.to_thread(self._compile, stored, count)
-            topics.check_sizes(found, kafka, processor)
-            if stored and manifest.generation > stored.generation and found[kafka.changelog].partitions < count:
-                await topics.widen(admin, kafka.changelog, count)
-                found = await topics.prepare(admin, self._config)
-        if found[kafka.changelog].partitions != count:
-            raise ConfigError(
-                f"{kafka.changelog} has {found[kafka.changelog].partitions} partitions and {tracked} has {count}. "
-                "They must match. Use a new `kafka.app`, which gets a changelog of its own."
-            )
-        if manifest != stored:
-            await write_manifest(self._cluster, manifest)
-        log.info("Running %s on %s. HTTP is at %s", self._config.model.label, listed(kafka.inputs), self.server.address)
-        router = Router(self._config) if self._config.rekeyed else None
-        registry = RegistryRetry()
-        avro = await registry.call(self._avro_encoder)
-        return Context(
-            self._cluster,
-            found,
-            manifest,
-            processor,
-            router,
-            avro,
-            registry,
-            Metrics(processor, self._gauges, lambda: self.ready),
-        )
-
-    def _avro_encoder(self) -> Any:
-        if not (self._config.avro and self._config.avro.output):
-            return None
-        from streamdbn.publish.avro_posteriors import AvroEncoder
-
-        return AvroEncoder(self._config)
-
-    def _compile(self, stored: Manifest | None, partitions: int) -> tuple[Processor, Manifest]:
-        compiled, manifest = continue_from(stored, self._config, partitions, self._afresh)
-        processor = Processor(compiled, mapped=not self._config.rekeyed)
-        processor.warm_up()
-        outbox.warm_up()
-        return processor, manifest
+    def _metrics(self, processor: Processor) -> Metrics:
+        return Metrics(processor, self._gauges, lambda: self.ready)
 
     def _build_app(self, context: Context, history: History | None) -> BatchApp:
         kafka = self._cluster.settings
@@ -156,10 +127,13 @@ class Worker:
             heartbeat_interval_ms=int(HEARTBEAT_SECONDS * 1000),
             fetch_max_wait_ms=500,
         )
-        app = BatchApp(kafka.app, self.server.member_url, options, lambda assigned: partitions.assign(assigned))
-        partitions = self.partitions = Partitions(context, app, self._spawn)
+        app = BatchApp(kafka.app, self.server.member_url, options, self._assign)
+        table = add_table(app)
+        partitions = self.partitions = Partitions(context, app, table.data, self._spawn)
+        if context.placement:
+            context.placement.local = partitions.stores
         self._overview = Overview(context.processor, partitions, history)
-        self.server.attach(context, partitions, app, app.add_table("trees", partitions.rows), self._overview)
+        self.server.attach(context, partitions, app, table, self._overview)
 
         async def filter_evidence(stream: Any) -> None:
             async for event in stream.events():
@@ -174,9 +148,16 @@ class Worker:
         app.agent(app.topic(context.manifest.input, acks=False), name="filter_evidence")(filter_evidence)
         return app
 
+    def _assign(self, assigned: set[TopicPartition]) -> None:
+        assert self.partitions
+        self.partitions.assign(assigned)
+        self._reassigned.set()
+
     async def _watch(self, context: Context) -> None:
         assert self.partitions
-        processor, reported, due = context.processor, context.processor.reasons.copy(), 0.0
+        processor = context.processor
+        reported = processor.reasons.copy()
+        due = 0.0
         while True:
             await self.partitions.watch()
             await self.partitions.check_membership()
@@ -186,22 +167,25 @@ class Worker:
             if time.monotonic() >= due and (new := processor.reasons - reported):
                 summary = ", ".join(f"{count:,} {reason}" for reason, count in new.most_common())
                 log.warning("Rejected %s. Each is explained in %s.", summary, self._cluster.settings.rejected_topic)
-                reported, due = processor.reasons.copy(), time.monotonic() + _REPORT_SECONDS
+                reported = processor.reasons.copy()
+                due = time.monotonic() + _REPORT_SECONDS
             await asyncio.sleep(1)
 
     async def _watch_topics(self, context: Context) -> None:
+        """Also after each rebalance, since a topic that is deleted or widened causes one."""
         while True:
-            with contextlib.suppress(*KAFKA_ERRORS):
-                async with self._cluster.admin() as admin:
-                    while True:
-                        await asyncio.sleep(_TOPIC_CHECK_SECONDS)
-                        await topics.check_unchanged(admin, context.topics, self._config)
-            await asyncio.sleep(1)
-            await self._cluster.wait_until_up()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._reassigned.wait(), _TOPIC_CHECK_SECONDS)
+            self._reassigned.clear()
+            try:
+                await topic_checks.check_unchanged(self._cluster, context.topics, self._config)
+            except KAFKA_ERRORS:
+                await self._cluster.wait_until_up()
 
     def _gauges(self) -> dict[str, dict[int, int]]:
         assert self.partitions
-        shards, fetching = self.partitions.shards, self.partitions.fetching
+        shards = self.partitions.shards
+        fetching = self.partitions.fetching
         ends = {partition: each.end for partition, each in fetching.items() if each.end is not None}
         return {
             "lag_records": {

@@ -9,7 +9,7 @@ import uuid
 from pathlib import Path
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 from tests.support.places import ROOT
 
@@ -43,10 +43,15 @@ def wait_for(condition, seconds, what):
 
 
 class Broker:
-    """`listeners` maps more listeners' names to their protocols; `settings` adds to server.properties."""
+    """`listeners` maps more listeners' names to their protocols; `settings` adds to server.properties.
 
-    def __init__(self, directory, listeners=None, settings=None, format_arguments=()):
-        self.directory, self._process = Path(directory), None
+    With `beside`, it is a second broker in that one's cluster.
+    """
+
+    def __init__(self, directory, listeners=None, settings=None, format_arguments=(), beside=None):
+        self.directory = Path(directory)
+        self._process = None
+        self._brokers = 2 if beside else 1
         protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self.addresses = {name: f"127.0.0.1:{free_port()}" for name in protocols}
         self.address = self.addresses["PLAINTEXT"]
@@ -70,6 +75,13 @@ class Broker:
             "log.cleaner.dedupe.buffer.size": 64 << 20,
             **(settings or {}),
         }
+        if beside:
+            properties |= {
+                "process.roles": "broker",
+                "node.id": 2,
+                "controller.quorum.voters": f"1@{beside.addresses['CONTROLLER']}",
+                "listeners": f"PLAINTEXT://{self.address}",
+            }
         self.directory.mkdir(parents=True, exist_ok=True)
         self._properties = self.directory / "server.properties"
         self._properties.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
@@ -95,7 +107,7 @@ class Broker:
         assert self._process.poll() is None, (self.directory / "broker.log").read_text()
         self.admin = AdminClient(self.client_settings)
         try:
-            return self.admin.list_topics(timeout=0.5).brokers
+            return len(self.admin.list_topics(timeout=0.5).brokers) >= self._brokers
         except KafkaException:
             return False
 
@@ -103,10 +115,18 @@ class Broker:
         self._process.kill()
         self._process.wait()
 
-    def create(self, topic, partitions=1, **settings):
+    def create(self, topic, partitions=1, replication=-1, **settings):
         config = {key.replace("_", "."): str(value) for key, value in settings.items()}
-        self.admin.create_topics([NewTopic(topic, partitions, config=config)])[topic].result(30)
+        self.admin.create_topics([NewTopic(topic, partitions, replication, config=config)])[topic].result(30)
         wait_for(lambda: self._led_partitions(topic) == partitions, 30, f"the topic {topic}")
+
+    def delete(self, topic):
+        self.admin.delete_topics([topic])[topic].result(30)
+        wait_for(lambda: not self.partitions(topic), 30, f"the deletion of {topic}")
+
+    def widen(self, topic, partitions):
+        self.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result(30)
+        wait_for(lambda: self._led_partitions(topic) == partitions, 30, f"the new partitions of {topic}")
 
     def _led_partitions(self, topic):
         try:

@@ -92,8 +92,11 @@ class Worker(subprocess.Popen):
 
 class Deployment:
     def __init__(self, broker, directory, spec=None, partitions=3, **sections):
-        self.broker, self.directory, self.workers = broker, directory, []
-        self.app, self.partitions = f"app{uuid.uuid4().hex[:8]}", partitions
+        self.broker = broker
+        self.directory = directory
+        self.partitions = partitions
+        self.workers = []
+        self.app = f"app{uuid.uuid4().hex[:8]}"
         self.input, self.output, self.rejected = (f"{self.app}.{name}" for name in ("in", "out", "rejected"))
         self.changelog = f"{self.app}-trees-changelog"
         self.configure(spec, **sections)
@@ -125,6 +128,12 @@ class Deployment:
         assert worker.wait(PATIENCE) == status, worker.log
         assert "Traceback" not in worker.log
         return worker.log
+
+    def check(self, status):
+        """What `check` says."""
+        result = command("check", self.config)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result.stdout + result.stderr
 
     def addressed(self, messages):
         return [

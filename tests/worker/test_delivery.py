@@ -218,16 +218,6 @@ def test_a_deleted_topic_ends_the_worker(app, topic):
     assert f"The topic {name} has been deleted" in worker.log
 
 
-def test_a_recreated_input_is_refused(app):
-    app.send(stream(7, 90, 9))
-    worker = app.start()
-    app.wait_until_done()
-    worker.stop()
-    app.broker.admin.delete_topics([app.input])[app.input].result(30)
-    wait_for(lambda: not app.broker.partitions(app.input), 30, "the deletion")
-    assert "was recreated or cut short" in app.refusal(status=1)
-
-
 def test_idle_entities_expire_but_one_wrong_time_expires_nobody(app):
     def reading(entity, minute):
         return entity.encode(), b'{"time": %d, "temperature": 61}' % (1_700_000_040 + 60 * minute)

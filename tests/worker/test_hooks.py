@@ -4,9 +4,12 @@ import asyncio
 import gc
 import socket
 import struct
+import subprocess
+import sys
 import time
 import weakref
 from types import SimpleNamespace
+from unittest.mock import MagicMock, patch
 
 import pytest
 import uvloop
@@ -20,14 +23,39 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 
 from streamdbn.errors import BrokerError
-from streamdbn.worker.kafka import hooks
-from streamdbn.worker.kafka.hooks import Fetching, Span
+from streamdbn.worker.kafka import hooks, patches
+from streamdbn.worker.kafka.hooks import Fetching
 from streamdbn.worker.kafka.outbox import Outbox
+from streamdbn.worker.kafka.patches import Span
 from streamdbn.worker.kafka.spans import records_in
 from streamdbn.worker.kafka.topics import Topic
 from streamdbn.worker.partitions import Partitions
 
 PARTITION = TopicPartition("topic", 0)
+
+
+@pytest.fixture(autouse=True)
+def patched():
+    patches.apply_patches()
+
+
+def partitions_on(cluster, app, spawn=None):
+    context = MagicMock(cluster=cluster)
+    with patch("streamdbn.worker.partitions.TopicGuard"):
+        return Partitions(context, app, MagicMock(), spawn)
+
+
+@pytest.mark.slow
+def test_importing_the_worker_leaves_aiokafka_as_it_was():
+    program = """
+from aiokafka.consumer.fetcher import FetchResult
+stock = FetchResult.getall
+import streamdbn.worker.service
+assert FetchResult.getall is stock
+streamdbn.worker.kafka.patches.apply_patches()
+assert FetchResult.getall is not stock
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
 
 
 def test_the_sequence_number_wraps_to_zero():
@@ -42,14 +70,14 @@ def test_the_sequence_number_wraps_to_zero():
 
 def test_fetched_bytes_are_freed_without_the_cycle_collector():
     state = SimpleNamespace(position=0, paused=False, lso=0, consumed_to=lambda offset: None)
-    source = PartitionRecords(PARTITION, MemoryRecords(b""), [], 0, None, hooks.as_spans, True, 1)
+    source = PartitionRecords(PARTITION, MemoryRecords(b""), [], 0, None, patches.as_spans, True, 1)
     assignment = SimpleNamespace(active=True, state_value=lambda partition: state)
     result = FetchResult(PARTITION, assignment=assignment, partition_records=source, backoff=0)
     alive = weakref.ref(source)
     del source
     gc.disable()
     try:
-        assert result.getall() == [Span(0, 0, [], caught_up=True)]
+        assert result.getall() == [Span(0, 0, [], exhaustive=True)]
         assert alive() is None
     finally:
         gc.enable()
@@ -94,7 +122,7 @@ def test_a_marker_that_compaction_has_emptied_is_passed_over():
     source = PartitionRecords(
         PARTITION, MemoryRecords(marker + struct.pack(">q", 1) + batch[8:]), [], 0, None, None, True, 1
     )
-    span = Span(0, 3, list(hooks._committed_batches(source)), caught_up=True)
+    span = Span(0, 3, list(patches._committed_batches(source)), exhaustive=True)
     assert source.next_fetch_offset == 3
     assert [(record.offset, record.key, record.value) for records in records_in(span, 2) for record in records] == [
         (2, b"b", None)
@@ -123,14 +151,12 @@ def test_a_dropped_span_is_fetched_again_whether_or_not_another_follows_it():
             fetch_from=lambda *place: record(seeks, *place),
             fetching=lambda: answer({PARTITION: Fetching(30, 30, None)}),
         )
-        partitions = Partitions(
-            SimpleNamespace(cluster=SimpleNamespace(bounds=lambda _: answer([range(30)]))), app, asyncio.create_task
-        )
+        partitions = partitions_on(SimpleNamespace(bounds=lambda _: answer([range(30)])), app, asyncio.create_task)
         shard = SimpleNamespace(
             source=PARTITION,
             position=10,
             transactions=SimpleNamespace(commits=0, ended=False),
-            tick=lambda idle: None,
+            tick=lambda end: None,
             reconcile=lambda held: None,
             apply=lambda span: record(applied, span),
         )
@@ -207,7 +233,7 @@ def test_a_worker_that_the_group_no_longer_answers_ends_unless_the_broker_is_dow
             return problem
 
         cluster = SimpleNamespace(probe=probe, settings=SimpleNamespace(session_timeout=10**7))
-        partitions = Partitions(SimpleNamespace(cluster=cluster), SimpleNamespace(confirmed_at=-1e6), None)
+        partitions = partitions_on(cluster, SimpleNamespace(confirmed_at=-1e6))
         partitions._unreachable_at -= 1000
         await partitions.check_membership()
 

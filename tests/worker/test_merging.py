@@ -12,7 +12,7 @@ def take(merger, waiting, now):
 
 def merged(logs, seed):
     """Feeds the logs in fetches of random size and order."""
-    random, merger, out = np.random.default_rng(seed), Merger(slack=0, patience=5), []
+    random, merger, out = np.random.default_rng(seed), Merger(slack=0, patience=5, leap=20), []
     left, waiting = ({name: list(times) for name, times in logs.items()} for _ in range(2))
     for name in logs:
         merger.add(name, [], caught_up=False, now=0)
@@ -42,6 +42,23 @@ def test_wrong_times_neither_stall_a_source_nor_let_it_run_ahead(wrong, seed):
     assert [time for name, time in out if name == "faulty"] == logs["faulty"]
     times = np.array([time for _, time in out if time != wrong])
     assert (np.maximum.accumulate(times) - times).max() <= 6
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("length", [5, 60, 1500])
+@pytest.mark.parametrize("shift", [10**6, -(10**6), -500])
+def test_a_burst_of_wrong_times_does_not_disturb_the_order_of_the_others(shift, length, seed):
+    burst = [1000.5 + shift + k // 100 for k in range(length)]
+    logs = {"right": list(range(3000)), "faulty": [*range(1000), *burst, *range(1000, 3000)]}
+    times = np.array([time for _, time in merged(logs, seed) if time % 1 == 0])
+    assert len(times) == 6000
+    assert (np.maximum.accumulate(times) - times).max() <= 20
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sparse_sources_and_true_leaps_keep_their_order(seed):
+    logs = {"outage": [*range(500), *range(9000, 12_000)], "sparse": list(range(0, 12_000, 50)), "one": [7000]}
+    assert [time for _, time in merged(logs, seed)] == sorted(time for times in logs.values() for time in times)
 
 
 def test_an_idle_source_is_awaited_for_a_bounded_time_and_a_backlog_for_as_long_as_it_takes():

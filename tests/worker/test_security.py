@@ -1,9 +1,17 @@
 """TLS and SASL against a real broker. Its plain listener serves the test's own clients."""
 
+import asyncio
 import subprocess
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+import streamdbn
+from streamdbn.cli.running import overridden
+from streamdbn.config import build_config
+from streamdbn.errors import ConfigError
+from streamdbn.worker.kafka.cluster import Cluster
+from tests.support import models
 from tests.support.broker import Broker
 from tests.support.deployment import Deployment, command, stream
 
@@ -84,3 +92,51 @@ def test_the_real_cause_of_a_failed_login_is_reported(guarded, tmp_path, change,
         log = app.refusal(environment={"STREAMDBN_PASSWORD": password})
         assert message in log
         assert not password or password not in log
+
+
+def config_with(mechanism="PLAIN", **kafka):
+    sasl = {"mechanism": mechanism, "username": "fleet"}
+    names = {"app": "app", "input": "in", "output": "out", "sasl": sasl}
+    return build_config(
+        {"model": streamdbn.build_model(models.pump()), "time": {"slice": "1m"}, "kafka": names | kafka}
+    )
+
+
+# Making a Cluster opens no connection.
+@pytest.mark.parametrize(
+    "config",
+    [
+        config_with(brokers="kafka.invalid:9092"),
+        config_with(brokers="kafka.invalid:9092", tls=None),
+        config_with(brokers="localhost:9092,kafka.invalid:9092"),
+        overridden(config_with(brokers="localhost:9092"), "kafka.invalid:9092"),
+    ],
+    ids=["no tls", "an empty tls", "one of several", "--brokers"],
+)
+def test_a_password_is_not_sent_off_loopback_in_the_clear(config, monkeypatch):
+    monkeypatch.setenv("STREAMDBN_PASSWORD", PASSWORD)
+    with pytest.raises(ConfigError, match=r"to kafka\.invalid in the clear.*tls: false"):
+        Cluster(config)
+
+
+@pytest.mark.parametrize(
+    ("kafka", "protocol"),
+    [
+        ({"brokers": "localhost:9092,127.0.0.1:9092,[::1]:9092"}, "SASL_PLAINTEXT"),
+        ({"tls": False}, "SASL_PLAINTEXT"),
+        ({"mechanism": "SCRAM-SHA-512"}, "SASL_PLAINTEXT"),
+        ({"tls": True}, "SASL_SSL"),
+    ],
+)
+def test_loopback_scram_tls_and_a_plain_choice_are_allowed(kafka, protocol, monkeypatch):
+    monkeypatch.setenv("STREAMDBN_PASSWORD", PASSWORD)
+    config = overridden(config_with(**{"brokers": "kafka.invalid:9092"} | kafka), brokers=None)
+    assert Cluster(config).options()["security_protocol"] == protocol
+
+
+def test_a_broker_on_loopback_cannot_send_the_password_on_to_another_host(monkeypatch):
+    connection = Mock(send=AsyncMock(return_value=Mock(brokers=[(1, "kafka.invalid", 9092, None)])))
+    monkeypatch.setattr("streamdbn.worker.kafka.cluster.create_conn", AsyncMock(return_value=connection))
+    monkeypatch.setenv("STREAMDBN_PASSWORD", PASSWORD)
+    with pytest.raises(ConfigError, match=r"to kafka\.invalid in the clear"):
+        asyncio.run(Cluster(config_with(brokers="localhost:9092")).require_up())

@@ -5,7 +5,6 @@ import json
 import msgspec
 import pytest
 import yaml
-from confluent_kafka.admin import NewPartitions
 
 import streamdbn
 from tests.support import models, unrolled
@@ -50,8 +49,7 @@ def test_changes_that_spoil_the_state_are_refused_until_told_to_start_afresh(use
     used.configure(input={"entity": "asset"})
     assert "re-keying has been turned on, so a fresh start reads the input from its beginning" in used.refusal()
     used.configure()
-    used.broker.admin.create_partitions([NewPartitions(used.input, 5)])[used.input].result(30)
-    wait_for(lambda: used.broker.partitions(used.input) == 5, 30, "new partitions")
+    used.broker.widen(used.input, 5)
     assert "had 3 partitions and now has 5" in used.refusal()
     spec = models.pump(health={"states": ["fine", "worn", "failed"]})
     used.configure(spec)
@@ -80,11 +78,14 @@ def test_a_worker_does_not_read_rows_from_a_newer_model_than_its_own(app):
         ("changelog", {"partitions": 3}, "cleanup.policy=delete, so Kafka would delete stored state"),
         ("changelog", {"partitions": 2, "cleanup_policy": "compact"}, "has 2 partitions"),
         ("output", {"cleanup_policy": "compact"}, "is compacted"),
+        ("input", {"cleanup_policy": "compact"}, "is compacted"),
+        ("input", {"cleanup_policy": "compact,delete"}, "is compacted"),
     ],
 )
 def test_an_existing_topic_with_the_wrong_settings_is_refused(app, topic, settings, message):
     app.broker.create(getattr(app, topic), **settings)
     assert message in app.refusal()
+    assert message in app.check(status=2)
 
 
 def test_state_that_cannot_fit_in_a_message_is_refused_at_start(app):

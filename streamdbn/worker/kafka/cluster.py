@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import ipaddress
 import logging
 import os
 import ssl
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
@@ -17,14 +18,28 @@ from aiokafka.protocol.metadata import MetadataRequest
 from streamdbn.config import Config, Tls
 from streamdbn.errors import ConfigError
 from streamdbn.limits import MIB
-from streamdbn.worker.kafka import hooks
+from streamdbn.worker.kafka import clients, patches, topics
+from streamdbn.worker.kafka.spans import records_in
 
 log = logging.getLogger("streamdbn")
 
 # What a broker that is down, slow or changing leaders can cause.
 KAFKA_ERRORS = (errors.KafkaError, OSError, TimeoutError)
+# Those among them that waiting will not mend.
+PERMANENT_ERRORS = (
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.TransactionalIdAuthorizationFailed,
+    errors.ClusterAuthorizationFailedError,
+    errors.MessageSizeTooLargeError,
+    errors.RecordListTooLargeError,
+    errors.InvalidTransactionTimeout,
+    errors.UnsupportedCodecError,
+    errors.IncompatibleBrokerVersion,
+)
 _REFUSED_LOGIN = (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError)
 _REMINDER_SECONDS = 30
+_PATIENCE_SECONDS = 90  # longer than an abandoned transaction can stay open
 
 
 def in_words(error: BaseException) -> str:
@@ -33,13 +48,17 @@ def in_words(error: BaseException) -> str:
 
 
 class Cluster:
+    """Owns the settings for reaching Kafka. All that a partition's logic reads from Kafka comes through here."""
+
     def __init__(self, config: Config) -> None:
+        patches.apply_patches()
         self.settings = kafka = config.require_kafka()
         self._security: dict[str, Any] = {
             "security_protocol": ("SASL_" if kafka.sasl else "") + ("SSL" if kafka.tls else "PLAINTEXT")
         }
         if kafka.tls:
             self._security["ssl_context"] = _tls_context(kafka.tls, config)
+        self._refuse_clear_password(host for host, _, _ in collect_hosts(kafka.brokers))
         if kafka.sasl:
             if not (password := os.environ.get(kafka.sasl.password_env)):
                 raise ConfigError(
@@ -52,6 +71,13 @@ class Cluster:
                 "sasl_plain_password": password,
             }
 
+    def _refuse_clear_password(self, hosts: Iterable[str]) -> None:
+        if self.settings.exposes_password and (remote := [host for host in hosts if not _is_loopback(host)]):
+            raise ConfigError(
+                f"kafka.sasl: PLAIN without TLS would send the password to {remote[0]} in the clear. Set "
+                "`kafka.tls: true`, or use SCRAM. If the network is trusted, say so with `kafka.tls: false`."
+            )
+
     def options(self, **more: Any) -> dict[str, Any]:
         return {"bootstrap_servers": self.settings.brokers, "client_id": "streamdbn", **self._security, **more}
 
@@ -61,7 +87,7 @@ class Cluster:
         return self.options(
             isolation_level="read_committed",
             enable_auto_commit=False,
-            value_deserializer=hooks.as_spans,
+            value_deserializer=patches.as_spans,
             **sizes | more,
         )
 
@@ -72,9 +98,11 @@ class Cluster:
             try:
                 connection = await create_conn(host, port, request_timeout_ms=5000, **self._security)
                 try:
-                    await connection.send(MetadataRequest([]))
+                    metadata = await connection.send(MetadataRequest([]))
                 finally:
                     connection.close()
+                # A broker on loopback may send the clients on to others that are not.
+                self._refuse_clear_password(advertised for _, advertised, *_ in metadata.brokers)
                 return None
             except _REFUSED_LOGIN as error:
                 raise ConfigError(
@@ -123,14 +151,66 @@ class Cluster:
         options = {"auto_offset_reset": "earliest", "fetch_max_wait_ms": 50, "max_partition_fetch_bytes": 4 * MIB}
         return _running(AIOKafkaConsumer(**self.span_options(**options | more)))
 
+    async def describe(self, wanted: Sequence[str]) -> dict[str, topics.Topic]:
+        """Those of the topics that exist."""
+        async with self.admin() as admin:
+            return await topics.describe(admin, wanted)
+
+    def offset_reader(self, committed: bool = False) -> contextlib.AbstractAsyncContextManager[AIOKafkaConsumer]:
+        isolation = "read_committed" if committed else "read_uncommitted"
+        return _running(AIOKafkaConsumer(**self.options(isolation_level=isolation, request_timeout_ms=10_000)))
+
     async def bounds(self, *partitions: TopicPartition, committed: bool = False) -> list[range]:
         """The offsets that each partition holds. With `committed`, only those before the first open transaction."""
-        isolation = "read_committed" if committed else "read_uncommitted"
-        async with _running(
-            AIOKafkaConsumer(**self.options(isolation_level=isolation, request_timeout_ms=10_000))
-        ) as client:
-            starts, ends = await client.beginning_offsets(partitions), await client.end_offsets(partitions)
+        if not partitions:
+            return []
+        async with self.offset_reader(committed) as client:
+            starts = await client.beginning_offsets(partitions)
+            ends = await client.end_offsets(partitions)
         return [range(starts[partition], ends[partition]) for partition in partitions]
+
+    async def group_offsets(self, admin: AIOKafkaAdminClient) -> dict[TopicPartition, int]:
+        found = await clients.fetch_group_offsets(admin, self.settings.app)
+        return {partition: offset for partition, offset in found.items() if offset >= 0}
+
+    async def read(self, partition: TopicPartition, offsets: range) -> AsyncGenerator[list[Any], None]:
+        """Committed records. It goes by the consumer's position: the last offset may be a marker, or aborted."""
+        if not offsets:
+            return
+        async with self.reader() as reader:
+            position = offsets.start
+            reader.assign([partition])
+            reader.seek(partition, position)
+            while position < offsets.stop:
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    while not (fetched := await reader.getmany(timeout_ms=1000)):
+                        pass
+                (span,) = fetched[partition]
+                position = span.end
+                for records in records_in(span, span.start):
+                    yield records
+
+    async def follow(self, partition: TopicPartition) -> AsyncIterator[list[Any]]:
+        """A quiet partition's records, from its start and for ever."""
+        async with self.reader(fetch_max_wait_ms=1000) as reader:
+            reader.assign([partition])
+            while True:
+                for (span,) in (await reader.getmany(timeout_ms=10_000)).values():
+                    for records in records_in(span, span.start):
+                        yield records
+
+    async def write(self, topic: str, entries: Mapping[bytes, bytes]) -> None:
+        """To partition 0, outside any transaction."""
+        room = 2 * max(map(len, entries.values())) + 4096
+        async with self.producer(enable_idempotence=True, max_request_size=room) as producer:
+            for key, value in entries.items():
+                await asyncio.wait_for(producer.send_and_wait(topic, value, key, partition=0), _PATIENCE_SECONDS)
+
+
+def _is_loopback(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host.lower() == "localhost"
 
 
 @contextlib.asynccontextmanager
@@ -139,7 +219,7 @@ async def _running(client: Any) -> AsyncIterator[Any]:
         await asyncio.wait_for(client.start(), 30)
         yield client
     finally:
-        await hooks.close_client(client)
+        await clients.close_client(client)
 
 
 def _tls_context(tls: Tls, config: Config) -> ssl.SSLContext:

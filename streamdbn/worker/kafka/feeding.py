@@ -4,15 +4,13 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from functools import cache
-
-from aiokafka.partitioner import murmur2
 
 from streamdbn.config import Config
 from streamdbn.errors import BrokerError
 from streamdbn.worker.kafka import topics
 from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, Cluster, in_words
 from streamdbn.worker.kafka.outbox import Outbox
+from streamdbn.worker.kafka.partitioners import Partitioner, partitions_of
 
 Send = Callable[[Sequence[bytes], Sequence[bytes]], Awaitable[None]]
 
@@ -25,12 +23,14 @@ async def feeder(config: Config) -> AsyncIterator[Send]:
     await cluster.require_up()
     try:
         async with cluster.admin() as admin:
-            topic = (await topics.create_missing(admin, {kafka.input: kafka.partitions}))[kafka.input]
-        partition_of = cache(lambda key: (murmur2(key) & 0x7FFFFFFF) % topic.partitions)
+            topic = (await topics.create_missing(admin, {kafka.input: kafka.partitions}, kafka.replication))[
+                kafka.input
+            ]
 
         async def send(keys: Sequence[bytes], values: Sequence[bytes]) -> None:
-            outbox, chosen = Outbox(transactional=False), defaultdict(list)
-            for index, partition in enumerate(map(partition_of, keys)):
+            outbox = Outbox(transactional=False)
+            chosen = defaultdict(list)
+            for index, partition in enumerate(partitions_of(keys, Partitioner.MURMUR2, topic.partitions).tolist()):
                 chosen[partition].append(index)
             for partition, indices in chosen.items():
                 outbox.add(topic, partition, [keys[k] for k in indices], [values[k] for k in indices])

@@ -9,7 +9,7 @@ import numpy as np
 from aiokafka import AIOKafkaProducer, TopicPartition
 
 from streamdbn.publish.json_posteriors import Block
-from streamdbn.worker.kafka import hooks
+from streamdbn.worker.kafka.batches import Batch
 from streamdbn.worker.kafka.framing import Column, Table, frame
 from streamdbn.worker.kafka.topics import Topic
 
@@ -44,17 +44,20 @@ class Outbox:
         if not keys:
             return
         headers = (Column.of([header[0].encode()]), Column.of(header[1])) if header else (_NOTHING, _NOTHING)
-        table, room = Table(Column.of(keys), Column.of(values), *headers), min(topic.message_bytes, _MOST_BATCH_BYTES)
+        table = Table(Column.of(keys), Column.of(values), *headers)
+        room = min(topic.message_bytes, _MOST_BATCH_BYTES)
         batches = self.reserve(topic, partition)
-        ends, start, used = table.most_bytes().cumsum(), 0, 0
+        ends = table.most_bytes().cumsum()
+        start = used = 0
         while start < len(keys):
             if not batches or batches[-1].size() + ends[start] - used > room:
-                batches.append(hooks.Batch(self._transactional))
+                batches.append(Batch(self._transactional))
             batch = batches[-1]
             end = max(start + 1, int(ends.searchsorted(used + room - batch.size(), "right")))
             out = np.empty(ends[end - 1] - used, np.uint8)
             batch.extend(out[: frame(table, start, end, batch.record_count(), out)], end - start)
-            start, used = end, int(ends[end - 1])
+            start = end
+            used = int(ends[end - 1])
         self.bytes += used
 
     @property

@@ -1,25 +1,26 @@
-"""Creates the topics that are missing, and checks those that exist."""
+"""Describes an app's topics, and creates those that are missing."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from aiokafka import errors
+from aiokafka import TopicPartition, errors
 from aiokafka.admin import NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from streamdbn import limits
 from streamdbn.config import Config, Kafka
-from streamdbn.errors import BrokerError, ConfigError, listed
-from streamdbn.operator.processor import Processor
-from streamdbn.worker.kafka import hooks
+from streamdbn.errors import ConfigError, listed
+from streamdbn.worker.kafka import clients
+from streamdbn.worker.kafka.batches import BATCH_OVERHEAD
 from streamdbn.worker.kafka.framing import RECORD_OVERHEAD
+from streamdbn.worker.kafka.metadata import read_layouts
 
 # The active segment is never compacted, so segments are small. The lag bounds how long a quiet changelog stays dirty.
 _COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(64 * limits.MIB), "max.compaction.lag.ms": "21600000"}
 _KAFKA_MESSAGE_BYTES = 1_048_588
-_ENVELOPE_BYTES = hooks.BATCH_OVERHEAD + RECORD_OVERHEAD + limits.ENTITY_NAME_BYTES
-_SMALLEST_REJECTION_BYTES = 16_384
+_ENVELOPE_BYTES = BATCH_OVERHEAD + RECORD_OVERHEAD + limits.ENTITY_NAME_BYTES
+_BROKERS_DEFAULT = -1
 
 
 class Topic(NamedTuple):
@@ -27,6 +28,8 @@ class Topic(NamedTuple):
     partitions: int
     message_bytes: int
     policy: frozenset[str] | None  # None if the broker does not say
+    replication: int = 1
+    id: str | None = None  # None if the broker does not say
 
     @property
     def value_bytes(self) -> int:
@@ -43,28 +46,41 @@ def tracked_topic(config: Config) -> str:
     return kafka.rekeyed_topic if config.rekeyed else kafka.input
 
 
+def foundations(config: Config) -> list[str]:
+    """The topics whose offsets the stored state refers to, and the one that holds it."""
+    kafka = config.require_kafka()
+    return list(dict.fromkeys([*kafka.inputs, tracked_topic(config), kafka.changelog]))
+
+
 def names(config: Config) -> list[str]:
     kafka = config.require_kafka()
     own = [tracked_topic(config), kafka.output, kafka.rejected_topic, kafka.changelog, kafka.descriptor_topic]
-    return list(dict.fromkeys([*kafka.inputs, *own] + [kafka.alerts_topic] * bool(config.alerts)))
+    if config.alerts:
+        own.append(kafka.alerts_topic)
+    return list(dict.fromkeys([*kafka.inputs, *own]))
+
+
+def partitions_of(topics: Topics, wanted: Sequence[str]) -> list[TopicPartition]:
+    """Of those that exist."""
+    return [TopicPartition(name, k) for name in wanted if name in topics for k in range(topics[name].partitions)]
+
+
+def replication_for(topics: Topics, kafka: Kafka) -> int | None:
+    """What the app's own topics should have, or None if there is nothing to go by."""
+    return kafka.replication or max((topics[name].replication for name in kafka.inputs if name in topics), default=None)
 
 
 async def describe(admin: Any, wanted: Sequence[str], create: bool = False) -> dict[str, Topic]:
     """Those of the topics that exist."""
-    counts = {}
-    for entry in await hooks.describe_topics(admin, wanted, create):
-        if errors.for_code(entry["error_code"]) is errors.TopicAuthorizationFailedError:
-            raise ConfigError(
-                f"This user may not use the topic {entry['topic']}. Grant the access that docs/operations.md lists."
-            )
-        if entry["partitions"]:
-            counts[entry["topic"]] = len(entry["partitions"])
-    settings = await _settings(admin, list(counts)) if counts else {}
+    client = clients.connections_of(admin)
+    layouts = await read_layouts(client, client.get_random_node(), wanted, create)
+    settings = await _settings(admin, list(layouts)) if layouts else {}
     topics = {}
-    for name, count in counts.items():
+    for name, layout in layouts.items():
         own = settings.get(name, {})
         policy = frozenset(own["cleanup.policy"].replace(" ", "").split(",")) if "cleanup.policy" in own else None
-        topics[name] = Topic(name, count, int(own.get("max.message.bytes", _KAFKA_MESSAGE_BYTES)), policy)
+        message_bytes = int(own.get("max.message.bytes", _KAFKA_MESSAGE_BYTES))
+        topics[name] = Topic(name, layout.partitions, message_bytes, policy, layout.replication, layout.id)
     return topics
 
 
@@ -84,12 +100,18 @@ async def _settings(admin: Any, topics: list[str]) -> dict[str, dict[str, str]]:
     return settings
 
 
-async def create_missing(admin: Any, wanted: Mapping[str, int], compacted: Sequence[str] = ()) -> dict[str, Topic]:
-    """`wanted` gives the partitions for each. Replication is the broker's default."""
-    found, by_metadata = await describe(admin, list(wanted)), not await hooks.has_controller(admin)
+async def create_missing(
+    admin: Any, wanted: Mapping[str, int], replication: int | None, compacted: Sequence[str] = ()
+) -> dict[str, Topic]:
+    """`wanted` gives the partitions for each. With no `replication`, it is the broker's default."""
+    found = await describe(admin, list(wanted))
+    by_metadata = not await clients.has_controller(admin)
     if not by_metadata and (missing := [name for name in wanted if name not in found]):
         settings = {name: _COMPACTED if name in compacted else {"cleanup.policy": "delete"} for name in missing}
-        response = await admin.create_topics([NewTopic(name, wanted[name], -1, {}, settings[name]) for name in missing])
+        # aiokafka takes -1 for the default only beside an assignment, which may be empty.
+        replicas = (replication, None) if replication else (_BROKERS_DEFAULT, {})
+        new = [NewTopic(name, wanted[name], *replicas, settings[name]) for name in missing]
+        response = await admin.create_topics(new)
         _check_creation(response.topic_errors)
     for _ in range(100):
         if len(found) == len(wanted):
@@ -110,73 +132,18 @@ def _check_creation(results: list[tuple[Any, ...]]) -> None:
             )
 
 
-async def prepare(admin: Any, config: Config) -> dict[str, Topic]:
-    kafka, tracked = config.require_kafka(), tracked_topic(config)
-    count = (await create_missing(admin, dict.fromkeys([*kafka.inputs, tracked], kafka.partitions)))[tracked].partitions
+async def create_all(admin: Any, config: Config, found: Topics) -> dict[str, Topic]:
+    """`found` are the topics that exist already."""
+    kafka = config.require_kafka()
+    tracked = tracked_topic(config)
+    inputs = await create_missing(admin, dict.fromkeys(kafka.inputs, kafka.partitions), replication_for(found, kafka))
+    replication = replication_for(inputs, kafka)
+    count = (await create_missing(admin, {tracked: kafka.partitions}, replication))[tracked].partitions
     wanted = dict.fromkeys(names(config), count) | {kafka.descriptor_topic: 1}
-    return await create_missing(admin, wanted, compacted=[kafka.changelog, kafka.descriptor_topic])
+    return await create_missing(admin, wanted, replication, compacted=[kafka.changelog, kafka.descriptor_topic])
 
 
 async def widen(admin: Any, topic: str, partitions: int) -> None:
     await admin.create_partitions({topic: NewPartitions(partitions)})
     while (await describe(admin, [topic]))[topic].partitions < partitions:
         await asyncio.sleep(0.1)
-
-
-def check_policies(topics: Topics, kafka: Kafka) -> None:
-    for name, topic in topics.items():
-        if topic.policy is None or name in kafka.inputs:
-            continue
-        if name in (kafka.changelog, kafka.descriptor_topic):
-            if topic.policy != {"compact"}:
-                raise ConfigError(
-                    f"The topic {name} has cleanup.policy={','.join(sorted(topic.policy))}, so Kafka would delete "
-                    "stored state. Set it to compact."
-                )
-        elif "compact" in topic.policy:
-            raise ConfigError(
-                f"The topic {name} is compacted, so Kafka would keep only each entity's last record. Set its "
-                "cleanup.policy to delete."
-            )
-
-
-def check_sizes(topics: Topics, kafka: Kafka, processor: Processor) -> None:
-    compiled = processor.compiled
-    largest = listed(compiled.template.steady.tree.largest)
-    clique = f"The largest clique holds {largest}. Use fewer states, lower `time.reorder`"
-    for name, size, what, remedy in [
-        (kafka.changelog, compiled.row_bytes, "One entity's state", clique),
-        (
-            kafka.descriptor_topic,
-            len(compiled.descriptor.encode()) + 1024,
-            "The model's descriptor",
-            "Use fewer variables",
-        ),
-        (kafka.output, processor.encoder.longest, "A posterior record", "Publish fewer variables"),
-        (kafka.alerts_topic, processor.alert_encoder.longest, "An alert", "Use another topic"),
-        (kafka.rejected_topic, _SMALLEST_REJECTION_BYTES, "A rejection", "Use another topic"),
-    ]:
-        if name in topics and size > topics[name].value_bytes:
-            raise ConfigError(
-                f"{what} can take {size:,} bytes, and the topic {name} takes messages of at most "
-                f"{topics[name].message_bytes:,}. {remedy}, or raise that topic's max.message.bytes."
-            )
-
-
-async def check_unchanged(admin: Any, topics: dict[str, Topic], config: Config) -> None:
-    """aiokafka would retry a deleted topic for ever, and never notice a new partition's entities changing places."""
-    kafka, tracked = config.require_kafka(), tracked_topic(config)
-    now = await describe(admin, list(topics))
-    if len(now) < len(topics):
-        # A broker that has just started may not know of every topic yet.
-        await asyncio.sleep(3)
-        now = await describe(admin, list(topics))
-    if gone := [name for name in topics if name not in now]:
-        raise BrokerError(f"The topic {gone[0]} has been deleted. Start the worker again to create it, empty.")
-    if (count := now[tracked].partitions) != topics[tracked].partitions:
-        raise BrokerError(
-            f"The topic {tracked} now has {count} partitions, so entities have moved. Start the worker again "
-            "to see the choices."
-        )
-    check_policies(now, kafka)
-    topics.update({name: now[name] for name in kafka.inputs})

@@ -1,0 +1,124 @@
+"""Replacements for private parts of aiokafka, each with its reason. Nothing changes until `apply_patches` is called."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import aiokafka
+from aiokafka import TopicPartition
+from aiokafka.conn import AIOKafkaConnection
+from aiokafka.consumer.fetcher import Fetcher, FetchResult
+from aiokafka.consumer.group_coordinator import GroupCoordinator
+from aiokafka.errors import CorruptRecordException
+from aiokafka.producer import sender
+from aiokafka.producer.transaction_manager import TransactionManager
+
+from streamdbn.limits import MIB
+
+RETRY_BACKOFF_MS = 2
+_FETCH_SECONDS = 0.005  # the least from one fetch to the next
+
+
+def apply_patches() -> None:
+    """Changes aiokafka for the whole process. Calling it again changes nothing more."""
+    AIOKafkaConnection.send = _send_unless_closed
+    FetchResult.getall = _take_span
+    Fetcher._proc_fetch_request = _paced_fetch
+    Fetcher.asked_at = 0.0
+    GroupCoordinator._do_heartbeat = _noted_heartbeat
+    GroupCoordinator.confirmed_at = 0.0
+    TransactionManager.increment_sequence_number = _next_sequence
+    TransactionManager.partition_added = _noted_addition
+    TransactionManager.enlisted = None
+    # A transaction that follows another at once is often told to try again. aiokafka's 20 ms wait shows in latency.
+    sender.BACKOFF_OVERRIDE = RETRY_BACKOFF_MS / 1000
+    # At its default of 64 KiB, the socket is paused and resumed many times for each fetch.
+    aiokafka.conn.READER_LIMIT = 32 * MIB
+
+
+class Span(NamedTuple):
+    """One partition's share of a fetch. It covers the offsets [start, end), markers and aborted records included."""
+
+    start: int
+    end: int
+    batches: list[Any]  # of committed records, not yet unpacked; the first may begin before `start`
+    exhaustive: bool  # whether it reached the end of what can be read, which an open transaction may cut short
+
+
+def _committed_batches(source: Any) -> Iterator[Any]:
+    while source._records.has_next():
+        batch = source._records.next_batch()
+        if batch.producer_id is not None:
+            source._consume_aborted_up_to(batch.base_offset)
+        if batch.is_control_batch:
+            # Compaction can leave a marker with no record, on which aiokafka's own loop raises.
+            marker = next(iter(batch), None)
+            if marker is not None and marker.key[2:4] == b"\0\0":
+                source._aborted_producers.discard(batch.producer_id)
+        elif not batch.validate_crc():
+            raise CorruptRecordException(
+                f"{source._tp.topic}[{source._tp.partition}] fails its checksum at offset {batch.base_offset}"
+            )
+        elif not (batch.is_transactional and batch.producer_id in source._aborted_producers):
+            yield batch
+        source.next_fetch_offset = batch.next_offset
+
+
+def _take_span(result: Any, max_records: int | None = None, stock: Any = FetchResult.getall) -> list[Any]:
+    """Wrapping each record in Python costs more than all the inference, and loses the offsets that a fetch covered."""
+    source = result._partition_records
+    if source is None or source._value_deserializer is not as_spans:
+        return stock(result, max_records)  # type: ignore[no-any-return]
+    if not result.check_assignment(result._topic_partition):
+        return []
+    start = source.next_fetch_offset
+    batches = list(_committed_batches(source))
+    result._update_position()
+    # Its unused generator refers back to it, which would keep the fetched bytes until the next, rare, collection.
+    result._partition_records = source._records_iterator = None
+    stable = result._assignment.state_value(result._topic_partition).lso
+    return [Span(start, source.next_fetch_offset, batches, source.next_fetch_offset >= (stable or 0))]
+
+
+def as_spans(value: bytes) -> bytes:
+    """As a consumer's `value_deserializer`, this makes `getmany` return one Span for each partition."""
+    raise NotImplementedError("A consumer of spans must be read with getmany")
+
+
+async def _paced_fetch(fetcher: Any, *arguments: Any, stock: Any = Fetcher._proc_fetch_request) -> Any:
+    """Fetching records one by one as they come takes the CPU that their commits need, and so only delays them."""
+    if (wait := fetcher.asked_at + _FETCH_SECONDS - time.monotonic()) > 0:
+        try:
+            await asyncio.sleep(wait)
+        except asyncio.CancelledError:
+            return False  # as the stock one does; `close` would pass the error on to whoever called it
+    fetcher.asked_at = time.monotonic()
+    return await stock(fetcher, *arguments)
+
+
+def _next_sequence(manager: Any, partition: TopicPartition, increment: int) -> None:
+    """Kafka's sequence numbers wrap to 0. aiokafka's wrap to -2**31, which the broker refuses."""
+    manager._sequence_numbers[partition] = (manager._sequence_numbers[partition] + increment) % 2**31
+
+
+def _send_unless_closed(connection: Any, *arguments: Any, stock: Any = AIOKafkaConnection.send, **keywords: Any) -> Any:
+    """uvloop raises RuntimeError on a socket that has just been reset. That would silently end aiokafka's own tasks."""
+    if connection._writer is not None and connection._writer.is_closing():
+        connection.close()
+    return stock(connection, *arguments, **keywords)
+
+
+async def _noted_heartbeat(coordinator: Any, stock: Any = GroupCoordinator._do_heartbeat) -> bool:
+    """aiokafka does not say when the group last confirmed this member."""
+    sent = time.monotonic()
+    answered: bool = await stock(coordinator)
+    if answered and not coordinator._rejoin_needed_fut.done():
+        coordinator.confirmed_at = sent
+    return answered
+
+
+def _noted_addition(manager: Any, partition: TopicPartition, stock: Any = TransactionManager.partition_added) -> None:
+    stock(manager, partition)
+    if manager.enlisted and not manager.enlisted.done() and not manager.partitions_to_add():
+        manager.enlisted.set_result(None)

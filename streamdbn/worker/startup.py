@@ -1,0 +1,120 @@
+"""From a config and a cluster to the context that partitions run in: the checks, the topics and the manifest."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from streamdbn.config import Config
+from streamdbn.errors import ConfigError
+from streamdbn.ingest.routing import Router
+from streamdbn.operator.processor import Processor
+from streamdbn.worker.changelog import MANIFEST
+from streamdbn.worker.clock import Clock
+from streamdbn.worker.context import Context
+from streamdbn.worker.continuity import Continuation, Past, continue_from, new_manifest, read_past
+from streamdbn.worker.kafka import outbox, topic_checks, topics
+from streamdbn.worker.kafka.cluster import Cluster
+from streamdbn.worker.kafka.partitioners import Partitioner, partitions_of
+from streamdbn.worker.kafka.topics import Topic, Topics
+from streamdbn.worker.manifest import Manifest
+from streamdbn.worker.placement import Placement
+from streamdbn.worker.registry_retry import RegistryRetry
+from streamdbn.worker.upstream import Upstream
+from streamdbn.worker.web.metrics import Metrics
+
+if TYPE_CHECKING:
+    from streamdbn.publish.avro_posteriors import AvroEncoder
+
+
+class Inspection(NamedTuple):
+    past: Past
+    continuation: Continuation
+    processor: Processor
+
+    @property
+    def starts_afresh(self) -> bool:
+        return self.continuation.generation > (self.past.manifest.generation if self.past.manifest else 0)
+
+
+async def inspect(cluster: Cluster, admin: Any, config: Config, found: Topics, afresh: bool) -> Inspection:
+    """Raises if the app cannot run on the topics that were `found`. It writes nothing, so `check` runs it too."""
+    kafka = cluster.settings
+    topic_checks.check_policies(found, kafka)
+    topic_checks.check_replication(found, kafka)
+    past = await read_past(cluster, admin, config, found)
+    continuation = await asyncio.to_thread(continue_from, past, config, found, afresh)
+    inspection = Inspection(past, continuation, Processor(continuation.compiled, mapped=not config.rekeyed))
+    topic_checks.check_sizes(found, kafka, inspection.processor)
+    if not inspection.starts_afresh:
+        tracked = topics.tracked_topic(config)
+        count = found[tracked].partitions if tracked in found else kafka.partitions
+        topic_checks.check_changelog_width(found, kafka, tracked, count)
+    return inspection
+
+
+async def prepare(cluster: Cluster, config: Config, afresh: bool, metrics: Callable[[Processor], Metrics]) -> Context:
+    """Nothing is written until the stored state has been accepted, and the manifest only once its topics exist."""
+    kafka = cluster.settings
+    async with cluster.admin() as admin:
+        found = await topics.describe(admin, topics.names(config))
+        inspection = await inspect(cluster, admin, config, found, afresh)
+        found = await _complete_topics(admin, config, found, inspection)
+    past, continuation, processor = inspection
+    await asyncio.to_thread(_warm_up, processor)
+    manifest = new_manifest(past, continuation, config, found)
+    if not past.in_descriptor or manifest != past.manifest:
+        await cluster.write(kafka.descriptor_topic, {MANIFEST: manifest.encode()})
+    return await build_context(cluster, found, manifest, processor, metrics(processor), Clock())
+
+
+async def build_context(
+    cluster: Cluster, found: dict[str, Topic], manifest: Manifest, processor: Processor, metrics: Metrics, clock: Clock
+) -> Context:
+    config = processor.compiled.config
+    registry = RegistryRetry()
+    avro = await registry.call(lambda: _avro_encoder(config))
+    router = placement = upstream = None
+    if config.rekeyed:
+        router = Router(config)
+        if config.publish.when == "slice" or any(alert.after for alert in config.alerts.values()):
+            upstream = Upstream(clock)
+    elif cluster.settings.check_keys and manifest.partitions > 1:
+        check_topics = partial(topic_checks.check_unchanged, cluster, found, config)
+        placement = Placement(config, cluster, manifest, registry, clock, check_topics)
+        await placement.survey()
+    return Context(cluster, found, manifest, processor, router, avro, registry, metrics, clock, placement, upstream)
+
+
+async def _complete_topics(admin: Any, config: Config, found: Topics, inspection: Inspection) -> dict[str, Topic]:
+    kafka = config.require_kafka()
+    tracked = topics.tracked_topic(config)
+    complete = await topics.create_all(admin, config, found)
+    count = complete[tracked].partitions
+    if inspection.starts_afresh and complete[kafka.changelog].partitions < count:
+        await topics.widen(admin, kafka.changelog, count)
+        complete = await topics.create_all(admin, config, complete)
+    topic_checks.check_changelog_width(complete, kafka, tracked, count)
+    topic_checks.check_policies(complete, kafka)
+    topic_checks.check_sizes(complete, kafka, inspection.processor)
+    if inspection.past.manifest and not config.alerts:
+        # Alerts that an earlier config left firing are resolved there. An app that never had any may have no access.
+        with contextlib.suppress(ConfigError):
+            complete |= await topics.describe(admin, [kafka.alerts_topic])
+    return complete
+
+
+def _warm_up(processor: Processor) -> None:
+    """Loads or compiles the machine code now, so that the first record does not wait for it."""
+    processor.warm_up()
+    outbox.warm_up()
+    partitions_of([b"trial"], Partitioner.MURMUR2, 1)
+
+
+def _avro_encoder(config: Config) -> "AvroEncoder | None":
+    if not (config.avro and config.avro.output):
+        return None
+    from streamdbn.publish.avro_posteriors import AvroEncoder
+
+    return AvroEncoder(config)

@@ -1,0 +1,165 @@
+"""Runs the worker's own shards, transactions and re-keying with no broker, on a clock that the test moves.
+
+app = Driver(partitions=2, alerts={"quiet": {"when": "silent", "after": "10s"}})
+app.send("p7", {"temperature": 61})
+app.advance(12)
+app.posteriors(), app.events(), app.rejections()
+"""
+
+import asyncio
+import json
+import zlib
+
+from aiokafka import TopicPartition
+
+import streamdbn
+from streamdbn.config import build_config
+from streamdbn.operator.processor import Processor
+from streamdbn.tracking.compiled import CompiledModel
+from streamdbn.worker.clock import Clock
+from streamdbn.worker.kafka import topics
+from streamdbn.worker.manifest import Manifest
+from streamdbn.worker.rekeying import Rekeyer
+from streamdbn.worker.shard import Shard
+from streamdbn.worker.startup import build_context
+from streamdbn.worker.web.metrics import Metrics
+from tests.support import models
+from tests.support.memory_kafka import MemoryKafka, MemoryProducer, MemoryReader
+
+START = 1_700_000_040
+
+
+class _Worker:
+    """What one process has in memory."""
+
+    def __init__(self, context):
+        self.context = context
+        self.shards = {}
+        self.rekeyer = self.reader = None
+        if context.placement:
+            context.placement.local = self._stores
+
+    def _stores(self):
+        return {
+            source.partition: (shard.operator.store, shard.transactions.committed.get(source, 0))
+            for source, shard in self.shards.items()
+        }
+
+    async def claim(self, source):
+        kafka = self.context.cluster
+        shard = self.shards[source] = await Shard.recover(self.context, source, MemoryProducer(kafka))
+        if self.context.router and source.partition == 0:
+            self.rekeyer = Rekeyer(self.context, self.context.router, shard.transactions)
+            self.reader = MemoryReader(kafka)
+
+    async def step(self):
+        """Fetches once for each partition, and commits."""
+        if self.rekeyer:
+            await self.rekeyer.step(self.reader)
+        for source, shard in self.shards.items():
+            if span := self.context.cluster.fetch(source, shard.position):
+                await shard.apply(span)
+            await shard.commit()
+
+
+class Driver:
+    """An app with `workers` workers, which share the partitions in turn. `sections` are those of its config."""
+
+    def __init__(self, partitions=1, workers=1, spec=None, kafka=None, **sections):
+        self.now = float(START)
+        self._clock = Clock(monotonic=lambda: self.now, unix=lambda: self.now)
+        names = {"brokers": "localhost", "app": "app", "input": "in", "output": "out"} | (kafka or {})
+        self.config = build_config(
+            {"model": streamdbn.build_model(spec or models.pump()), "time": {"slice": "1m"}, "kafka": names, **sections}
+        )
+        self.kafka = MemoryKafka(self.config.kafka, self._clock)
+        for name in topics.names(self.config):
+            self.kafka.create(name, partitions)
+        self._worker_count = workers
+        self._generation = 0
+        self.workers = []
+
+    def send(self, key, record, partition=None, topic="in"):
+        """`record` is a dict or bytes. The partition is librdkafka's unless it is given."""
+        key = key.encode() if isinstance(key, str) else key
+        if partition is None:
+            partition = zlib.crc32(key or b"") % self.kafka.topics[topic].partitions
+        value = json.dumps(record).encode() if isinstance(record, dict) else record
+        self.kafka.append(TopicPartition(topic, partition), key, value)
+
+    def open_transaction(self, partition=0, topic="in"):
+        """Somebody else's, with one record. Nothing sent after it can be read until `end_transactions`."""
+        source = TopicPartition(topic, partition)
+        self.kafka.open_at[source] = self.kafka.end(source)
+        self.send(None, b"{}", partition, topic)
+
+    def end_transactions(self):
+        self.kafka.open_at.clear()
+
+    def widen(self, partitions):
+        for name in self.kafka.topics:
+            self.kafka.create(name, partitions)
+
+    def crash(self, afresh=False):
+        """The next `run` starts new workers, from what has been committed."""
+        self.workers = []
+        self._generation += afresh
+
+    def run(self):
+        """Until nothing more happens without time passing."""
+        asyncio.run(self._run())
+
+    def advance(self, seconds):
+        """A second at a time, with the timers running."""
+        self.run()
+        for _ in range(seconds):
+            self.now += 1
+            sources = topics.partitions_of(self.kafka.topics, self.config.kafka.inputs)
+            for worker in self.workers:
+                if upstream := worker.context.upstream:
+                    upstream.observe(self.kafka.group, {source: self.kafka.end(source) for source in sources})
+                for source, shard in worker.shards.items():
+                    shard.tick(self.kafka.end(source))
+            self.run()
+
+    def records(self, topic):
+        """In order of partition and offset."""
+        return [record for each in topics.partitions_of(self.kafka.topics, [topic]) for record in self.kafka.logs[each]]
+
+    def posteriors(self):
+        return [json.loads(record.value) for record in self.records("out")]
+
+    def events(self):
+        return [json.loads(record.value) for record in self.records("app.alerts")]
+
+    def rejections(self):
+        return [json.loads(record.value) for record in self.records("app.rejected")]
+
+    async def _run(self):
+        if not self.workers:
+            await self._start()
+        before = None
+        while before != (progress := self._progress()):
+            before = progress
+            for worker in self.workers:
+                await worker.step()
+
+    def _progress(self):
+        shards = [shard for worker in self.workers for shard in worker.shards.values()]
+        fetched = [dict(worker.reader.positions) for worker in self.workers if worker.reader]
+        return fetched, [dict(shard.transactions.committed) for shard in shards]
+
+    async def _start(self):
+        tracked = self.kafka.topics[topics.tracked_topic(self.config)]
+        for _ in range(self._worker_count):
+            processor = Processor(CompiledModel(self.config), mapped=not self.config.rekeyed)
+            manifest = Manifest(
+                processor.compiled.descriptor, tracked.name, tracked.partitions, self._generation, {}, {}
+            )
+            metrics = Metrics(processor, dict, bool)
+            context = await build_context(
+                self.kafka, dict(self.kafka.topics), manifest, processor, metrics, self._clock
+            )
+            self.workers.append(_Worker(context))
+        for number in range(tracked.partitions):
+            await self.workers[number % len(self.workers)].claim(TopicPartition(tracked.name, number))

@@ -1,0 +1,119 @@
+"""As much of Kafka as a partition's logic uses, in memory. It proves nothing about delivery: the real broker does."""
+
+import asyncio
+from collections import defaultdict
+from typing import NamedTuple
+
+from aiokafka import TopicPartition
+from aiokafka.record.memory_records import MemoryRecords
+
+from streamdbn.worker.kafka.patches import Span
+from streamdbn.worker.kafka.topics import Topic
+
+_MESSAGE_BYTES = 1_048_588
+_FETCHED_RECORDS = 2500
+
+
+class Record(NamedTuple):
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    timestamp: int
+    headers: tuple
+
+
+class _Batch(list):
+    @property
+    def base_offset(self):
+        return self[0].offset
+
+
+class MemoryKafka:
+    """Stands in for `Cluster`."""
+
+    def __init__(self, settings, clock):
+        self.settings = settings
+        self.topics = {}
+        self.logs = defaultdict(list)
+        self.group = {}
+        self.open_at = {}  # by partition: the offset at which somebody's transaction is open
+        self._clock = clock
+
+    def create(self, name, partitions):
+        self.topics[name] = Topic(name, partitions, _MESSAGE_BYTES, None, id=name)
+
+    def append(self, partition, key, value, headers=()):
+        log = self.logs[partition]
+        log.append(Record(len(log), key, value, round(1000 * self._clock.unix()), tuple(headers)))
+
+    def end(self, partition):
+        return len(self.logs[partition])
+
+    def stable_end(self, partition):
+        return self.open_at.get(partition, self.end(partition))
+
+    def fetch(self, partition, position):
+        """None if there is nothing to read."""
+        stable = self.stable_end(partition)
+        end = min(stable, position + _FETCHED_RECORDS)
+        if position >= end:
+            return None
+        return Span(position, end, [_Batch(self.logs[partition][position:end])], exhaustive=end == stable)
+
+    async def describe(self, wanted):
+        return {name: self.topics[name] for name in wanted if name in self.topics}
+
+    async def bounds(self, *partitions, committed=False):
+        return [range(self.stable_end(each) if committed else self.end(each)) for each in partitions]
+
+    async def read(self, partition, offsets):
+        for start in offsets[::_FETCHED_RECORDS]:
+            yield self.logs[partition][start : min(start + _FETCHED_RECORDS, offsets.stop)]
+
+    async def write(self, topic, entries):
+        for key, value in entries.items():
+            self.append(TopicPartition(topic, 0), key, value)
+
+
+class MemoryProducer:
+    """A `Producer` whose messages pass through the real framing."""
+
+    def __init__(self, kafka):
+        self._kafka = kafka
+
+    async def begin(self, partitions):
+        pass
+
+    async def commit(self, outbox, offsets):
+        await outbox.send(self)
+        self._kafka.group.update(offsets)
+
+    async def send_batch(self, batch, topic, partition):
+        for record in MemoryRecords(batch._build()).next_batch():
+            self._kafka.append(TopicPartition(topic, partition), record.key, record.value, record.headers)
+        return asyncio.sleep(0)
+
+
+class MemoryReader:
+    """The part of a consumer of spans that re-keying uses."""
+
+    def __init__(self, kafka):
+        self._kafka = kafka
+        self.positions = {}
+        self._paused = set()
+        self.highwater = kafka.end
+        self.last_stable_offset = kafka.stable_end
+        self.pause = self._paused.add
+        self.resume = self._paused.discard
+        self.seek = self.positions.__setitem__
+
+    def assign(self, partitions):
+        self.positions.clear()
+
+    async def getmany(self, timeout_ms):
+        fetched = {}
+        for partition, position in self.positions.items():
+            if partition not in self._paused and (span := self._kafka.fetch(partition, position)):
+                fetched[partition] = [span]
+                self.positions[partition] = span.end
+        return fetched
