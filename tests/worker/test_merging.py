@@ -69,3 +69,16 @@ def test_an_idle_source_is_awaited_for_a_bounded_time_and_a_backlog_for_as_long_
     merger.add("quiet", [], caught_up=False, now=6)
     merger.add("busy", [300], caught_up=True, now=6)
     assert merger.take(now=1000) == {}
+
+
+def test_a_source_that_keeps_sending_old_times_is_awaited_once_and_again_when_it_has_recovered():
+    merger = Merger(slack=10, patience=5)
+    released = []
+    for now in range(8):
+        merger.add("old", [now], caught_up=True, now=now)
+        merger.add("busy", [1000 + now], caught_up=True, now=now)
+        released.append(len(merger.take(now).get("busy", [])))
+    assert released == [0, 0, 0, 0, 0, 6, 1, 1]
+    merger.add("old", [1008], caught_up=True, now=8)
+    merger.add("busy", [1100], caught_up=True, now=8)
+    assert list(merger.take(now=8)) == ["old"]

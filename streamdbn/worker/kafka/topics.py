@@ -109,8 +109,9 @@ async def create_missing(
     if not by_metadata and (missing := [name for name in wanted if name not in found]):
         settings = {name: _COMPACTED if name in compacted else {"cleanup.policy": "delete"} for name in missing}
         # aiokafka takes -1 for the default only beside an assignment, which may be empty.
-        replicas = (replication, None) if replication else (_BROKERS_DEFAULT, {})
-        new = [NewTopic(name, wanted[name], *replicas, settings[name]) for name in missing]
+        assignment: dict[int, list[int]] | None = None if replication else {}
+        replicas = replication or _BROKERS_DEFAULT
+        new = [NewTopic(name, wanted[name], replicas, assignment, settings[name]) for name in missing]
         response = await admin.create_topics(new)
         _check_creation(response.topic_errors)
     for _ in range(100):
