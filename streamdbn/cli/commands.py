@@ -22,6 +22,12 @@ Entities = Annotated[int, Option(min=1, max=10_000_000, help="How many machines.
 Slices = Annotated[int, Option(min=1, max=1_000_000_000, help="How many slices.")]
 
 
+class OutputFormat(StrEnum):
+    jsonl = "jsonl"
+    csv = "csv"
+    parquet = "parquet"
+
+
 class LogFormat(StrEnum):
     text = "text"
     json = "json"
@@ -63,21 +69,24 @@ def run(
 @app.command()
 def replay(
     config: ConfigPath,
-    file: Evidence,
+    files: Evidence,
     output: Output = None,
     rejected: Annotated[Path | None, Option(help="Write the rejected records here.")] = None,
     alerts: Annotated[Path | None, Option(help="Write the alert events here.")] = None,
     sort: Sort = False,
     source: Source = None,
-    target: Annotated[Format | None, Option("--to", help="The output's format, if its name does not say.")] = None,
+    target: Annotated[
+        OutputFormat | None, Option("--to", help="The output's format, if its name does not say.")
+    ] = None,
     plot: Annotated[Path | None, Option(help="Draw the riskiest entities' histories to this PNG, SVG or PDF.")] = None,
     plot_entity: Annotated[list[str] | None, Option(help="Draw this entity instead. It can be repeated.")] = None,
 ) -> None:
-    """Run the operator over a file, with no broker. Posteriors go to standard output."""
+    """Run the operator over a history, with no broker. Posteriors go to standard output."""
     collect_rarely()  # while importing too, which is most of a small replay
     from streamdbn.cli.replay import Options, replay_file
 
-    replay_file(config, file, Options(output, rejected, alerts, sort, source, target, plot, plot_entity or ()))
+    form = Format(target) if target else None
+    replay_file(config, files, Options(output, rejected, alerts, sort, source, form, plot, plot_entity or ()))
 
 
 @app.command()

@@ -14,7 +14,7 @@ app = typer.Typer()
 @app.command()
 def fit(
     config: ConfigPath,
-    file: Evidence,
+    files: Evidence,
     output: Output = None,
     seed: Annotated[int | None, Option(min=0, help="In place of learn.seed.")] = None,
     sort: Sort = False,
@@ -27,13 +27,13 @@ def fit(
     settings = Settings(config, source, sort)
     if seed is not None:
         settings.learn = settings.learn.model_copy(update={"seed": seed})
-    fit_file(settings, file, output)
+    fit_file(settings, files, output)
 
 
 @app.command()
 def evaluate(
     config: ConfigPath,
-    file: Evidence,
+    files: Evidence,
     model: Annotated[Path | None, Option(help="In place of the config's model.")] = None,
     remaining: Annotated[Path | None, Option(help="The slices that each entity had left to live.")] = None,
     folds: Annotated[int | None, Option(help="Cross-validate: fit on the other entities, this many times.")] = None,
@@ -50,4 +50,4 @@ def evaluate(
     from streamdbn.learning.settings import Settings
 
     options = Options(model, remaining, false_alarms, early, folds)
-    evaluate_file(Settings(config, source, sort), file, options, as_json, html)
+    evaluate_file(Settings(config, source, sort), files, options, as_json, html)

@@ -1,7 +1,6 @@
 """`streamdbn replay`"""
 
 import contextlib
-import io
 import logging
 from collections.abc import Sequence
 from functools import partial
@@ -11,10 +10,11 @@ from typing import BinaryIO, NamedTuple
 from streamdbn import limits
 from streamdbn.cli.plot import check_plot, plotting
 from streamdbn.cli.posterior_files import writing_posteriors
-from streamdbn.cli.streams import progress, reading, writing
+from streamdbn.cli.streams import progress, writing
 from streamdbn.collector import collect_rarely
 from streamdbn.config import load_config
 from streamdbn.errors import ConfigError, counted
+from streamdbn.files.parts import History, open_history
 from streamdbn.files.playback import Playback
 from streamdbn.formats import Format
 from streamdbn.ingest.rejections import Rejection
@@ -22,13 +22,6 @@ from streamdbn.operator.processor import Processor
 from streamdbn.operator.stream import Operator
 
 log = logging.getLogger("streamdbn")
-
-_NOTES = {
-    "invalid_readings": "Readings that were sentinels or outside `valid`, and count as missing",
-    "overwritten": "Readings overwritten within their slice",
-    "unknown_fields": "Unknown fields ignored",
-    "repeated_resets": "Resets that were repeats, and changed nothing",
-}
 
 
 class Options(NamedTuple):
@@ -42,7 +35,7 @@ class Options(NamedTuple):
     plotted: Sequence[str] = ()
 
 
-def replay_file(config_path: Path, name: str, options: Options) -> None:
+def replay_file(config_path: Path, names: str | Sequence[str], options: Options) -> None:
     check_plot(options.plot, options.plotted)
     config = load_config(config_path).reading(options.source, options.sort)
     if options.alerts and not config.alerts:
@@ -50,13 +43,14 @@ def replay_file(config_path: Path, name: str, options: Options) -> None:
             f"{config_path} has no `alerts`, so {options.alerts} would be empty. Add some, or drop --alerts."
         )
     operator = Operator(config)
-    inputs = [Path(name), *config.files]
-    with reading(name) as file, plotting(operator, options.plot, options.plotted, inputs):
-        _replay(operator, file, name, options, inputs)
+    with open_history(names) as history:
+        inputs = [*history.files, *config.files]
+        with plotting(operator, options.plot, options.plotted, inputs):
+            _replay(operator, history, options, inputs)
 
 
-def _replay(operator: Operator, file: io.BufferedReader, name: str, options: Options, inputs: list[Path]) -> None:
-    live = not file.seekable()
+def _replay(operator: Operator, history: History, options: Options, inputs: list[Path]) -> None:
+    live = history.live
 
     def opened(path: Path | None, stack: contextlib.ExitStack) -> BinaryIO | None:
         inputs.extend(filter(None, [path]))
@@ -68,9 +62,9 @@ def _replay(operator: Operator, file: io.BufferedReader, name: str, options: Opt
         with contextlib.ExitStack() as stack:
             rejected, alerts = opened(options.rejected, stack), opened(options.alerts, stack)
             advance = stack.enter_context(progress("Replaying", None if live else 1, to_stdout=not options.output))
-            playback = Playback(operator, name, partial(_write_rejection, rejected) if rejected else None)
+            playback = Playback(operator, history, partial(_write_rejection, rejected, history) if rejected else None)
             collect_rarely()
-            for result in playback.run(file, advance, flush=True):
+            for result in playback.run(advance, flush=True):
                 write(result)
                 if alerts and result.events:
                     alerts.write(result.alert_lines)
@@ -78,16 +72,18 @@ def _replay(operator: Operator, file: io.BufferedReader, name: str, options: Opt
         _summarise(operator.processor, playback, options)
 
 
-def _write_rejection(file: BinaryIO, rejection: Rejection) -> None:
-    file.write(rejection.encode({"line": rejection.position}, 8 * limits.RECORD_BYTES) + b"\n")
+def _write_rejection(file: BinaryIO, history: History, rejection: Rejection) -> None:
+    file.write(rejection.encode(history.source(rejection.position), 8 * limits.RECORD_BYTES) + b"\n")
 
 
 def _summarise(processor: Processor, playback: Playback, options: Options) -> None:
     counts = processor.counts
-    accepted, rejected = counts["accepted"], counts["records"] - counts["accepted"]
-    records, posteriors = counted(counts["records"], "record"), counted(counts["posteriors"], "posterior")
+    accepted = counts["accepted"]
+    rejected = counts["records"] - accepted
+    records = counted(counts["records"], "record")
+    posteriors = counted(counts["posteriors"], "posterior")
     log.info("%s: %s accepted, %s rejected. %s.", records, f"{accepted:,}", f"{rejected:,}", posteriors)
-    for line in [*playback.reasons(), *(f"{note}: {counts[name]:,}." for name, note in _NOTES.items() if counts[name])]:
+    for line in [*playback.reasons(), *playback.notes()]:
         log.info("  %s", line)
     if processor.compiled.config.alerts:
         log.info("Alert events: %s.%s", f"{counts['alerts']:,}", "" if options.alerts else " Write them with --alerts.")

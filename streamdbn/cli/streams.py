@@ -1,26 +1,15 @@
 """Opening users' files, and showing progress."""
 
 import contextlib
-import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 from streamdbn.errors import StreamDBNError
 from streamdbn.outputs import replacing
-
-
-@contextlib.contextmanager
-def reading(name: str) -> Iterator[io.BufferedReader]:
-    try:
-        file = sys.stdin.buffer if name == "-" else open(name, "rb")  # noqa: SIM115
-    except OSError as error:
-        raise StreamDBNError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
-    with file:
-        yield cast(io.BufferedReader, file)
 
 
 def writing(path: Path | None, taken: Iterable[Path] = (), live: bool = False) -> AbstractContextManager[BinaryIO]:

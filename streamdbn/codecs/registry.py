@@ -1,4 +1,4 @@
-"""The schema registry. This module and avro.py need the extra `avro`."""
+"""The schema registry. This module and avro_codec.py need the extra `avro`."""
 
 import contextlib
 import json

@@ -13,10 +13,6 @@ from streamdbn.compiler.sectioning import Family, Sectioning, interface_after, s
 from streamdbn.errors import ModelError, listed
 from streamdbn.model import Model, Node, Role
 
-_REMEDY = (
-    "Use fewer states or fewer arcs among them, or accept an approximation with `inference: {approximate: linkages}`."
-)
-
 
 class _Sizes(dict[Node, int]):
     def __init__(self, model: Model) -> None:
@@ -100,12 +96,21 @@ class Template:
         complete += [(Node(name),) for name, variable in self.network.variables.items() if variable.regime]
         return Subnet(age, families, backward, forward, build_tree(complete, self.sizes, forward[0].nodes, effort))
 
+    @property
+    def _remedy(self) -> str:
+        smaller = "Use fewer states or fewer arcs among them"
+        if self.sectioning.exact:
+            return f"{smaller}, or accept an approximation with `inference: {{approximate: linkages}}`."
+        if any(len(cluster) > 1 for cluster in self.sectioning.clusters):
+            return f"{smaller}, or list smaller groups of variables in `inference.clusters`."
+        return f"{smaller}. The belief is already split as finely as it can be."
+
     def check_belief(self) -> None:
         if self.belief_cells > limits.BELIEF_CELLS:
             largest = max((each.nodes for age in self._linkages for each in age), key=lambda s: cells(s, self.sizes))
             raise ModelError(
                 f"Each entity's belief would hold {count(self.belief_cells)} numbers, past the limit of "
-                f"{limits.BELIEF_CELLS:,}. The largest clique holds at least {listed(largest)}. {_REMEDY}"
+                f"{limits.BELIEF_CELLS:,}. The largest clique holds at least {listed(largest)}. {self._remedy}"
             )
 
     def check_limits(self) -> None:
@@ -114,7 +119,8 @@ class Template:
             if subnet.tree.state_space > limits.TOTAL_STATE_SPACE:
                 raise ModelError(
                     f"The junction tree's total state space is {count(subnet.tree.state_space)}, past the limit of "
-                    f"{limits.TOTAL_STATE_SPACE:,}. The largest clique holds {listed(subnet.tree.largest)}. {_REMEDY}"
+                    f"{limits.TOTAL_STATE_SPACE:,}. The largest clique holds {listed(subnet.tree.largest)}. "
+                    f"{self._remedy}"
                 )
 
 

@@ -18,7 +18,8 @@ class File(Document):
     row_names: bool = False
     decimal: Literal["point", "comma"] | None = None
     dates: Literal["day_first", "month_first"] | None = None
-    sort: bool = False
+    sheet: Name | None = None
+    sort: bool | None = None  # by default, if the records are out of order
 
     @field_validator("encoding")
     @classmethod

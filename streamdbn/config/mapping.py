@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from itertools import pairwise
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, FiniteFloat, ModelWrapValidatorHandler, field_validator, model_validator
 
@@ -13,7 +13,7 @@ from streamdbn.documents import Document, Name, OneOrMore
 from streamdbn.errors import ConfigError, shown, suggest
 from streamdbn.model import Model, Variable
 
-ROOTS = ("$key", "$headers", "$message", "$name")
+ROOTS = ("$key", "$headers", "$message", "$name", "$file")
 MOST_DECIMAL_DIGITS = 300
 _LONGEST_PATH = 1_000
 
@@ -31,6 +31,8 @@ class Source(Document):
     scale: FiniteFloat = 1.0
     offset: FiniteFloat = 0.0
     bins: list[FiniteFloat] = []
+    plus: "Elapsed | None" = None
+    quality: "Quality | None" = None
 
     @model_validator(mode="wrap")
     @classmethod
@@ -75,6 +77,11 @@ class Source(Document):
     @field_validator("format")
     @classmethod
     def _whole_date(cls, pattern: str | None) -> str | None:
+        if pattern and "%I" in pattern and "%p" not in pattern:
+            raise ValueError(
+                f"{shown(pattern)} has a 12-hour clock but no AM or PM, so it cannot tell morning from evening. "
+                "Add %p, or use %H."
+            )
         sample = datetime(2001, 2, 3, tzinfo=UTC)
         with contextlib.suppress(ValueError, re.error):
             if pattern is None or datetime.strptime(sample.strftime(pattern), pattern).date() == sample.date():
@@ -102,6 +109,36 @@ class Source(Document):
         return bool(self.field or self.jmespath) or self.constant is not None
 
 
+TimeUnit = Literal["d", "h", "m", "s", "ms", "us", "100ns", "ns"]
+
+
+class Elapsed(Source):
+    """How long after a base time a record was made."""
+
+    unit: TimeUnit = "s"
+
+    @model_validator(mode="after")
+    def _has_place(self) -> Self:
+        if not self.located:
+            raise ValueError("give the `field` that holds the offset, such as {field: elapsed, unit: ms}.")
+        return self
+
+
+class Quality(Source):
+    """A field that says whether a reading can be believed."""
+
+    good: Annotated[list[Name], OneOrMore] = []
+    bad: Annotated[list[Name], OneOrMore] = []
+
+    @model_validator(mode="after")
+    def _one_list(self) -> Self:
+        if not self.located or bool(self.good) == bool(self.bad):
+            raise ValueError(
+                "give a `field`, and its values that are `good` or else `bad`: {field: Status, good: [OK]}."
+            )
+        return self
+
+
 class Narrow(Document):
     """A row that holds one reading, and its sensor's name."""
 
@@ -117,6 +154,7 @@ class Input(Document):
     delete: Source | None = None
     readings: Source | None = None
     narrow: Narrow | None = None
+    quality: Quality | None = None
     variables: dict[Name, Source] = {}
 
     @model_validator(mode="after")
@@ -133,26 +171,41 @@ class Input(Document):
         """Whether the entity is the whole key."""
         return self.entity is None or self.entity == Source(field=["$key"])
 
+    @property
+    def _by_key(self) -> dict[str, Source]:
+        """Every source that is given, but for the variables."""
+        given = {key: source for key, source in self if isinstance(source, Source)}
+        return given | ({"narrow.name": self.narrow.name, "narrow.value": self.narrow.value} if self.narrow else {})
+
+    @property
+    def sources(self) -> list[Source]:
+        """All that are read from a record itself, with those within them."""
+        frame = [self.entity, self.time, self.reset, self.delete, self.quality]
+        outer = [*filter(None, frame), *self.variables.values()]
+        return outer + [inner for source in outer for inner in (source.plus, source.quality) if inner]
+
     def check(self, model: Model) -> None:
         for name, source in self.variables.items():
             try:
                 _check_variable(model.variable(name, ConfigError), source)
             except ConfigError as error:
                 raise ConfigError(f"input.variables.{name}: {error}") from None
-        narrow = {"narrow.name": self.narrow.name, "narrow.value": self.narrow.value} if self.narrow else {}
-        for key, other in {
-            "entity": self.entity,
-            "time": self.time,
-            "reset": self.reset,
-            "delete": self.delete,
-            **narrow,
-        }.items():
-            if other and other.bins:
+            if source.quality and self.narrow:
+                raise ConfigError(f"input.variables.{name}: a narrow row has one `quality`. Use `input.quality`.")
+        for key, other in self._by_key.items():
+            if other.bins:
                 raise ConfigError(f"input.{key}: `bins` choose a variable's state. Move them to `input.variables`.")
+            if other.quality:
+                raise ConfigError(f"input.{key}: `quality` is that of a row or a variable. Move it to `input.quality`.")
+            if other.plus and key != "time":
+                raise ConfigError(f"input.{key}: `plus` adds to a time. Move it to `input.time`.")
 
 
 def _check_variable(variable: Variable, source: Source) -> None:
-    name, states = variable.name, variable.states
+    name = variable.name
+    states = variable.states
+    if source.plus:
+        raise ConfigError("`plus` adds to a time. To add a number to a reading, use `offset`.")
     if variable.scheduled:
         raise ConfigError(f"{name} follows the clock, so no message can set it. Remove it here.")
     if not variable.reported:

@@ -3,16 +3,41 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from streamdbn.config import Config, Input, Source
 from streamdbn.errors import EvidenceError, listed, shown
+
+_UNNAMED = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
+_ITEM_OF_MESSAGE = re.compile(r"\$message\.\d")
+
+
+class Wanted(NamedTuple):
+    """The loose names of the columns that a config looks for, by which a header is known."""
+
+    names: frozenset[str]
+    time: str
+
+    def found_in(self, header: Sequence[str]) -> int:
+        return len(self.names.intersection(map(loosely, header)))
 
 
 def loosely(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def is_unnamed(name: str) -> bool:
+    return bool(_UNNAMED.fullmatch(name))
+
+
+def with_numbers(names: Sequence[str]) -> list[str]:
+    """A column with no name goes by its place, as column1 does."""
+    return [name.strip() or f"column{place + 1}" for place, name in enumerate(names)]
+
+
 class Names:
+    """Finds a name among those of a table's columns, a variable's states or narrow rows' sensors."""
+
     def __init__(self, names: Sequence[str]) -> None:
         self._names = [name.strip() for name in names]
         self._alike: dict[str, list[int]] = {}
@@ -52,8 +77,30 @@ def _located(source: Source, name: str) -> Source:
     return source if source.located else source.model_copy(update={"field": [name]})
 
 
+def _all_sources(config: Config) -> list[Source]:
+    outer = [*table_sources(config).values(), *narrow_sources(config)]
+    inner = [(config.input or Input()).quality, *(each for own in outer for each in (own.plus, own.quality))]
+    return [*outer, *filter(None, inner)]
+
+
+def paths_read(config: Config) -> list[str]:
+    return [path for source in _all_sources(config) for path in source.field]
+
+
+def wanted_by(config: Config) -> Wanted:
+    time = table_sources(config)["time"]
+    columns = (time.plus.field if time.plus else time.field) or ["time"]
+    return Wanted(frozenset(map(loosely, paths_read(config))), loosely(columns[-1]))
+
+
 def needs_nesting(config: Config) -> bool:
     """Whether the mapping asks for more than a table's columns."""
-    sources = [*table_sources(config).values(), *narrow_sources(config)]
-    unusual = any(source.jmespath or any(path.startswith("$") for path in source.field) for source in sources)
-    return unusual or bool(config.input and (config.input.each or config.input.readings))
+    if config.input and (config.input.each or config.input.readings):
+        return True
+    roots = any(path.startswith("$") and path != "$file" for path in paths_read(config))
+    return roots or any(source.jmespath for source in _all_sources(config))
+
+
+def indexes_message(config: Config) -> bool:
+    """Whether the mapping takes an array for one message, as SenML's does."""
+    return any(map(_ITEM_OF_MESSAGE.match, paths_read(config)))

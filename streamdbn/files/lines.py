@@ -1,9 +1,9 @@
-"""A file's lines, in batches."""
+"""A file's lines, in blocks."""
 
 import codecs
 import io
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import BinaryIO, cast
 
@@ -16,21 +16,41 @@ from streamdbn.ingest.messages import Messages
 _BLOCK_BYTES = 512 * 1024
 
 
-def read_lines(file: io.BufferedIOBase, name: str) -> Iterator[Messages]:
-    """JSON Lines in UTF-8. Takes what is there, so records on a pipe are not held back."""
+class Lines:
+    """Whole lines, each with its ending. They become Python objects only if somebody needs them so."""
+
+    def __init__(self, text: bytes, first: int) -> None:
+        self.text = text
+        self.first = first  # the number of the first
+        self.count = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+
+    @cached_property
+    def each(self) -> list[bytes]:
+        return self.text.split(b"\n")[:-1]
+
+    def filled(self) -> Messages:
+        """Blank lines are not records, but they are counted."""
+        numbers = np.arange(self.first, self.first + self.count)
+        if all(map(bytes.strip, self.each)):
+            return Messages(self.each, numbers)
+        kept = [k for k, line in enumerate(self.each) if line.strip()]
+        return Messages([self.each[k] for k in kept], numbers[kept])
+
+
+def read_utf8(file: io.BufferedIOBase, name: str) -> Iterator[bytes]:
+    """Takes what is there, so records on a pipe are not held back."""
     first = file.read1(_BLOCK_BYTES)
     if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise EvidenceError(f"{name} is in UTF-16. Set `file.encoding: utf-16`, or save it as UTF-8.")
-    return _batches(chain([first], iter(partial(file.read1, _BLOCK_BYTES), b"")))
+    yield first.removeprefix(codecs.BOM_UTF8)
+    yield from iter(partial(file.read1, _BLOCK_BYTES), b"")
 
 
-def read_text(file: io.BufferedIOBase, name: str, encoding: str | None) -> Iterator[Messages]:
-    """Lines with any ending, turned into UTF-8."""
-    return _batches(_as_utf8(io.TextIOWrapper(cast(BinaryIO, file), encoding or "utf-8"), name))
-
-
-def _as_utf8(text: io.TextIOWrapper, name: str) -> Iterator[bytes]:
+def read_text(file: io.BufferedIOBase, name: str, encoding: str | None) -> Iterator[bytes]:
+    """Text with any line ending, turned into UTF-8."""
+    text = io.TextIOWrapper(cast(BinaryIO, file), encoding or "utf-8")
     try:
+        yield text.read(_BLOCK_BYTES).removeprefix("\ufeff").encode()
         while block := text.read(_BLOCK_BYTES):
             yield block.encode()
     except UnicodeError as error:
@@ -45,18 +65,18 @@ def _as_utf8(text: io.TextIOWrapper, name: str) -> Iterator[bytes]:
             text.detach()
 
 
-def _batches(blocks: Iterable[bytes]) -> Iterator[Messages]:
-    """Blank lines are not records, but they are counted."""
-    first_line, unfinished = 1, b""
-    for block in chain(blocks, [b"\n"]):
-        *lines, unfinished = (unfinished + block).split(b"\n")
-        # Enough of an overlong line is kept for it to be rejected as too large.
-        unfinished = unfinished[: limits.RECORD_BYTES + 4]
-        if lines:
-            lines[0] = lines[0].removeprefix(codecs.BOM_UTF8 * (first_line == 1))[: limits.RECORD_BYTES + 1]
-        numbers, first_line = np.arange(first_line, first_line + len(lines)), first_line + len(lines)
-        if not all(map(bytes.strip, lines)):
-            filled = [k for k, line in enumerate(lines) if line.strip()]
-            lines, numbers = [lines[k] for k in filled], numbers[filled]
-        if lines:
-            yield Messages(lines, numbers)
+def in_lines(blocks: Iterable[bytes]) -> Iterator[Lines]:
+    first = 1
+    unfinished = b""
+    for block in chain(blocks, [None]):
+        if block is None:
+            block = b"\n" if unfinished else b""
+        end = block.rfind(b"\n") + 1
+        if not end:
+            # Enough of an overlong line is kept for it to be rejected as too large.
+            unfinished = (unfinished + block)[: limits.RECORD_BYTES + 1]
+            continue
+        lines = Lines(unfinished + block[:end], first)
+        unfinished = block[end:]
+        first += lines.count
+        yield lines

@@ -16,7 +16,8 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None",
 _AS_NAN = dict.fromkeys(MISSING, "nan")
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, and the one that groups thousands
 _UNSURE = {"point": b",", "comma": b".", None: b".,"}
-_AS_ARRAY, _decode_numbers = bytes.maketrans(b",\n", b".,"), msgspec.json.Decoder(list[float | None]).decode
+_AS_ARRAY = bytes.maketrans(b",\n", b".,")
+_decode_numbers = msgspec.json.Decoder(list[float | None]).decode
 _SPACES = " '\u00a0\u202f"
 
 
@@ -42,7 +43,9 @@ class Numbers:
     """The decimal mark is `style`, or else is settled by the first rows that have one, and held to by the rest."""
 
     def __init__(self, file: str, style: str | None, expects_points: bool = False) -> None:
-        self._file, self._style, self._expects_points = file, style, expects_points
+        self._file = file
+        self._style = style
+        self.expects_points = expects_points
         self._proofs: dict[str, str] = {}  # the cell that settled it, unless no other can put it in doubt
 
     def settle(self, columns: Iterable[Sequence[str]]) -> None:
@@ -53,10 +56,11 @@ class Numbers:
             return
         proofs = {style: found[0] for style, pattern in _ONLY.items() if (found := pattern.search(text))} | self._proofs
         unclear = [found[0] for found in _EITHER.finditer(text)] if len(proofs) != 1 else []
-        if self._expects_points and not self._style and ("point" in proofs or any("." in cell for cell in unclear)):
+        if self.expects_points and not self._style and ("point" in proofs or any("." in cell for cell in unclear)):
             self._style = "point"
         elif len(proofs) == 1:
-            (self._style,), self._proofs = proofs, proofs
+            (self._style,) = proofs
+            self._proofs = proofs
         elif proofs or unclear:
             doubt = (
                 f"has both {shown(proofs['point'])} and {shown(proofs['comma'])}"
@@ -87,7 +91,8 @@ class Numbers:
 
     def plain(self, cell: str) -> str:
         """The number as Python spells it. Any other text stays as it is."""
-        style, text = self._style or "point", cell.replace("\u2212", "-")
+        style = self._style or "point"
+        text = cell.replace("\u2212", "-")
         mark, group = _MARKS[style]
         if _GROUPED[style].match(text):
             text = re.sub(f"[{group}{_SPACES}]", "", text)

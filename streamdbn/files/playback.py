@@ -1,41 +1,94 @@
-"""Takes a file through an Operator and says what was left out: what `replay`, `fit` and `evaluate` share."""
+"""Takes a history through an Operator and says what was left out: what `replay`, `fit` and `evaluate` share."""
 
-import io
 import logging
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 
-from streamdbn.errors import EvidenceError
-from streamdbn.files.reading import read_evidence
-from streamdbn.files.sorting import in_time_order
+from streamdbn.errors import EvidenceError, shown
+from streamdbn.files.parts import History
+from streamdbn.files.reading import Batch, Reader
+from streamdbn.files.sorting import sorting
+from streamdbn.files.survey import Survey, survey
 from streamdbn.ingest.rejections import Rejection
-from streamdbn.operator.processor import Output
+from streamdbn.ingest.routing import Router
 from streamdbn.operator.stream import Operator
+from streamdbn.publish.output import Output
 
 log = logging.getLogger("streamdbn")
 
 Progress = Callable[[float], None]  # takes the share of the work that is done
 
-_LATE_SHARE = 0.1
+_SURVEY_SHARE = 0.1  # of the work
+_NOTES = {
+    "unreadable_readings": "Cells that could not be read, and count as missing",
+    "bad_quality": "Readings of bad quality, which count as missing",
+    "invalid_readings": "Readings that were sentinels or outside `valid`, and count as missing",
+    "overwritten": "Readings overwritten within their slice",
+    "unknown_fields": "Unknown fields ignored",
+    "repeated_resets": "Resets that were repeats, and changed nothing",
+}
+
+
+def share_of(progress: Progress, start: float, end: float) -> Progress:
+    """For a part of the work."""
+    return lambda done: progress(start + (end - start) * done)
 
 
 class Playback:
-    def __init__(self, operator: Operator, name: str, keep: Callable[[Rejection], object] | None = None) -> None:
+    """Owns the order in which a history's records are applied, and the account of those that were not.
+
+    The order is decided before the first record is applied, so nothing that has been published is ever taken back.
+    """
+
+    def __init__(self, operator: Operator, history: History, keep: Callable[[Rejection], object] | None = None) -> None:
         """`keep` is given each rejection."""
         self._operator = operator
         self._processor = operator.processor
-        self._name = name
+        self._history = history
         self._keep = keep
         self._examples: dict[str, Rejection] = {}
+        self._sorted = False
 
-    def run(self, file: io.BufferedReader, progress: Progress, flush: bool = False) -> Iterator[Output]:
+    def run(self, progress: Progress, flush: bool = False) -> Iterator[Output]:
         """`flush` ends with the slices that the tracker's timers still hold back."""
-        processor, config = self._processor, self._processor.compiled.config
-        batches = read_evidence(file, self._name, config, processor.counts)
-        for batch, done in in_time_order(batches, processor, self._note, progress) if config.file.sort else batches:
-            yield self._noted(self._operator.apply(batch))
+        found = Survey(self._operator.config, disorder=None)
+        if not self._history.live:
+            found = survey(self._history, found.config, share_of(progress, 0, _SURVEY_SHARE))
+            progress = share_of(progress, _SURVEY_SHARE, 1)
+        asked = found.config.file.sort
+        self._sorted = bool(found.disorder) if asked is None else asked
+        batches = Reader(self._history, found.config, self._processor.counts).batches()
+        for records, done in self._in_time_order(batches, found, progress) if self._sorted else batches:
+            yield self._noted(self._operator.apply(records))
             progress(done)
         if flush:
             yield self._noted(self._operator.flush())
+
+    def _in_time_order(self, batches: Iterator[Batch], found: Survey, progress: Progress) -> Iterator[Batch]:
+        """Reading the history is the first half of the work. What is rejected then is counted as the processor's."""
+        unasked = not found.config.file.sort
+        if unasked:
+            log.info("%s, so they are sorted first.", found.disorder)
+        router = Router(found.config)
+        with sorting() as sorter:
+            for records, done in batches:
+                routed = router.route(records, time.time_ns() // 1000)
+                sorter.add(records.originals, routed)
+                self._note(routed.rejected)
+                progress(done / 2)
+            if unasked and found.late and found.config.time.slice is None and (repeated := sorter.repeated_step()):
+                raise EvidenceError(
+                    f"In {self._history.name}, the entity {shown(repeated[0])} goes back to earlier steps, and has "
+                    f"different readings for step {repeated[1]}. If its counter starts again, mark that with `reset`, "
+                    "or give each life its own entity. If the rows are only out of order, use --sort."
+                )
+            self._processor.reasons.update(router.reasons)
+            self._processor.counts["records"] += router.reasons.total()
+            self._processor.counts["unreadable_readings"] += router.counts["unreadable_readings"]
+            taken = 0
+            for records in sorter.batches(found.newest_first):
+                taken += len(records.origins)
+                yield Batch(records, (1 + taken / sorter.count) / 2)
 
     def _noted(self, output: Output) -> Output:
         self._note(output.rejected)
@@ -51,21 +104,33 @@ class Playback:
         """A line for each reason for which records were rejected."""
         for reason, count in self._processor.reasons.most_common():
             first = self._examples[reason]
-            yield f"{count:,} {reason}, first at line {first.position}: {first.message}"
+            source = self._history.source(first.position)
+            file = f" of {source['file']}" if "file" in source else ""
+            yield f"{count:,} {reason}, first at line {source['line']}{file}: {first.message}"
+
+    def notes(self, names: Iterable[str] = _NOTES) -> Iterator[str]:
+        """A line for each kind of reading or field that was not used."""
+        for name in names:
+            if count := self._processor.counts[name]:
+                yield f"{_NOTES[name]}: {count:,}."
 
     def conclude(self) -> None:
         """Warns where much was not used, and raises if nothing was."""
-        processor, reasons = self._processor, self._processor.reasons
-        processor.warn_of_overwriting()
-        if reasons["late"] > _LATE_SHARE * processor.counts["records"] and not processor.compiled.config.file.sort:
+        counts = self._processor.counts
+        reasons = self._processor.reasons
+        self._processor.warn_of_overwriting()
+        if reasons["late"] and not self._sorted:
             log.warning(
-                "%.0f%% of the records were rejected as late, so the results leave them out. The file is not in order "
-                "of time: it may be sorted newest first, or by sensor. Run again with --sort, or set `file.sort`.",
-                100 * reasons["late"] / processor.counts["records"],
+                "The results leave out the records that came late: %s of %s. To use them, run again with --sort, "
+                "unless a step counter starts again.",
+                f"{reasons['late']:,}",
+                f"{counts['records']:,}",
             )
-        if processor.counts["accepted"]:
+        if counts["accepted"]:
             return
         why = "Every record was rejected. Mend the cause above." if reasons else "It holds no records."
+        if not reasons and counts["unknown_fields"]:
+            why = "No row is of a sensor that the model has. Name them in `input.variables`."
         if reasons.keys() == {"malformed"}:
             why = "Every record was malformed. Mend the cause above, or give the file's format with --from."
-        raise EvidenceError(f"Nothing was accepted from {'standard input' if self._name == '-' else self._name}. {why}")
+        raise EvidenceError(f"Nothing was accepted from {self._history.name}. {why}")

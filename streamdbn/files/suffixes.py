@@ -6,30 +6,32 @@ import gzip
 import io
 import lzma
 import mmap
+import shutil
 import tempfile
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from streamdbn.errors import EvidenceError
 from streamdbn.formats import Format
 
-_FORMATS = dict.fromkeys([".csv", ".tsv", ".txt", ".dat"], Format.csv) | dict.fromkeys(
-    [".parquet", ".pq"], Format.parquet
-)
+INPUT_FORMATS = {
+    **dict.fromkeys([".csv", ".tsv", ".txt", ".dat"], Format.csv),
+    **dict.fromkeys([".parquet", ".pq"], Format.parquet),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], Format.jsonl),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], Format.xlsx),
+}
 
 
 @contextlib.contextmanager
-def _unzip(file: io.BufferedIOBase) -> Iterator[Any]:
-    with zipfile.ZipFile(file) as archive:
-        names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
-        if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
-            raise zipfile.BadZipFile("it must hold exactly one file, with no password")
-        with archive.open(names[0]) as member:
-            yield member
+def on_disk(file: io.BufferedIOBase) -> Iterator[Path]:
+    """A copy of a stream, for a library that must have a whole file."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "copy"
+        with path.open("wb") as copy:
+            shutil.copyfileobj(file, copy)
+        yield path
 
 
 @contextlib.contextmanager
@@ -37,13 +39,14 @@ def _unzstd(file: io.BufferedIOBase) -> Iterator[Any]:
     """cramjam has no reader to pull from, but it streams into a file."""
     import cramjam
 
-    with tempfile.NamedTemporaryFile() as plain:
+    with on_disk(file) as path, path.open("rb") as copy:
+        plain = path.with_name("plain")
         try:
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as packed:
-                cramjam.zstd.decompress_into(packed, cramjam.File(plain.name))
+            with mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ) as packed:
+                cramjam.zstd.decompress_into(packed, cramjam.File(str(plain)))
         except (cramjam.DecompressionError, ValueError) as error:
             raise OSError(str(error)) from None
-        with open(plain.name, "rb") as reopened:
+        with plain.open("rb") as reopened:
             yield reopened
 
 
@@ -52,26 +55,21 @@ DECOMPRESSORS: dict[str, Callable[[Any], AbstractContextManager[Any]]] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".zst": _unzstd,
-    ".zip": _unzip,
+    ".zip": contextlib.nullcontext,  # its members are files of their own
 }
 
 
-def plain_name(path: Path) -> Path:
-    return Path(path.stem) if path.suffix.lower() in DECOMPRESSORS else Path(path.name)
+def plain_name(path: PurePath) -> PurePath:
+    """Without the ending of its compression."""
+    return path.with_suffix("") if path.suffix.lower() in DECOMPRESSORS else path
 
 
-def format_of(path: Path) -> Format:
-    if (suffix := plain_name(path).suffix.lower()) in (".xlsx", ".xls", ".ods"):
-        raise EvidenceError(f"{path} names a workbook, which is neither read nor written. Use CSV.")
-    return _FORMATS.get(suffix, Format.jsonl)
+def input_format(path: PurePath) -> Format | None:
+    return INPUT_FORMATS.get(plain_name(path).suffix.lower())
 
 
-@contextlib.contextmanager
-def decompressed(file: io.BufferedIOBase, name: str) -> Iterator[io.BufferedIOBase]:
-    try:
-        with DECOMPRESSORS.get(Path(name).suffix.lower(), contextlib.nullcontext)(file) as plain:
-            yield plain
-    except (OSError, EOFError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        raise EvidenceError(
-            f"Cannot read {name}: {error}. Check that it is whole, and that its name ends as its format does."
-        ) from None
+def format_of(path: PurePath) -> Format:
+    """Of a file that is to be written."""
+    if input_format(path) == Format.xlsx:
+        raise EvidenceError(f"{path} names a workbook, which cannot be written. Use CSV.")
+    return input_format(path) or Format.jsonl

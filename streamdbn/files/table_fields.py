@@ -1,232 +1,205 @@
 """A table's columns to the fields of standard records, as the config's `input` section describes."""
 
-import contextlib
 import logging
-import os
 import re
-from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from streamdbn import limits
-from streamdbn.arrays import Floats
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdbn.arrays import Floats, Ints
 from streamdbn.config import Config, Source
-from streamdbn.errors import EvidenceError, listed, shown, suggest
-from streamdbn.files.dates import Dates
-from streamdbn.files.headers import Names, narrow_sources, table_sources
-from streamdbn.files.numbers import MISSING, Numbers
-from streamdbn.files.suffixes import plain_name
-from streamdbn.ingest.conversions import Convert, converter
+from streamdbn.config.mapping import Quality
+from streamdbn.errors import shown, suggest
+from streamdbn.files.bindings import Bindings
+from streamdbn.files.cells import Cells
+from streamdbn.files.entities import entities_in
+from streamdbn.files.findings import Findings
+from streamdbn.files.headers import Names
+from streamdbn.files.numbers import MISSING
+from streamdbn.files.readings import Reading
+from streamdbn.files.rows import Rows
+from streamdbn.files.timestamps import Timestamps
+from streamdbn.ingest.clock_formats import added
+from streamdbn.ingest.conversions import converter, quality_judge
 from streamdbn.ingest.mapper import REASON_FOR
-from streamdbn.ingest.messages import Messages
-from streamdbn.ingest.parsing import Fields, Loose
-from streamdbn.ingest.paths import opened
-from streamdbn.ingest.rejections import Faults
+from streamdbn.ingest.parsing import Fields
 from streamdbn.ingest.unpacked import Unpacked
-from streamdbn.ingest.values import FLAGS, BadValueError, read_flag, read_number
-from streamdbn.model import Variable
+from streamdbn.ingest.values import FLAGS, read_flag
 
 log = logging.getLogger("streamdbn")
 
-
-class Rows(NamedTuple):
-    """A batch of a table's rows."""
-
-    messages: Messages
-    faults: Faults
-    text: Callable[[int], Sequence[str]]  # the cells of a column
-    numbers: Callable[[int], Floats | None] = lambda column: None  # the same, if they are plainly numbers
-
-
-class _Reading(NamedTuple):
-    """How one variable is read."""
-
-    column: int  # of the evidence
-    variable: Variable
-    source: Source
-    conversions: list[Convert]
-    numeric: bool  # whether its cells are spelled as numbers
+_CLOCK_ALONE = re.compile(r"\d\d?:\d\d")
 
 
 class Table:
-    def __init__(self, config: Config, file: str, header: list[str], counts: Counter[str], numbers: Numbers) -> None:
-        self._file, self._header, self._names, self._counts = file, header, Names(header), counts
-        self._numbers, self._dates = numbers, Dates(file, config.file.dates)
-        self._clock = config.time.slice is not None
-        self._sources, self._narrow = table_sources(config), narrow_sources(config)
-        self._places: dict[str, int] = {}  # of the columns that are used
-        self._find_frame(config)
-        self._readings = self._find_readings(config)
-        self._sensors = list(dict.fromkeys(" ".join(reading.source.field) for reading in self._readings))
-        self._sensor_names, self._strangers = Names(self._sensors), set[str]()
-        used = set(self._places.values())
-        self._ignored = [name.strip() for place, name in enumerate(header) if name.strip() and place not in used]
-        if self._ignored:
-            log.warning(
-                "Ignoring the columns %s. To use one, name it in `input.variables`.", listed(map(shown, self._ignored))
-            )
+    """Reads the batches of rows that share one header."""
 
-    def _find(self, source: Source) -> bool:
-        places = {field: self._names.column(field, self._file) for field in source.field}
-        self._places |= {field: place for field, place in places.items() if place is not None}
-        return None not in places.values()
+    def __init__(self, config: Config, bindings: Bindings, findings: Findings, timestamps: Timestamps) -> None:
+        self._bindings = bindings
+        self._file = bindings.header.file
+        self._numbers = bindings.header.numbers
+        self._findings = findings
+        self._timestamps = timestamps
+        self._quality = config.input.quality if config.input else None
+        self._sensors = list(dict.fromkeys(map(_sensor_of, bindings.readings)))
+        self._sensor_names = Names(self._sensors)
 
-    def _lacks(self, source: Source, option: str) -> str:
-        field = next(field for field in source.field if field not in self._places)
-        return f"{self._file} has no column {shown(field)} for `{option}`. {suggest(field, filter(None, self._header))}"
-
-    def _find_frame(self, config: Config) -> None:
-        if (not config.input or config.input.keyed) and not self._find(self._sources["entity"]):
-            entity = "stdin" if self._file == "-" else plain_name(Path(self._file)).stem
-            self._sources["entity"] = Source(constant=os.fsencode(entity).decode(errors="replace"))
-            log.warning(
-                "There is no `entity` column, so every row belongs to one entity, %s. If a column tells machines "
-                "apart, name it in `input.entity`.",
-                shown(entity),
-            )
-        for flag in FLAGS:
-            if not getattr(config.input, flag, None) and not self._find(self._sources[flag]):
-                self._sources[flag] = Source(constant="")
-        needed = {name: self._sources[name] for name in ("entity", "time", *FLAGS)}
-        for name, source in (needed | dict(zip(["narrow.name", "narrow.value"], self._narrow, strict=False))).items():
-            if not self._find(source):
-                raise EvidenceError(self._lacks(source, f"input.{name}"))
-
-    def _find_readings(self, config: Config) -> list[_Reading]:
-        readings = []
-        for column, (name, variable) in enumerate(config.model.variables.items()):
-            if (source := self._sources.get(name)) and (self._narrow or self._find(source)):
-                readings.append(_reading(column, variable, [*self._narrow[1:], source]))
-            elif source and config.input and name in config.input.variables:
-                log.warning("%s", self._lacks(source, f"input.variables.{name}"))
-        if not readings:
-            raise EvidenceError(
-                f"No column of {self._file} is a variable of the model. It has {listed(map(shown, self._header))}. "
-                f"Say which is which in `input.variables`, such as {{{config.model.sensors[0]}: COLUMN}}, or set "
-                "`input.narrow` if each row names its sensor."
-            )
-        return readings
-
-    def unpack(self, rows: Rows) -> Unpacked:
-        plain = {} if self._narrow else self._plain_numbers(rows)
-        written = [reading for reading in self._readings if reading.column not in plain]
-        columns = self._spread(rows) if self._narrow else [self._cells(rows, each.source) for each in written]
-        self._numbers.settle(cells for reading, cells in zip(written, columns, strict=True) if reading.numeric)
-        variables: dict[int, Any] = plain | {
-            reading.column: self._values(reading, cells, rows.faults)
-            for reading, cells in zip(written, columns, strict=True)
-        }
-        self._counts["unknown_fields"] += len(self._ignored) * len(rows.messages.values)
+    def unpack(self, rows: Rows, surveying: bool = False) -> Unpacked | None:
+        """None if no row concerns the model. A survey reads each variable only until it has had one reading."""
+        sensors = None
+        if self._bindings.narrow:
+            rows, sensors = self._of_used_sensors(rows)
+            if not rows.height:
+                return None
+        entities = self._converted(rows, "entity")
+        entities = Cells(entities_in(entities.values, self._file), entities.codes)
+        times = self._times(rows, lambda row: (entities[row], sensors and sensors[row]))
         resets, deletes = (self._flags(rows, flag) for flag in FLAGS)
-        fields = Fields(self._converted(rows, "entity"), self._times(rows), resets, deletes, variables)
-        return Unpacked.flat(rows.messages, rows.faults, fields)
+        readings = self._bindings.readings
+        if surveying:
+            readings = [each for each in readings if each.variable.name not in self._findings.usable]
+        variables = self._variables(rows, readings, sensors)
+        self._findings.counts["unknown_fields"] += len(self._bindings.ignored) * rows.height
+        fields = Fields(entities, times, resets, deletes, variables, tabular=True)
+        return Unpacked.flat(rows.messages, rows.rejections, fields)
 
-    def _flags(self, rows: Rows, flag: str) -> Sequence[Any]:
-        if self._sources[flag].constant == "":
-            return [False] * len(rows.messages.values)
-        return _each(self._converted(rows, flag), lambda cell: read_flag(flag, _as_flag(cell)), rows.faults)
-
-    def _plain_numbers(self, rows: Rows) -> dict[int, Floats]:
-        direct = [r for r in self._readings if not (r.conversions or r.variable.discrete) and len(r.source.field) == 1]
-        found = {reading.column: rows.numbers(self._places[reading.source.field[0]]) for reading in direct}
-        return {column: numbers for column, numbers in found.items() if numbers is not None}
-
-    def _cells(self, rows: Rows, source: Source) -> Sequence[str]:
+    def _cells(self, rows: Rows, source: Source) -> Cells:
         if source.constant is not None:
-            return [source.constant] * len(rows.messages.values)
-        columns = [rows.text(self._places[field]) for field in source.field]
+            return Cells.constant(source.constant, rows.height)
+        columns = [self._bindings.cells(rows, field) for field in source.field]
         if len(columns) == 1:
             return columns[0]
-        return [" ".join(map(str.strip, cells)) if all(cells) else "" for cells in zip(*columns, strict=True)]
+        return Cells.zipped(columns).map(lambda cells: " ".join(map(str.strip, cells)) if all(cells) else "")
 
-    def _converted(self, rows: Rows, name: str, source: Source | None = None) -> Sequence[Any]:
-        source = source or self._sources[name]
-        cells, convert = list(map(str.strip, self._cells(rows, source))), converter(source, name)
-        if convert is None:
+    def _converted(self, rows: Rows, name: str, source: Source | None = None) -> Cells:
+        source = source or self._bindings.sources[name]
+        cells = self._cells(rows, source).map(str.strip)
+        if (convert := converter(source, name)) is None:
             return cells
-        return _each(
-            cells, lambda cell: convert(cell) if cell else None, rows.faults, REASON_FOR.get(name, "bad_value")
-        )
+        return _or_rejected(rows, name, cells, lambda cell: convert(cell) if cell else None)
 
-    def _times(self, rows: Rows) -> Sequence[Any]:
-        times = self._converted(rows, "time")
-        return self._dates.standard(times) if self._clock and not converter(self._sources["time"], "") else times
+    def _flags(self, rows: Rows, flag: str) -> Sequence[bool]:
+        if flag not in self._bindings.sources:
+            return [False] * rows.height
+        return list(_or_rejected(rows, flag, self._converted(rows, flag), lambda cell: read_flag(flag, _as_flag(cell))))
 
-    def _spread(self, rows: Rows) -> list[Sequence[str]]:
-        """Narrow rows as one column for each variable."""
-        sensors = self._converted(rows, "name", self._narrow[0])
-        known = {sensor: self._sensor_named(str(sensor)) for sensor in dict.fromkeys(sensors)}
-        records: dict[str | None, list[int]] = defaultdict(list)
-        for record, sensor in enumerate(sensors):
-            records[known[sensor]].append(record)
-        self._counts["unknown_fields"] += len(records[None])
-        values = self._cells(rows, self._narrow[1])
-        columns: list[Sequence[str]] = []
-        for reading in self._readings:
-            cells = [reading.source.constant or ""] * len(values)
-            for record in records[" ".join(reading.source.field)]:
-                cells[record] = values[record]
-            columns.append(cells)
-        return columns
+    def _times(self, rows: Rows, series: Callable[[int], Any]) -> Ints:
+        source = self._bindings.sources["time"]
+        if (place := self._bindings.plain_column(source)) is not None:
+            instants = rows.instants(place)
+            if instants is not None and self._timestamps.are_usable(instants):
+                return instants
+        if self._bindings.dated_time and any(map(_CLOCK_ALONE.match, self._cells(rows, source).values[:3])):
+            source = self._bindings.dated_time
+        cells = self._converted(rows, "time", source)
+        if plus := source.plus:
+            elapsed = self._cells(rows, plus).map(str.strip)
+            self._numbers.settle([elapsed.values])
+            elapsed = self._converted(rows, "time", plus).map(self._elapsed)
+            bases = Cells(self._timestamps.standard(cells.values, self._file), cells.codes)
+            pairs = Cells.zipped([bases, elapsed])
+            cells = _or_rejected(rows, "time", pairs, lambda pair: _later(pair[0], pair[1], source))
+        return self._timestamps.read(cells, self._file, series, rows.rejections)
 
-    def _sensor_named(self, name: str) -> str | None:
-        if len(places := self._sensor_names.places(name)) == 1:
+    def _elapsed(self, cell: object) -> object:
+        return self._numbers.plain(cell) if isinstance(cell, str) else cell
+
+    def _of_used_sensors(self, rows: Rows) -> tuple[Rows, Cells]:
+        """The narrow rows that concern the model, and the sensor of each. The others are counted, not rejected."""
+        names = self._converted(rows, "name", self._bindings.narrow[0])
+        sensors = names.map(self._sensor_named)
+        unused = [code for code, sensor in enumerate(sensors.values) if names.values[code] and sensor is None]
+        if not unused:
+            return rows, sensors
+        used = ~np.isin(sensors.codes, unused)
+        for flag in FLAGS.keys() & self._bindings.sources:
+            used |= np.array(self._flags(rows, flag), bool)
+        self._findings.counts["unknown_fields"] += int(np.count_nonzero(~used))
+        return rows.select(np.flatnonzero(used)), sensors.select(np.flatnonzero(used))
+
+    def _sensor_named(self, name: object) -> str | None:
+        if not name:
+            return None
+        if len(places := self._sensor_names.places(str(name))) == 1:
             return self._sensors[places[0]]
-        if name not in self._strangers and len(self._strangers) < limits.UNKNOWN_FIELDS:
-            self._strangers.add(name)
-            log.warning("Ignoring the rows of the sensor %s. %s", shown(name), suggest(name, self._sensors))
+        if self._findings.is_new(str(name)):
+            log.warning("Ignoring the rows of the sensor %s. %s", shown(name), suggest(str(name), self._sensors))
         return None
 
-    def _values(self, reading: _Reading, cells: Sequence[str], faults: Faults) -> Sequence[Any] | Floats:
-        if (
-            not (reading.conversions or reading.variable.discrete)
-            and (floats := self._numbers.floats(cells)) is not None
-        ):
-            return floats
-        return _each(cells, partial(self._value, reading, Names(reading.variable.states)), faults)
+    def _variables(self, rows: Rows, readings: list[Reading], sensors: Cells | None) -> dict[int, Any]:
+        """By evidence column."""
+        if not readings:
+            return {}
+        variables: dict[int, Any] = {}
+        believed = ~self._bad_quality(rows, self._quality)
+        believed[list(rows.rejections)] = False
+        texts = {}
+        for reading in readings:
+            own = believed & ~self._bad_quality(rows, reading.source.quality)
+            if sensors is not None:
+                own &= np.array([sensor == _sensor_of(reading) for sensor in sensors.values])[sensors.codes]
+            source = self._bindings.narrow[1] if sensors is not None and reading.source.field else reading.source
+            place = self._bindings.column(source) if reading.plain else None
+            if place is not None and (numbers := rows.numbers(place)) is not None:
+                variables[reading.column] = np.where(own, numbers, np.nan)
+                continue
+            texts[reading], unmatched = reading.matched(_blank_unless(own, self._cells(rows, source)), self._file)
+            self._note_unreadable(rows, reading, unmatched)
+        self._numbers.settle(cells.values for reading, cells in texts.items() if reading.numeric)
+        for reading, cells in texts.items():
+            values, unreadable = reading.read(cells, self._numbers)
+            variables[reading.column] = list(values) if isinstance(values, Cells) else values
+            self._note_unreadable(rows, reading, unreadable)
+        for reading in readings:
+            if reading.variable.name not in self._findings.usable and _has_reading(variables[reading.column]):
+                self._findings.usable.add(reading.variable.name)
+        return variables
 
-    def _value(self, reading: _Reading, states: Names, cell: str) -> Any:
-        variable, text = reading.variable, cell.strip()
-        if text in MISSING and text not in variable.states and text not in reading.source.labels:
-            return None
-        value: Any = self._numbers.plain(text) if reading.numeric and text not in reading.source.labels else text
-        for convert in reading.conversions:
-            value = None if value is None else convert(value)
-        if not variable.discrete:
-            return read_number(variable.name, value)
-        if not isinstance(value, str):
-            return Loose(value)
-        if len(places := states.places(value)) == 1:
-            return variable.states[places[0]]
-        with contextlib.suppress(ValueError):
-            value = float(re.sub(r",(0{1,2})$", r".\1", value))
-        return Loose(int(value) if type(value) is float and value.is_integer() else opened(value))
+    def _bad_quality(self, rows: Rows, quality: Quality | None) -> NDArray[np.bool_]:
+        if quality is None:
+            return np.zeros(rows.height, bool)
+        is_bad = quality_judge(quality)
+        judged, _ = self._cells(rows, quality).map(str.strip).read(lambda cell: bool(cell) and is_bad(cell))
+        # A quality that cannot be read does not vouch for its reading.
+        bad: NDArray[np.bool_] = np.array([value is not False for value in judged.values])[judged.codes]
+        self._findings.counts["bad_quality"] += int(np.count_nonzero(bad))
+        return bad
+
+    def _note_unreadable(self, rows: Rows, reading: Reading, causes: dict[int, str]) -> None:
+        for row, cause in causes.items():
+            self._findings.note_unreadable(reading.variable.name, cause, self._file, rows.messages.positions[row])
 
 
-def _reading(column: int, variable: Variable, sources: list[Source]) -> _Reading:
-    conversions = [convert for source in sources if (convert := converter(source, variable.name, variable.states))]
-    calculated = any(source.bins or (source.scale, source.offset) != (1, 0) for source in sources)
-    numeric = (calculated or not variable.discrete) and all(source.decimal is None for source in sources)
-    return _Reading(column, variable, sources[-1], conversions, numeric)
+def _sensor_of(reading: Reading) -> str:
+    return " ".join(reading.source.field)
+
+
+def _later(base: object, elapsed: object, source: Source) -> object:
+    """A row with no offset is at its base, unless that is one constant for the whole table."""
+    assert source.plus
+    return None if source.constant is not None and not elapsed else added(base, elapsed, source.plus.unit)
 
 
 def _as_flag(cell: object) -> str:
     """R writes NA for none, and pandas writes 1.0 in a column that has gaps."""
     text = str(cell or "")
-    return "" if text in MISSING else re.sub(r"[.,]0+$", "", text.lower())
+    return "" if text in MISSING else re.sub(r"[.,]0+$", "", text)
 
 
-def _each(cells: Sequence[Any], read: Convert, faults: Faults, reason: str = "bad_value") -> list[Any]:
-    """Reads each distinct cell once. One that cannot be read is None, and its records are at fault."""
-    values, problems = dict.fromkeys(cells), {}
-    for cell in values:
-        try:
-            values[cell] = read(cell)
-        except BadValueError as error:
-            problems[cell] = str(error)
-    for record, cell in enumerate(cells if problems else []):
-        if cell in problems:
-            faults.add(record, reason, problems[cell])
-    return list(map(values.__getitem__, cells))
+def _or_rejected(rows: Rows, name: str, cells: Cells, convert: Callable[[Any], Any]) -> Cells:
+    converted, unreadable = cells.read(convert)
+    for row, message in unreadable.items():
+        rows.rejections.add(row, REASON_FOR.get(name, "bad_value"), message)
+    return converted
+
+
+def _blank_unless(kept: NDArray[np.bool_], cells: Cells) -> Cells:
+    if kept.all():
+        return cells
+    return Cells([*cells.values, ""], np.where(kept, cells.codes, len(cells.values))).select(np.arange(len(kept)))
+
+
+def _has_reading(values: Floats | list[Any]) -> bool:
+    return bool(np.isfinite(values).any()) if isinstance(values, np.ndarray) else values.count(None) < len(values)

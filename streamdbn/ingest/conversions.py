@@ -6,15 +6,15 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Callable
-from datetime import datetime
 from decimal import Decimal, InvalidOperation
 from functools import partial, reduce
 from typing import Any
 
 from streamdbn.config import Source
-from streamdbn.config.mapping import MOST_DECIMAL_DIGITS
+from streamdbn.config.mapping import MOST_DECIMAL_DIGITS, Quality
 from streamdbn.documents import as_name
 from streamdbn.errors import shown
+from streamdbn.ingest.clock_formats import ClockFormat
 from streamdbn.ingest.values import BadValueError, read_number
 
 Convert = Callable[[Any], Any]
@@ -24,7 +24,7 @@ def converter(source: Source, name: str, states: tuple[str, ...] = ()) -> Conver
     """None if values pass unchanged. The function takes any value but None, and may raise BadValueError."""
     steps: list[Convert] = []
     if source.format:
-        steps.append(partial(_formatted_time, source.format))
+        steps.append(ClockFormat(source.format).read)
     if source.decimal is not None:
         steps.append(partial(_connect_decimal, name, source.decimal))
     if (source.scale, source.offset) != (1, 0):
@@ -66,19 +66,32 @@ def _labelled(labels: dict[object, str | None], otherwise: Convert, value: objec
     return labels[spelling] if spelling in labels else otherwise(value)
 
 
-def _formatted_time(pattern: str, value: object) -> str:
-    try:
-        return datetime.strptime(str(value).strip(), pattern).isoformat()
-    except ValueError:
-        raise BadValueError(
-            f"The time {shown(value)} does not fit {shown(pattern)}. Check `input.time.format`."
-        ) from None
+def quality_judge(quality: Quality) -> Callable[[Any], bool]:
+    """A function that says whether a quality field's value makes its reading missing."""
+    convert = converter(quality, "The quality")
+    listed = set(map(_loose_spelling, quality.good or quality.bad))
+
+    def is_bad(value: object) -> bool:
+        found = _loose_spelling(convert(value) if convert else value) in listed
+        return not found if quality.good else found
+
+    return is_bad
+
+
+def _loose_spelling(value: object) -> object:
+    return _spelling(str(as_name(value)).strip().casefold())
 
 
 def _connect_decimal(name: str, scale: int, value: Any) -> Any:
     """Two's complement, big-endian, in base64. Debezium sends a column with no fixed scale as {scale, value}."""
     if isinstance(value, int | float):
         return value
+    if isinstance(value, str) and value.isdigit():
+        # Four digits are valid base64 too, and would be read as a large negative number.
+        raise BadValueError(
+            f"{name} is {shown(value)}, a number as text and not base64. Remove `decimal`, which is for Debezium's "
+            "`decimal.handling.mode=precise`."
+        )
     places, digits = (value.get("scale"), value.get("value", "")) if isinstance(value, dict) else (scale, value)
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         data = digits if isinstance(digits, bytes) else base64.b64decode(digits, validate=True)

@@ -1,9 +1,11 @@
-"""A batch of messages to evidence columns, and a fault for each record that cannot be used."""
+"""A batch of messages to evidence columns, and a rejection for each record that cannot be used."""
 
 import contextlib
+import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,28 +16,39 @@ from streamdbn.config import Time
 from streamdbn.errors import listed, shown
 from streamdbn.ingest.messages import Messages as Messages
 from streamdbn.ingest.parsing import Fields, Loose, Parser
-from streamdbn.ingest.rejections import Faults
+from streamdbn.ingest.rejections import Rejections
 from streamdbn.ingest.times import UNREADABLE, TimeReader
-from streamdbn.ingest.values import BadValueError, read_state
+from streamdbn.ingest.values import PADDING, BadValueError, entity_name, read_state
 from streamdbn.native.jit import entry
 from streamdbn.tape.evidence import Columns, Rules, screen
 from streamdbn.tracking.state import DELETE, RESET, Batch
 
+log = logging.getLogger("streamdbn")
+
 _KEYING = "Key the messages by entity, in UTF-8, or set `input.entity`, which re-keys the stream."
-_USABLE, _EMPTY = -1, -2
+# A record's verdict is one of these, or the first column that holds a bad value.
+_USABLE = -1
+_EMPTY = -2
 
 
 class Decoded(NamedTuple):
+    """A row for every record. That of a rejected one means nothing."""
+
     entities: list[str]
     batch: Batch
-    faults: Faults
+    rejections: Rejections
     fields: Fields
+
+    @property
+    def faults(self) -> Rejections:
+        return self.rejections
 
 
 @entry
 def _screen_all(rules: Rules, evidence: Floats, verdicts: Ints) -> tuple[int, int]:
-    """Blanks missing readings. A record's verdict is its first bad column. Counts usable and blanked readings."""
-    usable = blanked = 0
+    """Blanks missing readings, and gives each record its verdict. Counts the usable readings and the blanked ones."""
+    usable = 0
+    blanked = 0
     for record in range(len(evidence)):
         verdict = _EMPTY
         for column in range(len(rules.states)):
@@ -44,47 +57,78 @@ def _screen_all(rules: Rules, evidence: Floats, verdicts: Ints) -> tuple[int, in
                 continue
             screened = value if rules.states[column] else screen(rules, column, value)
             if math.isnan(screened):
-                evidence[record, column], blanked = screened, blanked + 1
+                evidence[record, column] = screened
+                blanked += 1
             elif verdict < 0:
-                verdict, usable = column if math.isinf(screened) else _USABLE, usable + 1
+                verdict = column if math.isinf(screened) else _USABLE
+                usable += 1
         verdicts[record] = verdict
     return usable, blanked
 
 
 class Decoder:
+    """Owns the checks that a flat record passes without its entity's history: its name, its time and its readings."""
+
     def __init__(self, columns: Columns, time: Time, counts: Counter[str]) -> None:
-        self._columns, self._counts = columns, counts
-        self._parser, self._times = Parser(columns, counts), TimeReader(time)
+        self.parser = Parser(columns, counts)
+        self._columns = columns
+        self._counts = counts
+        self._times = TimeReader(time)
         readable = [(k, variable) for k, variable in enumerate(columns.variables) if variable.reported]
         self._codes = {k: _codes(variable.states) for k, variable in readable if variable.discrete}
-        self._expected = listed(variable.name for _, variable in readable)
+        self._no_evidence = (
+            "The record has no usable reading: every variable is absent, null, a sentinel, of bad quality or outside "
+            f"`valid`. Send at least one of {listed(variable.name for _, variable in readable)}."
+        )
+        self._wild_columns: set[int] = set()  # those whose readings have been named in a warning
 
-    def decode(self, messages: Messages, now: int, faults: Faults, fields: Fields | None = None) -> Decoded:
-        """Adds to `faults`. Every record has a row, of no use if it is at fault. `fields` saves the parsing."""
-        fields, count = fields or self._parser.parse(messages.values, faults), len(messages.values)
-        entities = _entities(list(fields.entities), messages.keys, faults)
-        times = self._read_times(list(fields.times), messages.timestamp, now, faults)
+    def decode(self, messages: Messages, now: int, rejections: Rejections, fields: Fields | None = None) -> Decoded:
+        """Adds to `rejections`. `fields` saves the parsing."""
+        count = len(messages.values)
+        fields = fields or self.parser.parse(messages.values, rejections)
+        entities = _entities(list(fields.entities), messages.keys, rejections)
+        if isinstance(fields.times, np.ndarray):
+            times = fields.times
+        else:
+            times = self._read_times(list(fields.times), messages.timestamp, now, rejections)
         kinds = np.zeros(count, np.int8)
         for kind, flags in [(RESET, fields.resets), (DELETE, fields.deletes)]:
             if any(flags):
                 kinds[np.array(flags, bool)] = kind
-        evidence, verdicts = self._read_evidence(fields.variables, count, faults), np.empty(count, np.int64)
-        usable, blanked = _screen_all(self._columns.rules, evidence, verdicts)
-        self._counts.update(readings=usable, invalid_readings=blanked)
+        evidence = self._read_evidence(fields.variables, count, rejections)
+        verdicts = self._screen(evidence, fields)
         for record in np.flatnonzero(verdicts != _USABLE).tolist():
             if (column := verdicts[record]) >= 0:
-                faults.add(record, "bad_value", self._columns.why_bad(column, evidence[record, column]))
+                rejections.add(record, "bad_value", self._columns.why_bad(column, evidence[record, column]))
             elif not kinds[record]:
-                faults.add(
-                    record,
-                    "no_evidence",
-                    "The record has no usable reading: every variable is absent, null, a sentinel or outside `valid`. "
-                    f"Send at least one of {self._expected}.",
-                )
-        return Decoded(entities, Batch(times, evidence, kinds, messages.positions), faults, fields)
+                rejections.add(record, "no_evidence", self._no_evidence)
+        return Decoded(entities, Batch(times, evidence, kinds, messages.positions), rejections, fields)
+
+    def _screen(self, evidence: Floats, fields: Fields) -> Ints:
+        verdicts = np.empty(len(evidence), np.int64)
+        while True:
+            usable, blanked = _screen_all(self._columns.rules, evidence, verdicts)
+            self._counts["invalid_readings"] += blanked
+            if not fields.tabular or verdicts.max() < 0:
+                self._counts["readings"] += usable
+                return verdicts
+            self._blank_wild_readings(evidence, fields, verdicts)
+
+    def _blank_wild_readings(self, evidence: Floats, fields: Fields, verdicts: Ints) -> None:
+        """One cell of 1e308 does not cost its row. It is blanked in the fields too, which routing sends on."""
+        records = np.flatnonzero(verdicts >= 0)
+        columns = verdicts[records]
+        for column in np.unique(columns).tolist():
+            own = records[columns == column]
+            if column not in self._wild_columns:
+                self._wild_columns.add(column)
+                log.warning("A reading counts as missing: %s", self._columns.why_bad(column, evidence[own[0], column]))
+            evidence[own, column] = np.nan
+            np.asarray(fields.variables[column])[own] = np.nan
+        self._counts["unreadable_readings"] += len(records)
 
     def _read_times(
-        self, values: list[Any], timestamp: Callable[[int], int | None] | None, now: int, faults: Faults
+        self, values: list[Any], timestamp: Callable[[int], int | None] | None, now: int, rejections: Rejections
     ) -> Ints:
         times = self._times.column(values, now)
         unread = np.flatnonzero(times == UNREADABLE).tolist()
@@ -95,10 +139,10 @@ class Decoder:
             times[unread] = self._times.column([values[record] for record in unread], now)
         for record in unread:
             if times[record] == UNREADABLE:
-                faults.add(record, "bad_time", self._times.fault(values[record]))
+                rejections.add(record, "bad_time", self._times.why_unreadable(values[record]))
         return times
 
-    def _read_evidence(self, fields: dict[int, Sequence[Any]], count: int, faults: Faults) -> Floats:
+    def _read_evidence(self, fields: dict[int, Sequence[Any]], count: int, rejections: Rejections) -> Floats:
         variables = len(self._columns.variables)
         evidence = np.full((count, variables), np.nan)
         for column, values in fields.items():
@@ -113,21 +157,26 @@ class Decoder:
                 continue
             if evidence.shape[1] == variables:
                 evidence = np.pad(evidence, [(0, 0), (0, self._columns.width - variables)])
-            self._read_states(column, values, evidence, faults)
+            self._read_states(column, values, evidence, rejections)
         return evidence
 
-    def _read_states(self, column: int, values: Sequence[Any], evidence: Floats, faults: Faults) -> None:
-        variable, codes, at = self._columns.variables[column], self._codes[column], self._columns.soft_at[column]
-        states, soft, likelihoods = [], [], []
+    def _read_states(self, column: int, values: Sequence[Any], evidence: Floats, rejections: Rejections) -> None:
+        variable = self._columns.variables[column]
+        codes = self._codes[column]
+        at = self._columns.soft_at[column]
+        states = []
+        soft = []  # the records that hold likelihoods
+        likelihoods = []
         for record, value in enumerate(values):
             try:
                 state = None if type(value) is dict else codes.get(value)
                 if state is None:
                     state, numbers = read_state(variable, value.value if type(value) is Loose else value)
-                    soft += [record] * bool(numbers)
-                    likelihoods += numbers
+                    if numbers:
+                        soft.append(record)
+                        likelihoods += numbers
             except BadValueError as error:
-                faults.add(record, "bad_value", str(error))
+                rejections.add(record, "bad_value", str(error))
                 state = math.nan
             states.append(state)
         evidence[:, column] = states
@@ -146,21 +195,20 @@ def _codes(states: tuple[str, ...]) -> dict[object, float]:
     return codes
 
 
-def _entities(fields: list[Any], keys: Sequence[bytes | None] | None, faults: Faults) -> list[str]:
+def _entities(fields: list[Any], keys: Sequence[bytes | None] | None, rejections: Rejections) -> list[str]:
     with contextlib.suppress(TypeError, UnicodeDecodeError):
-        names = fields if keys is None else list(map(bytes.decode, keys))  # type: ignore[arg-type]
-        # A number or a null among the names makes `len` raise.
+        # A number or a null among the names raises.
+        texts = map(str.strip, fields, repeat(PADDING)) if keys is None else map(bytes.decode, keys)  # type: ignore[arg-type]
+        names = list(texts)
         short = all(names) and max(map(len, names)) <= limits.ENTITY_NAME_BYTES // 4
         if short and (keys is None or fields == names or fields.count(None) == len(fields)):
             return names
     names = []
     for record, field in enumerate(fields):
         try:
-            names.append(
-                _checked(str(field) if field is not None else "") if keys is None else _keyed(keys[record], field)
-            )
+            names.append(_checked(entity_name(field)) if keys is None else _keyed(keys[record], field))
         except ValueError as error:
-            faults.add(record, "no_entity", str(error))
+            rejections.add(record, "no_entity", str(error))
             names.append("")
     return names
 
@@ -172,7 +220,7 @@ def _keyed(key: bytes | None, field: object) -> str:
         name = key.decode()
     except UnicodeDecodeError:
         raise ValueError(f"The message's key {shown(key)} is not text. {_KEYING}") from None
-    if field is not None and str(field) != name:
+    if field is not None and entity_name(field) != entity_name(name):
         raise ValueError(f"The message's key is {shown(name)} but its `entity` is {shown(field)}. {_KEYING}")
     return _checked(name)
 

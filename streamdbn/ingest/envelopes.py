@@ -1,59 +1,47 @@
 """A message's bytes, key and headers to plain values."""
 
 import contextlib
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any
-
-import msgspec
-import pydantic_core
+from functools import cache
+from typing import Any
 
 from streamdbn import limits
+from streamdbn.codecs.codec import Codec, UndecodableError
+from streamdbn.codecs.json_codec import JsonCodec
 from streamdbn.config import Config
 from streamdbn.errors import shown
 from streamdbn.ingest.messages import Headers, Messages
 from streamdbn.ingest.parsing import TOO_LARGE
-from streamdbn.ingest.paths import Envelopes, Problems, read_each
-from streamdbn.ingest.rejections import Faults
+from streamdbn.ingest.paths import Envelopes, Unreadable, read_each
+from streamdbn.ingest.rejections import Rejections
 from streamdbn.ingest.values import BadValueError
-
-if TYPE_CHECKING:
-    from streamdbn.codecs.avro_codec import AvroDecoder
 
 _SAVED = {"key", "headers", "value"}
 
 
-def _json_within(depth: int) -> Any:
-    scalar = str | int | float | bool | None
-    if not depth:
-        return scalar
-    inner = _json_within(depth - 1)
-    return scalar | list[inner] | dict[str, inner]  # type: ignore[valid-type]
+def _codec_for(config: Config) -> Codec:
+    if config.reads_avro:
+        # It needs an extra.
+        from streamdbn.codecs.avro_codec import AvroCodec
 
-
-_decode_usual = msgspec.json.Decoder(_json_within(6)).decode
+        return AvroCodec(config)
+    return JsonCodec()
 
 
 class Opener:
-    def __init__(self, config: Config) -> None:
-        self._avro: AvroDecoder | None = None
-        if config.reads_avro:
-            from streamdbn.codecs import avro_codec
+    """Owns the config's codec. Away from Kafka, JSON will do in that codec's place."""
 
-            self._avro = avro_codec.AvroDecoder(config)
+    def __init__(self, config: Config) -> None:
+        self._codec = _codec_for(config)
+        self._json = JsonCodec()
 
     def start_batch(self) -> None:
-        if self._avro:
-            self._avro.start_batch()
+        self._codec.start_batch()
 
-    def open(self, messages: Messages, faults: Faults) -> Envelopes:
-        """A message that cannot be opened is None, and is added to `faults`."""
-        data, keys, headers, problems = messages.values, messages.keys, messages.headers, Problems()
-        if max(map(len, data)) > limits.RECORD_BYTES:
-            faults.update({k: ("too_large", TOO_LARGE) for k, own in enumerate(data) if len(own) > limits.RECORD_BYTES})
-            data = [b"" if index in faults else own for index, own in enumerate(data)]
-        values = read_each(partial(_from_avro, self._avro, bool(keys)) if self._avro else _from_json, data, problems)
-        for index, problem in problems.items():
-            faults.add(index, "malformed", problem)
+    def open(self, messages: Messages, rejections: Rejections) -> Envelopes:
+        """A message that cannot be opened is None, and is added to `rejections`."""
+        values = self._values(messages, rejections)
+        keys = messages.keys
+        headers = messages.headers
         if keys is not None:
             return Envelopes(
                 values, cache(lambda k: self._key(keys[k])), cache(lambda k: _readable(headers(k)) if headers else None)
@@ -66,48 +54,40 @@ class Opener:
             values[index] = own["value"]
         return Envelopes(values, lambda k: saved.get(k, {}).get("key"), lambda k: saved.get(k, {}).get("headers"))
 
+    def _values(self, messages: Messages, rejections: Rejections) -> list[Any]:
+        data = messages.values
+        if max(map(len, data)) > limits.RECORD_BYTES:
+            for index, own in enumerate(data):
+                if len(own) > limits.RECORD_BYTES:
+                    rejections.add(index, "too_large", TOO_LARGE)
+            data = [b"" if index in rejections else own for index, own in enumerate(data)]
+        unreadable = Unreadable()
+        values = read_each(self._codec.decode if messages.keys else self._decode_any, data, unreadable)
+        for index, message in unreadable.items():
+            rejections.add(index, "malformed", message)
+        return values
+
+    def _decode_any(self, message: dict[str, Any] | bytes) -> Any:
+        if isinstance(message, dict):
+            return message
+        return self._codec.decode(message) if self._codec.recognises(message) else self._json.decode(message)
+
     def plain_key(self, key: bytes | None) -> bytes | None:
-        """An Avro key as text, or None if it is more than a name."""
-        if not self._avro or not key or key[0]:
+        """An encoded key as text, or None if it is more than a name."""
+        if not key or not self._codec.recognises(key):
             return key
-        with contextlib.suppress(ValueError):
-            if type(name := self._avro.decode(key)) in (str, int):
+        with contextlib.suppress(UndecodableError):
+            if type(name := self._codec.decode(key)) in (str, int):
                 return str(name).encode()
         return None
 
     def _key(self, key: bytes | None) -> Any:
+        if not key:
+            return None
         try:
-            return None if not key else self._avro.decode(key) if self._avro and not key[0] else key.decode()
-        except ValueError:
+            return self._codec.decode(key) if self._codec.recognises(key) else key.decode()
+        except (UndecodableError, UnicodeDecodeError):
             raise BadValueError(f"The message's key {shown(key)} cannot be read. Send it as text, in UTF-8.") from None
-
-
-def _from_json(data: bytes) -> Any:
-    try:
-        return _decode_usual(data)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return _from_unusual_json(data)
-
-
-def _from_unusual_json(data: bytes) -> Any:
-    """This slower parser takes NaN and Infinity, and has the stated limit of nesting."""
-    try:
-        return pydantic_core.from_json(data)
-    except ValueError as error:
-        problem = str(error) if data else "it is empty"
-        raise BadValueError(f"The message is not JSON: {problem}. Send JSON, in UTF-8.") from None
-
-
-def _from_avro(avro: "AvroDecoder", on_kafka: bool, data: bytes) -> Any:
-    """Away from Kafka, JSON will do in its place."""
-    if not on_kafka and data[:1] != b"\0":
-        return _from_json(data)
-    try:
-        return avro.decode(data)
-    except ValueError as error:
-        raise BadValueError(
-            f"The message is not usable Avro: {error}. Check the producer and `avro.registry`."
-        ) from None
 
 
 def _readable(headers: Headers) -> dict[str, str]:

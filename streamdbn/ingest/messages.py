@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from streamdbn.arrays import Ints
+from streamdbn.codecs.json_codec import as_json
 from streamdbn.ingest.rejections import Rejection
 
 Headers = Sequence[tuple[str, bytes | None]]
 
 
 class Messages(NamedTuple):
-    values: Sequence[Any]  # bytes, or the dicts that a mapping made of them
+    values: Sequence[Any]  # bytes, or dicts: those that a program gave, or that a mapping made
     positions: Ints  # lines or offsets
     keys: Sequence[bytes | None] | None = None  # on Kafka
     timestamp: Callable[[int], int | None] | None = None  # on Kafka: of the message at an index, in milliseconds
@@ -19,7 +20,8 @@ class Messages(NamedTuple):
     def part(self, start: int, end: int) -> "Messages":
         if end - start == len(self.values):
             return self
-        timestamp, headers = self.timestamp, self.headers
+        timestamp = self.timestamp
+        headers = self.headers
         return Messages(
             self.values[start:end],
             self.positions[start:end],
@@ -29,6 +31,5 @@ class Messages(NamedTuple):
         )
 
     def rejection(self, index: int, reason: str, message: str) -> Rejection:
-        return Rejection(
-            reason, message, int(self.positions[index]), self.keys[index] if self.keys else None, self.values[index]
-        )
+        key = self.keys[index] if self.keys else None
+        return Rejection(reason, message, int(self.positions[index]), key, as_json(self.values[index]))

@@ -1,13 +1,13 @@
 """JSON messages, or the records that a mapping made, to flat structs with one attribute for each variable.
 
 msgspec decodes a record of the usual types straight into its struct. Any other record is parsed loosely, and then
-either fitted into the same struct or found at fault.
+either fitted into the same struct or rejected.
 """
 
 import logging
 import struct
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -18,10 +18,12 @@ import pydantic_core
 from msgspec.structs import astuple
 
 from streamdbn import limits
-from streamdbn.arrays import Floats
+from streamdbn.arrays import Floats, Ints
+from streamdbn.codecs import json_codec
+from streamdbn.codecs.codec import UndecodableError
 from streamdbn.errors import shown, suggest
-from streamdbn.ingest.rejections import Faults
-from streamdbn.ingest.values import FLAGS, BadValueError, read_flag, read_number
+from streamdbn.ingest.rejections import Rejections
+from streamdbn.ingest.values import FLAGS, BadValueError, read_flag, read_number, whole_if_exact
 from streamdbn.model import Variable
 from streamdbn.tape.evidence import Columns
 
@@ -45,15 +47,16 @@ class Fields(NamedTuple):
     """One value for each record, in each."""
 
     entities: Sequence[Any]
-    times: Sequence[Any]
+    times: Sequence[Any] | Ints  # an array if they have been read already
     resets: Sequence[Any]
     deletes: Sequence[Any]
     variables: dict[int, Sequence[Any]]  # by evidence column; a table's numbers come as arrays
+    tabular: bool = False  # in a table, a reading that cannot be used is missing, and the rest of its row stands
 
     def part(self, start: int, end: int) -> "Fields":
         own = slice(start, end)
         variables = {column: values[own] for column, values in self.variables.items()}
-        return Fields(self.entities[own], self.times[own], self.resets[own], self.deletes[own], variables)
+        return Fields(self.entities[own], self.times[own], self.resets[own], self.deletes[own], variables, self.tabular)
 
 
 def _field_type(variable: Variable) -> Any:
@@ -98,19 +101,20 @@ class Parser:
         self._numeric = [default is np.nan for _, _, default in fields]
         names = {name: field for field, (name, _) in self._columns.items()} | {a: f for f, a in self._unknown.items()}
         self._struct = msgspec.defstruct("Record", fields, rename=names, gc=False, forbid_unknown_fields=True)
-        self._decode, self._learned = msgspec.json.Decoder(self._struct).decode, len(self._unknown)
+        self._decode = msgspec.json.Decoder(self._struct).decode
+        self._learned = len(self._unknown)
 
-    def parse(self, messages: Sequence[Any], faults: Faults) -> Fields:
-        """The messages are all bytes, or all Records."""
+    def parse(self, messages: Sequence[Any], rejections: Rejections) -> Fields:
+        """Each message is JSON or a Record."""
         if self._learned < len(self._unknown):
             self._build()
-        if type(messages[0]) is not dict and max(map(len, messages)) > limits.RECORD_BYTES:
-            messages = [self._unless_too_large(record, message, faults) for record, message in enumerate(messages)]
+        if max(map(len, messages)) > limits.RECORD_BYTES:
+            messages = [self._unless_too_large(record, message, rejections) for record, message in enumerate(messages)]
         count = len(messages)
         columns: list[Any] = [np.empty(count) if numeric else [] for numeric in self._numeric]
         step = max(_FIELDS_AT_ONCE // len(columns), _FEWEST_AT_ONCE)
         for start in range(0, count, step):
-            rows = self._rows(messages[start : start + step], start, faults)
+            rows = self._rows(messages[start : start + step], start, rejections)
             for column, values in zip(columns, zip(*rows, strict=True), strict=True):
                 column[start : start + len(rows)] = values if type(column) is list else as_floats(values)
         entities, times, resets, deletes, *rest = columns
@@ -118,56 +122,70 @@ class Parser:
             self._counts["unknown_fields"] += count - unknown.count(msgspec.UNSET)
         return Fields(entities, times, resets, deletes, dict(zip(self._numbers, rest, strict=False)))
 
-    def _rows(self, messages: Sequence[Any], first: int, faults: Faults) -> list[tuple[Any, ...]]:
+    def _rows(self, messages: Sequence[Any], first: int, rejections: Rejections) -> list[tuple[Any, ...]]:
         rows: list[tuple[Any, ...]] = []
-        mapped = type(messages[0]) is dict
-        structs = map(msgspec.convert, messages, repeat(self._struct)) if mapped else map(self._decode, messages)
+        structs = self._structs(messages)
         while len(rows) < len(messages):
             try:
                 rows.extend(map(astuple, structs))
             except (msgspec.DecodeError, UnicodeDecodeError):
-                record, message = first + len(rows), messages[len(rows)]
-                message = self._unless_too_large(record, encode_record(message), faults) if mapped else message
-                rows.append(astuple(self._loosely(record, message, faults)))
+                record = first + len(rows)
+                message = messages[len(rows)]
+                if type(message) is dict:
+                    message = self._unless_too_large(record, encode_record(message), rejections)
+                rows.append(astuple(self._loosely(record, message, rejections)))
         return rows
 
-    def _unless_too_large(self, record: int, message: bytes, faults: Faults) -> bytes:
+    def _structs(self, messages: Sequence[Any]) -> Iterator[Any]:
+        """Goes on to the next message after raising for one."""
+        types = set(map(type, messages))
+        if dict not in types:
+            return map(self._decode, messages)
+        if len(types) == 1:
+            return map(msgspec.convert, messages, repeat(self._struct))
+        return map(self._struct_of, messages)
+
+    def _struct_of(self, message: Record | bytes) -> Any:
+        return msgspec.convert(message, self._struct) if isinstance(message, dict) else self._decode(message)
+
+    def _unless_too_large(self, record: int, message: bytes, rejections: Rejections) -> bytes:
         if len(message) <= limits.RECORD_BYTES:
             return message
-        faults.add(record, "too_large", TOO_LARGE)
+        rejections.add(record, "too_large", TOO_LARGE)
         return b"{}"
 
-    def _loosely(self, record: int, message: bytes, faults: Faults) -> Any:
+    def _loosely(self, record: int, message: bytes, rejections: Rejections) -> Any:
         try:
-            fields = pydantic_core.from_json(message, cache_strings=False)
-            problem = f"it is {shown(fields)}"
-        except ValueError as error:
-            fields, problem = None, str(error) if message else "it is empty"
-        if not isinstance(fields, dict):
-            faults.add(
-                record, "malformed", f"The record is not a JSON object: {problem}. Send one flat object, in UTF-8."
-            )
+            fields = json_codec.parse(message)
+        except UndecodableError as error:
+            rejections.add(record, "malformed", str(error))
             return self._struct()
-        return self._fit(record, fields, faults)
+        if isinstance(fields, dict):
+            return self._fit(record, fields, rejections)
+        rejections.add(
+            record, "malformed", f"The record is not a JSON object: it is {shown(fields)}. Send one flat object."
+        )
+        return self._struct()
 
-    def _fit(self, record: int, fields: dict[str, Any], faults: Faults) -> Any:
+    def _fit(self, record: int, fields: dict[str, Any], rejections: Rejections) -> Any:
         fitted: Any = self._struct()
-        entity, time = fields.pop("entity", None), fields.pop("time", None)
+        entity = whole_if_exact(fields.pop("entity", None))
+        time = fields.pop("time", None)
         if entity is None or type(entity) in (str, int):
             fitted.entity = entity
         else:
-            faults.add(
+            rejections.add(
                 record, "no_entity", f"`entity` is {shown(entity)}. Name the entity with a string or a whole number."
             )
         if time is None or type(time) in (str, int, float):
             fitted.time = time
         else:
-            faults.add(record, "bad_time", f"`time` is {shown(time)}. Send a string or a number.")
+            rejections.add(record, "bad_time", f"`time` is {shown(time)}. Send a string or a number.")
         for flag in FLAGS:
             try:
                 setattr(fitted, flag, read_flag(flag, fields.pop(flag, None)))
             except BadValueError as error:
-                faults.add(record, "bad_value", str(error))
+                rejections.add(record, "bad_value", str(error))
         for field, value in fields.items():
             if field not in self._columns:
                 self._note_unknown(field)
@@ -176,7 +194,7 @@ class Parser:
             try:
                 setattr(fitted, name, Loose(value) if variable.discrete else read_number(field, value))
             except BadValueError as error:
-                faults.add(record, "bad_value", str(error))
+                rejections.add(record, "bad_value", str(error))
         return fitted
 
     def _note_unknown(self, field: str) -> None:

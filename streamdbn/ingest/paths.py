@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pydantic_core
 
+from streamdbn.codecs.codec import UndecodableError
 from streamdbn.config import Source
 from streamdbn.documents import as_name
 from streamdbn.errors import shown
@@ -39,25 +40,26 @@ class Places(NamedTuple):
     names: Sequence[str | None]
 
 
-Problems = dict[int, str]  # by place
-Finder = Callable[[Places, Problems], list[Any]]  # None where there is no value, or a problem
+Unreadable = dict[int, str]  # by place: why its value cannot be read
+Finder = Callable[[Places, Unreadable], list[Any]]  # None where there is no value that can be read
 
 _ROOTS: dict[str, Finder] = {
-    "$key": lambda places, problems: read_each(places.envelopes.key, places.origins, problems),
+    "$key": lambda places, unreadable: read_each(places.envelopes.key, places.origins, unreadable),
     "$headers": lambda places, _: list(map(places.envelopes.headers, places.origins)),
     "$message": lambda places, _: list(map(places.envelopes.messages.__getitem__, places.origins)),
     "$name": lambda places, _: list(places.names),
+    "$file": lambda places, _: [None] * len(places.values),  # only a table's rows have one
 }
 
 
-def read_each(read: Callable[[Any], Any], values: Sequence[Any], problems: Problems) -> list[Any]:
+def read_each(read: Callable[[Any], Any], values: Sequence[Any], unreadable: Unreadable) -> list[Any]:
     found: list[Any] = []
     remaining = iter(values)
     while len(found) < len(values):
         try:
             found.extend(map(read, remaining))
-        except BadValueError as error:
-            problems.setdefault(len(found), str(error))
+        except (BadValueError, UndecodableError) as error:
+            unreadable.setdefault(len(found), str(error))
             found.append(None)
     return found
 
@@ -113,14 +115,14 @@ def finder(source: Source, default: str | None, outward: bool = False) -> Finder
 def _at(path: str, outward: bool) -> Finder:
     root, _, rest = path.partition(".")
     if start := _ROOTS.get(root):
-        return (lambda places, problems: _follow_all(start(places, problems), rest)) if rest else start
+        return (lambda places, unreadable: _follow_all(start(places, unreadable), rest)) if rest else start
 
     def further_out(value: Any, place: Place | None) -> Any:
         while value is None and place:
             value, place = follow(place.value, path), place.outer
         return value
 
-    def find(places: Places, problems: Problems) -> list[Any]:
+    def find(places: Places, unreadable: Unreadable) -> list[Any]:
         found = _follow_all(places.values, path)
         return list(map(further_out, found, places.outers)) if outward and None in found else found
 
@@ -133,7 +135,7 @@ def _join(*parts: Any) -> str | None:
 
 
 def _joined(finders: list[Finder]) -> Finder:
-    return lambda places, problems: list(map(_join, *(find(places, problems) for find in finders)))
+    return lambda places, unreadable: list(map(_join, *(find(places, unreadable) for find in finders)))
 
 
 def _searching(find: Finder, expression: str) -> Finder:
@@ -149,7 +151,7 @@ def _searching(find: Finder, expression: str) -> Finder:
                 f"The JMESPath {shown(expression)} fails on this message: {str(error)[:200]}. Mend one or the other."
             ) from None
 
-    return lambda places, problems: read_each(search_within, find(places, problems), problems)
+    return lambda places, unreadable: read_each(search_within, find(places, unreadable), unreadable)
 
 
 def fields_in(expression: str) -> set[str]:
@@ -162,7 +164,7 @@ def fields_in(expression: str) -> set[str]:
     return {node["value"] for node in nodes if node["type"] == "field"}
 
 
-def splitter(each: Source | None, most: int) -> Callable[[Envelopes, Problems], Places]:
+def splitter(each: Source | None, most: int) -> Callable[[Envelopes, Unreadable], Places]:
     """A function from messages to their records, at most so many of each.
 
     Arrays on the way are entered, and `*` is every member of an object.
@@ -170,12 +172,13 @@ def splitter(each: Source | None, most: int) -> Callable[[Envelopes, Problems], 
     find = finder(each, None) if each and (each.jmespath or "".join(each.field).startswith("$")) else None
     steps = each.field[0].split(".") if each and each.field and not find else []
 
-    def split(envelopes: Envelopes, problems: Problems) -> Places:
-        messages, none = envelopes.messages, [None] * len(envelopes.messages)
+    def split(envelopes: Envelopes, unreadable: Unreadable) -> Places:
+        messages = envelopes.messages
+        none = [None] * len(messages)
         whole = Places(messages, range(len(messages)), envelopes, none, none)
         if each is None and set(map(type, messages)) == {dict}:
             return whole
-        starts = map(Place, find(whole, problems), map(Place, messages)) if find else map(Place, messages)
+        starts = map(Place, find(whole, unreadable), map(Place, messages)) if find else map(Place, messages)
         found = [list(islice(_walk(start, steps), most)) for start in starts]
         values, outers, names = zip(*chain(*found), strict=True) if any(found) else ((), (), ())
         return Places(list(values), [k for k, own in enumerate(found) for _ in own], envelopes, outers, names)

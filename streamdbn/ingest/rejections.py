@@ -7,7 +7,17 @@ from typing import Any, NamedTuple
 import msgspec
 
 # A record is rejected for the first of these that applies.
-REASONS = ("too_large", "malformed", "no_entity", "bad_time", "bad_value", "no_evidence", "late", "impossible")
+REASONS = (
+    "misplaced",
+    "too_large",
+    "malformed",
+    "no_entity",
+    "bad_time",
+    "bad_value",
+    "no_evidence",
+    "late",
+    "impossible",
+)
 
 
 class Rejection(NamedTuple):
@@ -38,12 +48,16 @@ class Rejection(NamedTuple):
         return data
 
 
-Fault = tuple[str, str]  # a reason and a message
+class Grounds(NamedTuple):
+    """Why a record is rejected. With its message's place and bytes, this becomes a Rejection."""
+
+    reason: str
+    message: str
 
 
-class Faults(dict[int, Fault]):
-    """For each bad record in a batch, the first fault that applies."""
+class Rejections(dict[int, Grounds]):
+    """By the index of each bad record in a batch: the first grounds that apply."""
 
     def add(self, record: int, reason: str, message: str) -> None:
-        if record not in self or REASONS.index(reason) < REASONS.index(self[record][0]):
-            self[record] = reason, message
+        if record not in self or REASONS.index(reason) < REASONS.index(self[record].reason):
+            self[record] = Grounds(reason, message)

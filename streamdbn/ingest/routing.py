@@ -12,15 +12,12 @@ from streamdbn.arrays import Floats, Ints
 from streamdbn.config import Config
 from streamdbn.durations import format_time
 from streamdbn.ingest.decoding import Decoded
-from streamdbn.ingest.intake import Intake
+from streamdbn.ingest.intake import CELLS_AT_ONCE, Intake
 from streamdbn.ingest.messages import Messages
 from streamdbn.ingest.rejections import Rejection
+from streamdbn.ingest.times import FIRST_AS_NUMBER
 from streamdbn.ingest.unpacked import Unpacked
 from streamdbn.tape.evidence import Columns
-
-_CELLS_AT_ONCE = 1 << 20
-# A number below this would be read back as seconds or milliseconds.
-_FIRST_IN_MICROSECONDS = 10**14
 
 
 class Routed(NamedTuple):
@@ -39,8 +36,10 @@ class Router:
     def __init__(self, config: Config) -> None:
         self.counts: Counter[str] = Counter()
         self.reasons: Counter[str] = Counter()
-        columns, self._clock = Columns(config.model), config.time.slice is not None
-        self._intake, self._most = Intake(config, columns, self.counts, True), _CELLS_AT_ONCE // columns.width + 1
+        columns = Columns(config.model)
+        self._clock = config.time.slice is not None
+        self._intake = Intake(config, columns, self.counts, mapped=True)
+        self._most = CELLS_AT_ONCE // columns.width + 1
         self._columns = [k for k, variable in enumerate(columns.variables) if variable.reported]
         names = {f"v{k}": columns.variables[k].name for k in self._columns}
         fields = [(name, Any, None) for name in ("entity", "time", "reset", "delete", *names)]
@@ -50,25 +49,30 @@ class Router:
     def route(self, messages: Messages | Unpacked, now: int) -> Routed:
         """`now` is in microseconds since the epoch."""
         unpacked = self._intake.unpack(messages)
-        usable, times = np.ones(len(unpacked.origins), bool), np.empty(len(unpacked.origins), np.int64)
+        usable = np.ones(len(unpacked.origins), bool)
+        times = np.empty(len(unpacked.origins), np.int64)
         keys: list[bytes] = []
         values: list[bytes] = []
         rejected: list[tuple[int, Rejection]] = []
         for start, decoded in self._intake.decode(unpacked, now, self._most):
             own = slice(start, start + len(decoded.entities))
-            times[own], usable[own][list(decoded.faults)] = decoded.batch.times, False
-            keys += map(str.encode, compress(decoded.entities, kept := usable[own].tolist()))
+            times[own] = decoded.batch.times
+            usable[own][list(decoded.rejections)] = False
+            kept = usable[own].tolist()
+            keys += map(str.encode, compress(decoded.entities, kept))
             values += map(self._encode, compress(self._records(decoded), kept))
-            rejected += [(start + k, unpacked.rejection(start + k, *why)) for k, why in sorted(decoded.faults.items())]
+            for record, grounds in sorted(decoded.rejections.items()):
+                rejected.append((start + record, unpacked.rejection(start + record, *grounds)))
         self.counts.update(records=len(usable), accepted=len(values))
         self.reasons.update(rejection.reason for _, rejection in rejected)
         return Routed(unpacked.origins[usable], keys, values, times[usable], unpacked.condense(rejected))
 
     def _records(self, decoded: Decoded) -> Iterator[msgspec.Struct]:
-        fields, times = decoded.fields, decoded.batch.times.tolist()
+        fields = decoded.fields
+        times = decoded.batch.times.tolist()
         if self._clock:
-            for record in np.flatnonzero(decoded.batch.times < _FIRST_IN_MICROSECONDS).tolist():
-                times[record] = None if record in decoded.faults else format_time(times[record])
+            for record in np.flatnonzero(decoded.batch.times < FIRST_AS_NUMBER).tolist():
+                times[record] = None if record in decoded.rejections else format_time(times[record])
         columns = [fields.variables.get(column, repeat(None)) for column in self._columns]
         readings = [_without_nan(values) if isinstance(values, np.ndarray) else values for values in columns]
         return map(self._record, decoded.entities, times, fields.resets, fields.deletes, *readings)

@@ -8,28 +8,28 @@ from streamdbn.arrays import Ints
 from streamdbn.errors import listed
 from streamdbn.ingest.messages import Messages
 from streamdbn.ingest.parsing import Fields
-from streamdbn.ingest.rejections import Faults, Rejection
+from streamdbn.ingest.rejections import Rejection, Rejections
 
 
 class Unpacked(NamedTuple):
-    """Every message has at least one record, which is in `faults` if the message cannot be used."""
+    """A message that cannot be used has one record, which is in `rejections`. One of unused sensors has none."""
 
     originals: Messages
     records: Messages
     origins: Ints  # for each record, the index of its message; never falling
-    faults: Faults
-    fields: Fields | None = None  # from a table, whose records need no parsing
+    rejections: Rejections
+    fields: Fields | None = None  # if the records need no more parsing
 
     @classmethod
-    def flat(cls, messages: Messages, faults: Faults, fields: Fields | None = None) -> "Unpacked":
-        return cls(messages, messages, np.arange(len(messages.values)), faults, fields)
+    def flat(cls, messages: Messages, rejections: Rejections, fields: Fields | None = None) -> "Unpacked":
+        return cls(messages, messages, np.arange(len(messages.values)), rejections, fields)
 
     def rejection(self, record: int, reason: str, message: str) -> Rejection:
         return self.originals.rejection(int(self.origins[record]), reason, message)
 
     def condense(self, rejected: list[tuple[int, Rejection]]) -> list[Rejection]:
         """One rejection for each message and reason, since each repeats the whole message. Takes records' indices."""
-        if len(self.origins) == len(self.originals.values):
+        if not rejected or np.diff(self.origins).all():
             return [rejection for _, rejection in rejected]
         groups: dict[object, list[tuple[int, Rejection]]] = {}
         for k, (record, rejection) in enumerate(rejected):

@@ -1,11 +1,18 @@
 """One field of a record to a number in an evidence row."""
 
 import math
+import re
 
 from streamdbn.documents import as_name
 from streamdbn.errors import listed, shown, suggest
 from streamdbn.model import Variable
 from streamdbn.tape.operations import SOFT
+
+FLAGS = {"reset": "for a repair", "delete": "to forget the entity"}
+PADDING = " \u00a0"
+_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+_WITH_UNIT = re.compile(r"\s*[-+]?\d[\d.,]*+\s*([^\d\s=][^=]{0,15})")
+_BASE64 = re.compile(r"(?:[\w+/]{4})*(?:[\w+/]{2}==|[\w+/]{3}=)|[A/][\w+/]{3}(?:[\w+/]{4})*", re.ASCII)
 
 
 class BadValueError(ValueError):
@@ -23,18 +30,52 @@ def read_number(name: str, value: object) -> float:
         return math.inf
     except ValueError:
         pass
-    raise BadValueError(
-        f"{name} is {shown(value)}, which is not a number. Send a number, or null if there is no reading."
-    )
+    raise BadValueError(f"{name} is {shown(value)}, which is not a number. {_number_remedy(value)}")
 
 
-FLAGS = {"reset": "for a repair", "delete": "to forget the entity"}
+def _number_remedy(value: object) -> str:
+    if isinstance(value, str) and (quantity := _WITH_UNIT.fullmatch(value)):
+        return (
+            f"It has the unit {shown(quantity[1])}. If every reading has that unit, give the variable "
+            "`match: '([-+0-9.,]+)'` in `input.variables`. If the unit changes with the size, export plain numbers."
+        )
+    if (isinstance(value, str) and _BASE64.fullmatch(value)) or (isinstance(value, dict) and "scale" in value):
+        return "If it is a Kafka Connect decimal in base64, give the variable `decimal: SCALE` in `input.variables`."
+    return "Send a number, or null if there is no reading."
+
+
+def whole_if_exact(value: object) -> object:
+    """pandas writes 7.0 for 7 in a column that has gaps. A larger float may have lost digits."""
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def entity_name(field: object) -> str:
+    """Spaces round a name, as a fixed-width column leaves them, do not make it another machine's."""
+    return "" if field is None else str(field).strip(PADDING)
+
+
+def _truth(value: object) -> bool | None:
+    """What the value says as a boolean, if it is one in any of the usual spellings."""
+    return _TRUTHS.get(str(whole_if_exact(value)).strip().lower())
 
 
 def read_flag(flag: str, value: object) -> bool:
-    if (name := as_name(value)) not in (None, "", "false", "0", "true", "1"):
+    if value is None or value == "":
+        return False
+    if (truth := _truth(value)) is None:
         raise BadValueError(f"`{flag}` is {shown(value)}. Send true {FLAGS[flag]}, or leave it out.")
-    return name in ("true", "1")
+    return truth
+
+
+def _boolean_state(states: tuple[str, ...], value: object) -> str | None:
+    """True matches `True`, as GeNIe names it. 0 and 1 stand for booleans only where the states are just those two."""
+    truth = _truth(value)
+    if truth is None:
+        return None
+    spelled = {state.lower(): state for state in states}
+    if len(states) == 2 and set(map(_truth, states)) == {False, True}:
+        return next(state for state in states if _truth(state) == truth)
+    return spelled.get(str(value).strip().lower())
 
 
 def read_state(variable: Variable, value: object) -> tuple[float, list[float]]:
@@ -42,11 +83,8 @@ def read_state(variable: Variable, value: object) -> tuple[float, list[float]]:
     if isinstance(value, dict) and not variable.regime:
         return SOFT, _read_likelihood(variable, value)
     name = as_name(value)
-    if name not in variable.states and isinstance(value, float) and value.is_integer():
-        name = as_name(int(value))
-    if name not in variable.states and isinstance(value, bool):
-        # GeNIe's states are True and False.
-        name = next((state for state in variable.states if state.lower() == name), name)
+    if name not in variable.states:
+        name = _boolean_state(variable.states, value) or as_name(whole_if_exact(value))
     if name in variable.states:
         return variable.states.index(name), []
     if name in (None, "", "NaN"):

@@ -5,14 +5,18 @@ import io
 import logging
 import tempfile
 from collections.abc import Iterator, Mapping
-from os import PathLike, fspath
-from typing import Any, NamedTuple, cast
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamdbn.config import Config
 from streamdbn.errors import EvidenceError, shown
+from streamdbn.files.parts import History, open_history
 from streamdbn.files.playback import Playback, Progress
+from streamdbn.files.playback import share_of as share_of
 from streamdbn.formats import Format
 from streamdbn.operator.stream import Operator
 
@@ -20,36 +24,40 @@ log = logging.getLogger("streamdbn")
 
 
 class Source(NamedTuple):
+    """A history that is open, and can be read any number of times. Its files are opened anew, so `file` is empty."""
+
     file: io.BufferedReader
     name: str
+    history: History = History("", [], [])
+
+    @classmethod
+    def of(cls, history: History) -> "Source":
+        return cls(io.BufferedReader(io.BytesIO()), history.name, history)
 
 
 def no_progress(done: float) -> None:
     pass
 
 
-def share_of(progress: Progress, start: float, end: float) -> Progress:
-    """For a part of the work."""
-    return lambda done: progress(start + (end - start) * done)
-
-
 @contextlib.contextmanager
 def opened(history: Any, config: Config) -> Iterator[tuple[Source, Config]]:
-    """`history` is a Source, a path or a data frame. Gives it with the config that reads it."""
-    if isinstance(history, Source):
-        yield history, config
-    elif isinstance(history, str | PathLike):
-        try:
-            file = open(history, "rb")  # noqa: SIM115
-        except OSError as error:
-            raise EvidenceError(f"Cannot read {history}: {error.strerror}. Check the path.") from None
-        with file:
-            yield Source(file, fspath(history)), config
+    """`history` is a path, several, a data frame, or already open. Gives it with the config that reads it."""
+    if isinstance(history, Source | History):
+        yield history if isinstance(history, Source) else Source.of(history), config
+    elif isinstance(history, str | PathLike) or _are_paths(history):
+        with open_history(history, rereadable=True) as files:
+            yield Source.of(files), config
     else:
-        with tempfile.TemporaryFile() as copy:
+        with tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder) / "the data frame"
             _as_polars(history).write_parquet(copy, compression="uncompressed")
-            copy.seek(0)
-            yield Source(cast(io.BufferedReader, copy), "the data frame"), config.reading(Format.parquet)
+            with open_history(copy) as files:
+                part = replace(files.parts[0], name=copy.name)
+                yield Source.of(History(copy.name, [part], [])), config.reading(Format.parquet)
+
+
+def _are_paths(history: object) -> bool:
+    return isinstance(history, list | tuple) and bool(history) and all(isinstance(x, str | PathLike) for x in history)
 
 
 def _as_polars(frame: Any) -> Any:
@@ -67,7 +75,8 @@ def _as_polars(frame: Any) -> Any:
     except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
         raise EvidenceError(f"Cannot read the data frame: {error}. Give it columns of one length.") from None
     raise EvidenceError(
-        f"Found {shown(frame)} for the history. Pass a path, a polars or pandas data frame, or a mapping of columns."
+        f"Found {shown(frame)} for the history. Pass a path or several, a polars or pandas data frame, or a "
+        "mapping of columns."
     )
 
 
@@ -78,9 +87,11 @@ def _from_pandas(cells: Any) -> Any:
 
 def play(source: Source, operator: Operator, progress: Progress) -> None:
     """Says at the end what was rejected, and raises if that was everything."""
-    playback = Playback(operator, source.name)
-    for _ in playback.run(source.file, progress):
+    playback = Playback(operator, source.history)
+    for _ in playback.run(progress):
         pass
     for line in playback.reasons():
         log.warning("Records left out: %s", line)
+    for line in playback.notes(["unreadable_readings", "bad_quality"]):
+        log.warning("%s", line)
     playback.conclude()

@@ -18,7 +18,7 @@ def test_a_grid_has_the_cells_that_the_csv_module_finds_or_declines(separator):
             + separator * (random.random() < 0.2)
             for _ in range(2)
         ]
-        if grid := Grid.of([row.encode() for row in rows], separator, 3):
+        if grid := Grid.of("\n".join([*rows, ""]).encode(), 2, separator, 3):
             expected = list(csv.reader(rows, delimiter=separator, skipinitialspace=True, strict=True))
             assert [list(row) for row in zip(*map(grid.cells, range(3)), strict=True)] == [row[:3] for row in expected]
             assert all(any(row[:3]) and not any(row[3:]) for row in expected)
@@ -42,3 +42,9 @@ def test_a_grid_has_the_cells_that_the_csv_module_finds_or_declines(separator):
 )
 def test_only_numbers_that_need_no_thought_are_read_at_once(style, lines, expected):
     np.testing.assert_equal(Numbers("in.csv", style).floats_in_lines(lines), expected)
+
+
+def test_equal_cells_share_a_code_and_no_others_do():
+    cells = [f"p{number}" for number in np.random.default_rng(0).integers(3000, size=8191)]
+    found = Grid.of("\n".join([*cells, ""]).encode(), len(cells), ",", 1).cells(0)
+    assert (list(found), found.values) == (cells, list(dict.fromkeys(cells)))

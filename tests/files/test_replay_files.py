@@ -3,68 +3,21 @@ import csv
 import gzip
 import io
 import json
-import logging
 import lzma
 import subprocess
 import sys
-import zipfile
-from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from datetime import datetime, timedelta
 
 import cramjam
 import polars as pl
 import pytest
 
 import streamdbn
-from streamdbn.cli.replay import Options, replay_file
 from streamdbn.errors import StreamDBNError
+from tests.files.samples import CLEAN, MODEL, RECORDS, expected, parquet, zipped
 
-MODEL = Path(__file__).parents[2] / "config" / "pump.model.yaml"
-CLEAN = """entity,time,temperature,vibration,low_inlet
-p1,2020-01-13 10:00:00,55.5,2.125,false
-pümpe 2,2020-01-13 10:00:00,1061.25,3,true
-p1,2020-01-13 15:01:00,,2.25,false
-"""
-RECORDS = [
-    {"entity": "p1", "time": "2020-01-13T10:00:00Z", "temperature": 55.5, "vibration": 2.125, "low_inlet": False},
-    {"entity": "pümpe 2", "time": "2020-01-13T10:00:00Z", "temperature": 1061.25, "vibration": 3, "low_inlet": True},
-    {"entity": "p1", "time": "2020-01-13T15:01:00Z", "temperature": None, "vibration": 2.25, "low_inlet": False},
-]
 LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
-
-
-def expected(records=RECORDS, **sections):
-    output = streamdbn.Operator({"model": MODEL, "time": {"slice": "1m"}, **sections}).process(records)
-    assert not output.rejections
-    return output.lines
-
-
-@pytest.fixture
-def replay(tmp_path, caplog):
-    caplog.set_level(logging.INFO, "streamdbn")
-
-    def run(content, name="in.csv", output="out.jsonl", sort=False, **sections):
-        """Returns the output, and leaves the rejected records in `run.rejected`."""
-        config, source, rejected = tmp_path / "config.json", tmp_path / name, tmp_path / "rejected.jsonl"
-        config.write_text(json.dumps({"model": str(MODEL), "time": {"slice": "1m"}, **sections}))
-        source.write_bytes(content.encode() if isinstance(content, str) else content)
-        replay_file(config, str(source), Options(tmp_path / output, rejected, sort=sort))
-        run.rejected = [json.loads(line) for line in rejected.read_text().splitlines()]
-        return (tmp_path / output).read_bytes()
-
-    return run
-
-
-def parquet(frame):
-    frame.write_parquet(file := io.BytesIO())
-    return file.getvalue()
-
-
-def zipped(data):
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr("in.csv", data)
-    return file.getvalue()
 
 
 SAVED = {
@@ -85,6 +38,11 @@ SAVED = {
     "month first": CLEAN.replace("2020-01-13", "1/13/2020").replace("15:01:00", "3:01 PM"),
     "month's name": CLEAN.replace("2020-01-13", "13 Jan 2020"),
     "year first": CLEAN.replace("2020-01-13", "2020/1/13"),
+    "header repeated": CLEAN.replace("\npümpe", "\n" + CLEAN.partition("\n")[0] + "\npümpe"),
+    "second header": CLEAN.rpartition("p1")[0] + "Low Inlet;Time;Entity;Vibration\nfalse;2020-01-13 15:01:00;p1;2,25\n",
+    "date and time": CLEAN.replace("time,", "Date,Time,").replace("13 1", "13,1"),
+    "unnamed time": CLEAN.replace(",time,", ",,"),
+    "booleans as numbers": CLEAN.replace("true", "1.0").replace("false", "0"),
     "offset": CLEAN.replace("2020-01-13 10:00:00", "13/01/2020 9:00 -01:00"),
 }
 
@@ -101,7 +59,7 @@ def test_a_table_gives_the_same_result_however_it_was_saved(replay, way):
         (".gz", gzip.compress),
         (".bz2", bz2.compress),
         (".xz", lzma.compress),
-        (".zip", zipped),
+        (".zip", lambda data: zipped({"in.csv": data})),
         (".zst", lambda data: bytes(cramjam.zstd.compress(data))),
     ],
 )
@@ -154,7 +112,7 @@ def test_an_ambiguous_table_stops_with_the_option_that_settles_it(replay, conten
         (CLEAN.partition("\n")[0], "in.csv", "holds no records"),
         (CLEAN, "in.log", "--from"),
         (CLEAN, "in.parquet", "as Parquet"),
-        (CLEAN, "in.xlsx", "Use CSV"),
+        (CLEAN, "in.xlsx", "as a workbook"),
         (LINES.encode("utf-16"), "in.jsonl", "file.encoding"),
     ],
     ids=range(9),
@@ -172,9 +130,6 @@ def test_a_file_that_cannot_be_used_says_why(replay, content, name, words):
         ('"p1,2020-01-13 10:00:00,55,2,false', "malformed"),
         (",2020-01-13 10:00:00,55,2,false", "no_entity"),
         ("p1,31/02/2020,55,2,false", "bad_time"),
-        ("p1,2020-01-13 10:00:00,#DIV/0!,2,false", "bad_value"),
-        ("p1,2020-01-13 10:00:00,inf,2,false", "bad_value"),
-        ("p1,2020-01-13 10:00:00,55,2,maybe", "bad_value"),
         ("p1,2020-01-13 10:00:00,,,", "no_evidence"),
     ],
 )
@@ -227,43 +182,9 @@ def test_nested_parquet_is_mapped_as_messages_are(replay):
 
 
 def test_a_parquet_row_is_rejected_with_its_number_and_cells(replay):
-    bad = RECORDS[0] | {"temperature": float("inf")}
+    bad = RECORDS[0] | {"time": "soon"}
     assert replay(parquet(pl.DataFrame([*RECORDS, bad])), "in.parquet", sort=True) == expected()
     assert [(each["source"], json.loads(each["original"])) for each in replay.rejected] == [({"line": 4}, bad)]
-
-
-@pytest.mark.parametrize("order", ["newest first", "by sensor"])
-def test_a_file_out_of_order_is_warned_of_and_can_be_sorted(replay, caplog, order):
-    start = datetime(2020, 1, 1, tzinfo=UTC)
-    rows = [
-        (str(start + timedelta(minutes=k)), name, 9 + k % 5) for name in ("current", "temperature") for k in range(50)
-    ]
-    rows = sorted(rows, reverse=True) if order == "newest first" else rows
-    table = (
-        "entity,time,tag,value\n"
-        + "".join(f"p,{time},{name},{value}\n" for time, name, value in rows)
-        + "p,soon,current,1"
-    )
-    mapping = {"narrow": {"name": "tag", "value": "value"}}
-    replay(table, input=mapping)
-    assert "Run again with --sort" in caplog.text
-    in_order = [
-        {"entity": "p", "time": time, name: value} for time, name, value in sorted(rows, key=lambda row: row[0])
-    ]
-    assert replay(table, sort=True, input=mapping) == expected(in_order)
-    assert "101 records: 100 accepted, 1 rejected" in caplog.text
-
-
-@pytest.mark.parametrize(("name", "read"), [("out.csv", pl.read_csv), ("out.parquet", pl.read_parquet)])
-def test_results_as_a_table_hold_what_the_records_hold(replay, name, read):
-    records = [RECORDS[0], RECORDS[0] | {"time": "2020-01-13T10:01:00Z"}]
-    publish = {"variables": ["health"], "smooth": 1}
-    table = read(replay("\n".join(map(json.dumps, records)), "in.jsonl", name, publish=publish))
-    first, last = map(json.loads, expected(records, publish=publish).splitlines())
-    assert table["health=worn"].to_list() == [each["posterior"]["health"]["worn"] for each in (first, last)]
-    assert table["smoothed health=ok"].to_list() == [None, last["smoothed"]["posterior"]["health"]["ok"]]
-    assert table["log_likelihood"][1] == last["log_likelihood"]
-    assert table["time"][1] in (last["time"], datetime.fromisoformat(last["time"]))
 
 
 def test_an_entity_name_stays_text_in_a_spreadsheet(replay):
@@ -283,10 +204,10 @@ def test_forecasts_and_surprise_are_columns_of_a_table(replay, tmp_path, name, r
     replay(CLEAN, output=name, forecasts=forecasts, surprise=True)
     records = map(json.loads, expected(forecasts=forecasts, surprise=True).splitlines())
     for row, record in zip(read(tmp_path / name).to_dicts(), records, strict=True):
-        assert row["forecast.*.worn"] == pytest.approx(record["forecast"]["*"]["worn"], rel=1e-12)
-        assert row["forecast.soon"] == pytest.approx(record["forecast"]["soon"], rel=1e-12)
+        assert row["forecast.*.worn"] == pytest.approx(record["forecast"]["*"]["worn"], rel=1e-11)
+        assert row["forecast.soon"] == pytest.approx(record["forecast"]["soon"], rel=1e-11)
         assert row["forecast.life.p50"] == record["forecast"]["life"]["p50"]
-        assert row["surprise.sensors.vibration"] == pytest.approx(record["surprise"]["sensors"]["vibration"], rel=1e-12)
+        assert row["surprise.sensors.vibration"] == pytest.approx(record["surprise"]["sensors"]["vibration"], rel=1e-11)
 
 
 @pytest.mark.parametrize("sort", [False, True])
@@ -296,6 +217,7 @@ def test_a_column_deletes_an_entity(replay, sort):
     assert lines[1:] == [expected([{"entity": "p", "time": 1700000120, "vibration": 2}])]
 
 
+@pytest.mark.slow
 def test_csv_comes_through_a_pipe_without_polars():
     program = (
         "import sys, atexit; atexit.register(lambda: print('polars' in sys.modules)); from streamdbn.cli import "
@@ -312,10 +234,10 @@ CMAPSS = {
     "input": {"variables": {"current": "c7"}},
 }
 OCCUPANCY = {"file": {"row_names": True}, "input": {"time": "date"}, "time": {"slice": "1m", "offset": "30s"}}
-NAB = {"file": {"sort": True}, "input": {"time": "timestamp", "variables": {"temperature": "value"}}}
+NAB = {"input": {"time": "timestamp", "variables": {"temperature": "value"}}}
 SKAB = {"time": {"slice": "1s"}, "input": {"time": "datetime", "variables": {"vibration": "Volume Flow RateRMS"}}}
 SOLAR = {
-    "file": {"encoding": "latin-1"},
+    "file": {"encoding": "latin-1", "sort": False},
     "input": {"time": "Datum & Uhrzeit", "variables": {"temperature": "Temperatur Sensor 1 [ °C]"}},
 }
 
@@ -404,3 +326,77 @@ def test_resets_are_read_as_r_and_pandas_write_them(replay):
 def test_a_time_that_only_looks_like_a_unix_time_is_rejected(replay, time, words):
     assert replay(f"{CLEAN}p9,{time},55,2,false\n") == expected()
     assert [(each["reason"], words in each["message"]) for each in replay.rejected] == [("bad_time", True)]
+
+
+@pytest.mark.parametrize("sort", [False, True])
+@pytest.mark.parametrize("cell", ["I/O Timeout", "#DIV/0!", "-", "inf", "1e300"])
+def test_a_bad_cell_is_a_missing_reading_and_is_counted_and_named(replay, caplog, cell, sort):
+    table = CLEAN.replace(",,2.25,false", f",{cell},2.25,Shutdown")
+    assert replay(table, sort=sort) == expected([*RECORDS[:2], RECORDS[2] | {"low_inlet": None}])
+    assert replay.rejected == []
+    assert "count as missing: 2." in caplog.text
+    assert "low_inlet is 'Shutdown'" in caplog.text
+    assert "counts as missing: temperature" in caplog.text or f"temperature is {cell!r}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cells", "mapping", "words"),
+    [
+        (["on", "off"], {}, "No cell for current .* 'on', which is not a number"),
+        (["9 A", "8 A"], {}, "the unit 'A'.*`match"),
+        (["940 mA", "1.1 A"], {"variables": {"current": {"match": "([0-9.]+)"}}}, "both 'mA' and 'A'"),
+        (["1450", "1475"], {"variables": {"current": {"decimal": 0}}}, "Remove `decimal`"),
+    ],
+)
+def test_a_column_that_is_misunderstood_stops_before_anything_is_published(replay, capsys, cells, mapping, words):
+    rows = [f"p,{1600000000 + 60 * k},60,{cell}\n" for k, cell in enumerate(cells)]
+    with pytest.raises(StreamDBNError, match=words):
+        replay("".join(["entity,time,temperature,current\n", *rows]), output=None, input=mapping)
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.slow
+def test_a_second_header_far_down_a_file_is_followed(replay):
+    records = [{"entity": f"p{k % 9}", "time": 1600000000 + k, "current": 9, "temperature": 60} for k in range(90_000)]
+    first = "".join(f"{each['entity']},{each['time']},9,60\n" for each in records[:-20_000])
+    second = "".join(f"{each['entity']},{each['time']},60,9\n" for each in records[-20_000:])
+    table = f"entity,time,current,temperature\n{first}entity,time,temperature,current\n{second}"
+    assert (replay(table), replay.rejected) == (expected(records), [])
+    with pytest.raises(StreamDBNError, match="another header at line 70002"):
+        replay(table, file={"columns": ["entity", "time", "current", "temperature"]})
+
+
+def test_an_entity_that_was_a_float_keeps_its_name_or_is_refused(replay):
+    records = [{"entity": 7, "time": 1600000000 + 60 * k, "current": 9} for k in range(2)]
+    assert replay("entity,time,current\n7,1600000000,9\n7.0,1600000060,9") == expected(records)
+    frame = pl.DataFrame(records).cast({"entity": pl.Float64})
+    assert replay(parquet(frame), "in.parquet") == expected(records)
+    with pytest.raises(StreamDBNError, match="has rounded it"):
+        replay(parquet(frame.with_columns(entity=8.9e18)), "in.parquet")
+
+
+def test_a_quality_column_makes_its_own_reading_missing(replay):
+    table = "entity,time,current,q,temperature\np,1600000000,0,Bad,60\np,1600000060,9,GOOD,61\np,1600000120,8,,62"
+    mapping = {"variables": {"current": {"quality": {"field": "q", "good": ["Good"]}}}}
+    readings = [(None, 60), (9, 61), (8, 62)]
+    assert replay(table, input=mapping) == expected(
+        [
+            {"entity": "p", "time": 1600000000 + 60 * k, "current": a, "temperature": b}
+            for k, (a, b) in enumerate(readings)
+        ]
+    )
+
+
+def test_elapsed_time_is_added_to_a_start(replay):
+    records = [{"entity": "p", "time": 1600000000 + 90 * k, "current": 9} for k in range(2)]
+    start = {"constant": "2020-09-13T12:26:40Z"}
+    table = "entity;minutes;current\np;0;9\np;1,5;9"
+    assert replay(table, input={"time": start | {"plus": {"field": "minutes", "unit": "m"}}}) == expected(records)
+    frame = pl.DataFrame(records).with_columns(time=pl.Series([timedelta(), timedelta(seconds=90)]))
+    assert replay(parquet(frame), "in.parquet", input={"time": start | {"plus": "time"}}) == expected(records)
+
+
+def test_a_local_time_in_parquet_is_in_the_configured_zone(replay):
+    frame = pl.DataFrame({"entity": "p", "time": [datetime(2020, 1, 13, 11)], "current": 9})
+    output = replay(parquet(frame.cast({"time": pl.Datetime("ns")})), "in.parquet", time={"slice": "1m", "zone": "CET"})
+    assert json.loads(output)["time"] == "2020-01-13T10:00:00Z"

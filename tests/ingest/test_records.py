@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from streamdbn import limits
+from streamdbn.ingest.given import as_messages
 from streamdbn.ingest.rejections import Rejection
 from tests.support import models
 
@@ -30,9 +31,11 @@ BAD = [
     (b"[1, 2]", "malformed", "a list of length 2"),
     (b"null", "malformed", "not a JSON object"),
     (b'{"entity": "\xff"}', "malformed", "UTF-8"),
-    (b'{"entity": "\\ud800", "time": 1767261600, "temperature": 1}', "malformed", "not a JSON object"),
+    (b'{"entity": "\\ud800", "time": 1767261600, "temperature": 1}', "malformed", "not JSON"),
     (b"[" * 100_000, "malformed", "recursion limit"),
     (b'{"entity": "p", "note": ' + b"[" * 5000 + b"]" * 5000 + b"}", "malformed", "recursion limit"),
+    (with_().replace(b"61", b"nan"), "malformed", "bare word nan. Write null"),
+    (b"pump,asset=p temperature=61 1767261612", "malformed", "line protocol"),
     (with_() + with_(), "malformed", "trailing characters"),
     (with_(entity=...), "no_entity", "no `entity`"),
     (with_(entity="", time="soon"), "no_entity", "no `entity`"),
@@ -42,6 +45,15 @@ BAD = [
     (with_(time=...), "bad_time", "no `time`"),
     (with_(time="yesterday", temperature="hot"), "bad_time", "'yesterday' cannot be read"),
     (with_(time=17), "bad_time", "`slice: step`"),
+    (with_(time=134117352120000000), "bad_time", "FILETIME"),
+    (with_(time=639028584120000000), "bad_time", ".NET"),
+    (with_(time=20260101100012), "bad_time", "'%Y%m%d%H%M%S'"),
+    (with_(time=260101100012), "bad_time", "'%y%m%d%H%M%S'"),
+    (with_(time=46023.41), "bad_time", "1899-12-30"),
+    (with_(time=123456789), "bad_time", "would be in 1973"),
+    (with_(time="10:00:12"), "bad_time", "has no date"),
+    (with_(time="01/01/2026 10:00"), "bad_time", "`input.time.format`"),
+    (with_(time="2026-01-01 05:00:12 EST"), "bad_time", "`time.zone` is UTC"),
     (with_(time=True), "bad_time", "True"),
     (with_(time=math.nan), "bad_time", "nan"),
     (with_(time=10**400), "bad_time", "ahead"),
@@ -52,6 +64,8 @@ BAD = [
     (with_(health=1), "bad_value", "health is 1"),
     (with_(health=["ok"]), "bad_value", "a list"),
     (with_(temperature="hot"), "bad_value", "'hot', which is not a number"),
+    (with_(temperature="Hvo="), "bad_value", "`decimal: SCALE`"),
+    (with_(temperature="61 °C"), "bad_value", "the unit '°C'"),
     (with_(temperature=True), "bad_value", "True"),
     (with_(temperature=math.inf), "bad_value", "infinite"),
     (with_(vibration=-math.inf), "bad_value", "infinite"),
@@ -137,6 +151,11 @@ def test_mutated_records_are_all_applied_or_rejected():
         "2026-01-01t10:00:12z",
         "20260101T100012Z",
         "2026-01-01T10:00:12.123456789Z",
+        "2026-01-01 10:00:12 UTC",
+        "2026-01-01 11:00:12 +0100 CET",
+        "Thu, 01 Jan 2026 10:00:12 GMT",
+        "Jan 1, 2026 10:00:12 AM",
+        "2026/1/1 10:00:12",
         "1767261612",
         1767261612,
         1767261612.25,
@@ -236,3 +255,35 @@ def test_an_original_is_cut_only_as_far_as_its_message_needs(original):
 def test_booleans_match_the_states_true_and_false_in_any_case():
     spec = {"variables": {"x": {"states": ["False", "True"], "table": [0.5, 0.5]}}}
     assert process(GOOD | {"x": True}, spec).posteriors[0]["posterior"]["x"] == {"False": 0, "True": 1}
+
+
+@pytest.mark.parametrize("states", [["false", "true"], ["False", "True"], ["0", "1"]])
+@pytest.mark.parametrize("value", [True, 1, 1.0, "1", "TRUE", "true"])
+def test_a_boolean_is_read_in_any_spelling(states, value):
+    spec = {"variables": {"x": {"states": states, "table": [0.5, 0.5]}}}
+    assert process(GOOD | {"x": value}, spec).posteriors[0]["posterior"]["x"][states[1]] == 1
+
+
+@pytest.mark.parametrize(("written", "name"), [("p ", "p"), (" p", "p"), (7.0, "7")])
+def test_padding_and_floats_do_not_split_an_entity(written, name):
+    assert process(GOOD | {"entity": written}).posteriors[0]["entity"] == name
+
+
+@pytest.mark.parametrize("mapping", [None, {"entity": "entity"}])
+def test_a_mapping_is_judged_as_its_json_is(mapping):
+    readable = [record for record, reason, _ in BAD if reason != "malformed"]
+    odd = [{"entity": "\ud800"}, {"time": 10**30}, {"note": [[[[[[[1]]]]]]]}, {"note": ("a", 1)}, {7: 1}, {"note": {}}]
+    records = [*map(json.loads, readable), *(GOOD | fields for fields in odd), *[GOOD] * 150]
+    texts = [json.dumps(record, separators=(",", ":")) for record in records]
+
+    def outcome(batches):
+        operator = models.operator(models.pump(), time={"slice": "1m"}, input=mapping)
+        outputs = [operator.process(batch, NOW) for batch in batches]
+        return b"".join(each.lines for each in outputs), [one for each in outputs for one in each.rejections]
+
+    assert outcome(records) == outcome([records]) == outcome([texts])
+
+
+def test_a_plain_mapping_is_not_written_as_json():
+    record = GOOD | {"health": {"likelihood": {"ok": 1, "worn": 0.5, "failed": 0}}}
+    assert as_messages([record], first_line=1).values[0] is record

@@ -6,6 +6,7 @@ import pytest
 
 import streamdbn
 from streamdbn.config import build_config, load_config
+from streamdbn.errors import ConfigError
 from streamdbn.ingest.mapper import RECORDS_IN_MESSAGE
 from streamdbn.ingest.messages import Messages
 from streamdbn.ingest.routing import Router
@@ -112,6 +113,14 @@ def test_real_payloads_give_the_posteriors_of_their_flat_records_on_every_path(n
         ({"entity": {"constant": "one"}}, {"time": T, "temperature": 79.3}, {"entity": "one"}),
         ({"entity": ["site", "id"]}, P7 | {"site": "a", "id": 1}, {"entity": "a 1"}),
         ({"time": {"field": "at", "format": "%d.%m.%Y %H:%M"}}, P7 | {"at": "01.01.2026 10:01"}, {"time": T + 60}),
+        ({"time": {"field": "time", "plus": {"field": "dt", "unit": "ms"}}}, P7 | {"dt": 60_000}, {"time": T + 60}),
+        ({"time": {"field": "time", "plus": "dt"}}, P7, {}),
+        ({"quality": {"field": "q", "good": ["Good", 192]}}, P7 | {"q": "192"}, {}),
+        (
+            {"variables": {"current": {"scale": 2, "quality": {"field": "q", "bad": ["bad"]}}}},
+            P7 | {"current": "???", "q": "BAD"},
+            {},
+        ),
         ({"variables": {"temperature": "a.b"}}, P7 | {"a.b": 1, "a": {"b": 2}}, {"temperature": 1}),
         ({"variables": {"temperature": "a.1"}}, P7 | {"a": [5, 6]}, {"temperature": 6}),
         (
@@ -164,6 +173,10 @@ def test_a_reset_can_be_mapped():
         ({"variables": {"temperature": {"scale": 2}}}, P7 | {"temperature": "hot"}, "bad_value", "not a number"),
         ({"variables": {"temperature": {"scale": 1e308}}}, P7, "bad_value", "infinite"),
         ({"variables": {"temperature": {"decimal": 2}}}, P7 | {"temperature": "79.3"}, "bad_value", "base64"),
+        ({"variables": {"temperature": {"decimal": 0}}}, P7 | {"temperature": "1450"}, "bad_value", "Remove `decimal`"),
+        ({"quality": {"field": "q", "good": [1]}}, P7 | {"q": 0}, "no_evidence", "bad quality"),
+        ({"time": {"field": "time", "plus": "dt"}}, P7 | {"dt": "soon"}, "bad_time", "`input.time.plus`"),
+        ({"time": {"format": "%Y%m%d"}}, P7 | {"time": 2025111}, "bad_time", "leading zeros"),
         ({"variables": {"current": {"jmespath": "abs(entity)"}}}, P7, "bad_value", "JMESPath"),
         ({"variables": {"temperature": "temp"}}, P7, "no_evidence", "no usable reading"),
     ],
@@ -241,3 +254,60 @@ def test_a_path_that_never_finds_a_value_is_named_once(caplog):
     assert [each.message for each in caplog.records if "No record so far" in each.message] == [
         "No record so far has a value at 'motor.amps'. Check `input.variables.current`."
     ]
+
+
+@pytest.mark.parametrize(
+    ("source", "written", "utc"),
+    [
+        ({"format": "%d.%m.%Y %H:%M %Z"}, "01.12.2025 10:00 GMT", "2025-12-01T10:00"),
+        ({"format": "%d.%m.%Y %H:%M %Z"}, "26.10.2025 02:30 CEST", "2025-10-26T00:30"),
+        ({"format": "%d.%m.%Y %H:%M %Z"}, "26.10.2025 02:30 CET", "2025-10-26T01:30"),
+        ({"format": "%Y-%m-%dT%H:%MZ"}, "2025-12-01T10:00Z", "2025-12-01T10:00"),
+        ({"format": "%m/%d/%y %H:%M %p"}, "12/01/25 03:00 PM", "2025-12-01T14:00"),
+        ({"format": "%m/%d/%y %H:%M %p"}, "12/01/25 12:10 AM", "2025-11-30T23:10"),
+        ({"format": "%m/%d/%y %H:%M %p"}, "12/01/25 15:00 PM", "2025-12-01T14:00"),
+        ({"format": "%Y %j %H%M"}, "2025 335 130", "2025-12-01T00:30"),
+        ({"format": "%Y %j %H%M"}, "2025 335 5", "2025-11-30T23:05"),
+        ({"format": "%Y %j %H%M"}, "2025 335 2400", "2025-12-01T23:00"),
+        ({"format": "%d.%m.%y %H:%M:%S"}, "24.12.24 24:00:00", "2024-12-24T23:00"),
+        ({"format": "%Y%m%d%H%M%S"}, 20251201110000, "2025-12-01T10:00"),
+        (
+            {"constant": "1601-01-01T00:00Z", "plus": {"field": "time", "unit": "100ns"}},
+            134090568e9,
+            "2025-12-01T10:00",
+        ),
+        ({"constant": "0001-01-01T00:00Z", "plus": {"field": "time", "unit": "100ns"}}, 6390018e11, "2025-12-01T10:00"),
+        ({"constant": "1899-12-30", "plus": {"field": "time", "unit": "d"}}, 45992.4583333333, "2025-12-01T10:00"),
+    ],
+)
+def test_a_mapped_time_is_the_instant_that_was_meant(source, written, utc):
+    time = {"slice": "1m", "zone": "Europe/Berlin"}
+    operator = streamdbn.Operator({"model": CONFIGS / "pump.model.yaml", "time": time, "input": {"time": source}})
+    output = operator.process(P7 | {"time": written})
+    assert ([each["time"] for each in output.posteriors], output.rejections) == ([f"{utc}:00Z"], [])
+
+
+@pytest.mark.parametrize(
+    ("mapping", "words"),
+    [
+        ({"time": {"format": "%d.%m.%Y %I:%M"}}, "no AM or PM"),
+        ({"quality": "q"}, "`good` or else `bad`"),
+        ({"entity": {"plus": "t"}}, "Move it to `input.time`"),
+        ({"variables": {"current": {"plus": "t"}}}, "use `offset`"),
+        ({"narrow": {"name": "n", "value": {"quality": {"field": "q", "good": 1}}}}, "Move it to `input.quality`"),
+    ],
+)
+def test_a_mapping_that_would_misread_is_refused(mapping, words):
+    with pytest.raises(ConfigError, match=words):
+        configured(mapping)
+
+
+def test_narrow_messages_of_other_sensors_are_counted_and_not_rejected(caplog):
+    config = configured({"narrow": {"name": "n", "value": "v"}})
+    rows = [{"time": T, "n": name, "v": 79.3} for name in ("flow", "temperature", "flow")]
+    output = process(config, on_kafka(rows, ["p7"] * 3))
+    assert (output.lines, output.rejected) == (operate(None, P7).lines, [])
+    assert caplog.text.count("the sensor 'flow'") == 1
+    router = Router(config)
+    routed = router.route(on_kafka(rows[:1], ["p7"]), NOW)
+    assert (routed.values, routed.rejected, router.counts["unknown_fields"]) == ([], [], 1)

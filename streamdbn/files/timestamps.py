@@ -1,0 +1,107 @@
+"""A file's times. Unlike a topic's, they are read with the help of the rows round them."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamdbn.arrays import Ints
+from streamdbn.config import Time
+from streamdbn.durations import DAY
+from streamdbn.files.cells import Cells
+from streamdbn.files.dates import Dates
+from streamdbn.ingest.rejections import Rejections
+from streamdbn.ingest.times import UNREADABLE, RepeatedTimeError, TimeReader
+
+Series = Callable[[int], Hashable]  # from a row to its entity, and its sensor if it has just one
+
+
+class _Progress(NamedTuple):
+    """How far one series has come through a repeated hour."""
+
+    direction: int  # 1, or -1 if the newest row comes first
+    last: int  # the local time of its last row
+    turns: int  # how often the clock has been put back
+
+
+class Timestamps:
+    """Owns what earlier rows have shown: the order of day and month, and which pass of a repeated hour this is."""
+
+    def __init__(self, settings: Time, dates: Dates) -> None:
+        self._reader = TimeReader(settings)
+        self._dates = dates
+        self._progress: dict[Hashable, _Progress] = {}
+        self._last: int | None = None  # the last time that was read on its own
+
+    def are_usable(self, instants: Ints) -> bool:
+        return self._reader.clock and not self._reader.out_of_range(instants, _now()).any()
+
+    def standard(self, values: list[Any], file: str) -> list[Any]:
+        """Dates that begin with the day or the month become ISO 8601."""
+        return self._dates.standard(values, file) if self._reader.clock else values
+
+    def read(self, cells: Cells, file: str, series: Series, rejections: Rejections) -> Ints:
+        """UNREADABLE for the rows that it adds to `rejections`."""
+        values = self.standard(cells.values, file)
+        distinct = np.array(self._reader.read_all(values), np.int64)
+        distinct[self._reader.out_of_range(distinct, _now())] = UNREADABLE
+        times = distinct[cells.codes]
+        readable = np.flatnonzero(times != UNREADABLE)
+        if len(readable) < len(times):
+            unread = np.flatnonzero(distinct == UNREADABLE).tolist()
+            repeated = {code: instants for code in unread if (instants := self._repeated(values[code]))}
+            rows = {row: repeated[cells.codes[row]] for row in cells.rows_with(list(repeated)).tolist()}
+            self._place_in_repeated_hour(rows, series, times, readable)
+            messages = {code: self._reader.why_unreadable(values[code]) for code in unread}
+            for row in np.flatnonzero(times == UNREADABLE).tolist():
+                rejections.add(row, "bad_time", messages[cells.codes[row]])
+        if len(readable):
+            self._last = int(times[readable[-1]])
+        return times
+
+    def _repeated(self, value: object) -> tuple[int, int] | None:
+        try:
+            self._reader.read(value)
+        except RepeatedTimeError as error:
+            return error.instants if error.instants[1] < _now() else None
+        except ValueError:
+            pass
+        return None
+
+    def _place_in_repeated_hour(
+        self, repeated: dict[int, tuple[int, int]], series: Series, times: Ints, readable: Ints
+    ) -> None:
+        """Sets the times of those rows whose order shows which of their two instants they mean."""
+        groups = defaultdict(list)
+        for row, instants in repeated.items():
+            groups[series(row), instants[0] // (7 * DAY)].append(row)
+        for key, rows in groups.items():
+            local = np.array([repeated[row][0] for row in rows])
+            places = np.searchsorted(readable, rows)
+            before = times[readable[places[0] - 1]] if places[0] else self._last
+            after = times[readable[places[0]]] if places[0] < len(readable) else None
+            forward = before < local[0] if before is not None else after is None or after > local[0]
+            progress = self._progress.get(key)
+            direction = progress.direction if progress else 1 if forward else -1
+            turns = _turns(local, direction, progress)
+            self._progress[key] = _Progress(direction, int(local[-1]), int(turns[-1]))
+            # In a file that is in order, the hour is one run of rows, in which the clock is put back once.
+            one_run = places[0] == places[-1] and (after is None or (after > local[0]) == (direction > 0))
+            unfinished = after is None or progress is not None
+            if one_run and (turns[-1] == 1 or (turns[-1] == 0 and unfinished)):
+                passes = turns if direction > 0 else 1 - turns
+                times[rows] = [repeated[row][which] for row, which in zip(rows, passes, strict=True)]
+
+
+def _turns(local: Ints, direction: int, progress: _Progress | None) -> Ints:
+    """For each row, how often the clock has been put back before it."""
+    steps = direction * np.diff(local, prepend=progress.last if progress else local[0] - direction)
+    # Hourly readings give one time twice. Among more frequent ones, that is a row that was written twice.
+    hourly = len(local) == (1 if progress else 2) and steps[-1] == 0 and not (progress and progress.turns)
+    return np.cumsum(steps <= 0 if hourly else steps < 0) + (progress.turns if progress else 0)
+
+
+def _now() -> int:
+    return time.time_ns() // 1000
