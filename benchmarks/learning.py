@@ -1,5 +1,7 @@
 """An iteration of EM beside hmmlearn's, on one core, and the times of the turbofan tutorial's commands."""
 
+import os
+from pathlib import Path
 import logging
 import time
 
@@ -10,7 +12,7 @@ from benchmarks.interfaces import timed
 from benchmarks.pages import machine, table
 from benchmarks.workloads import ROOT
 
-TURBOFANS = ROOT.parent / "shared/data/cmapss"
+TURBOFANS = Path(os.environ.get("STREAMDBN_PUBLIC_DATA", ROOT)) / "data/cmapss"
 # States, sensors, entities, slices, and how many of each state's transitions are zero
 SHAPES = [(*size, zeros) for zeros in (0, 1) for size in [(4, 3, 100, 1000), (20, 14, 100, 200)]]
 SHAPES += [(4, 3, 1, 100_000, 0)]

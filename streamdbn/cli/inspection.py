@@ -25,9 +25,10 @@ from streamdbn.model.sampling import sample
 from streamdbn.pictures.template_drawing import draw
 from streamdbn.tape.evidence import Columns
 from streamdbn.tape.pool_layout import lay_out
-from streamdbn.tracking.stored.rows import most_bytes
-from streamdbn.tracking.timing import read_timing
-from streamdbn.tracking.window.reading_logs import room_for_log
+from streamdbn.tracking.stored.rows import most_row_bytes
+from streamdbn.tracking.stored.sections import list_sections
+from streamdbn.tracking.timing import read_timing, slice_boundaries
+from streamdbn.tracking.window.slicing import read_slicing
 
 _TRIAL_ENTITIES = 16
 _TRIAL_SLICES = 50
@@ -102,6 +103,8 @@ def _cost(config: Config, template: Template) -> Report:
     columns = Columns(config.model)
     layout = lay_out(template, columns, ())
     window = config.time.open_slices + config.kept_slices
+    slicing = read_slicing(config, slice_boundaries(config.time), columns)
+    sections = list_sections(config, list(config.alerts))
     return {
         "method": template.sectioning.method,
         "exact": template.sectioning.exact,
@@ -110,7 +113,7 @@ def _cost(config: Config, template: Template) -> Report:
         "cliques": tree and len(tree.cliques),
         "total_state_space": tree and tree.state_space,
         "multiply_adds": _plan(config, template).multiply_adds(template.sizes) if runs else None,
-        "bytes_per_entity": most_bytes(layout, window, room_for_log(config, columns)) if tree else None,
+        "bytes_per_entity": most_row_bytes(layout.belief, slicing, window, sections) if tree else None,
     }
 
 

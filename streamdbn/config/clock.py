@@ -24,7 +24,7 @@ class Time(Document):
     gaps: Literal["advance", "pause"] = "advance"
     max_gap: Name | None = None
     reorder: Name | None = None
-    repeats: Literal["last", "mean", "each"] = "last"
+    repeats: Literal["mean_by_time", "mean", "last", "each"] = "mean_by_time"
     expire: Name | None = None
 
     @field_validator("slice", mode="before")

@@ -3,20 +3,23 @@
 import numpy as np
 
 from streamdbn.arrays import Ints, Records
-from streamdbn.tracking.state import NOTICE
+from streamdbn.tracking.work import ALERT_EVENT
 
 MOST_CHANGES = 65_536
 
 
 class Changes:
     def __init__(self) -> None:
-        self._notices, self._places = np.zeros(MOST_CHANGES, NOTICE), np.full(MOST_CHANGES, -1)
+        self._events = np.zeros(MOST_CHANGES, ALERT_EVENT)
+        self._places = np.full(MOST_CHANGES, -1)
         self._count = 0
 
-    def add(self, places: Ints, notices: Records) -> None:
-        places, notices = places[-MOST_CHANGES:], notices[-MOST_CHANGES:]
+    def add(self, places: Ints, events: Records) -> None:
+        places = places[-MOST_CHANGES:]
+        events = events[-MOST_CHANGES:]
         slots = (self._count + np.arange(len(places))) % MOST_CHANGES
-        self._notices[slots], self._places[slots] = notices, places
+        self._events[slots] = events
+        self._places[slots] = places
         self._count += len(places)
 
     def forget(self, places: Ints) -> None:
@@ -24,8 +27,8 @@ class Changes:
         used[np.isin(used, places)] = -1
 
     def of(self, place: int) -> Records:
-        """Oldest first, as the notices of a first record."""
+        """Oldest first, as the events of a first record."""
         slots = np.flatnonzero(self._places == place)
-        notices = self._notices[slots[((slots - self._count) % MOST_CHANGES).argsort()]]
-        notices["record"] = 0
-        return notices
+        events = self._events[slots[((slots - self._count) % MOST_CHANGES).argsort()]]
+        events["record"] = 0
+        return events

@@ -6,10 +6,11 @@ import numpy as np
 from streamdbn.fleet.history import History
 from streamdbn.fleet.trails import Singles, walk
 from streamdbn.publish.alert_events import AlertEncoder, Driver, Event
-from streamdbn.tracking.signals.judging import value_of
-from streamdbn.tracking.signals.timers import Command
-from streamdbn.tracking.state import EXPLAIN, NEVER
-from streamdbn.tracking.tracker import Outcome, Tracker
+from streamdbn.tracking.looks import Extent
+from streamdbn.tracking.outcomes import Outcome
+from streamdbn.tracking.signals.rules import value_of
+from streamdbn.tracking.state import NEVER
+from streamdbn.tracking.tracker import Tracker
 
 _MOST_EVENTS = 20
 
@@ -38,10 +39,10 @@ def view_entity(
         history.survey(tracker, [entity])
     if (place := history.places.get(tracker, {}).get(entity)) is None:
         return None
-    (outcome,) = tracker.obey([Command(0, entity, EXPLAIN)])
+    (outcome,) = tracker.reader.look([entity], Extent.WITH_ALERTS)
     history.follow(place, outcome)
     slices, series, whole = _slices(history, place, outcome, most)
-    events = alert_encoder.events(outcome._replace(notices=history.changes.of(place)))
+    events = alert_encoder.events(outcome._replace(alert_events=history.changes.of(place)))
     drivers = {event.alert: event.drivers for event in alert_encoder.events(outcome)}
     alerts = [
         AlertStatus(firing, drivers.get(rule.name, []), _spells([e for e in events if e.alert == rule.name], firing))
@@ -53,7 +54,7 @@ def view_entity(
 
 def _slices(history: History, place: int, outcome: Outcome, most: int) -> tuple[list[int], Singles, bool]:
     """The open slices come from the entity's state, so they are there whatever its trail has lost."""
-    trails, own, numbers = history.trails, history.entries[place], outcome.posts["number"]
+    trails, own, numbers = history.trails, history.entries[place], outcome.posteriors["number"]
     found, before = np.empty(most, np.int64), numbers.min(initial=np.iinfo(np.int64).max)
     count, whole = walk(trails, own["head"], before, found)
     points, shown = found[:count][::-1], numbers <= own["newest"]

@@ -1,6 +1,6 @@
 """Watches the operator, and keeps what a ranking and an entity's charts need.
 
-Each known entity has a *place* in the columns here. Places are found through the core's active rows, so that a record
+Each known entity has a *place* in the columns here. Places are found through the cache's rows, so that a record
 of an active entity costs no look-up of its name.
 """
 
@@ -12,19 +12,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdbn import limits
-from streamdbn.arrays import Ints
+from streamdbn.arrays import Ints, Records
 from streamdbn.fleet.changes import Changes
 from streamdbn.fleet.layout import read_layout
 from streamdbn.fleet.trails import BLANK, ENTRY, NO_POINT, new_trails, record, walk
+from streamdbn.tracking.cache import exists
 from streamdbn.tracking.compiled import CompiledModel
-from streamdbn.tracking.signals.timers import Command
-from streamdbn.tracking.state import DELETE, NEVER, POST, RESET, SURVEY
-from streamdbn.tracking.tracker import Outcome, Tracker
+from streamdbn.tracking.looks import Extent
+from streamdbn.tracking.outcomes import Outcome
+from streamdbn.tracking.state import NEVER, Kind
+from streamdbn.tracking.tracker import Tracker
+from streamdbn.tracking.work import POSTERIOR
 
-SHARED_BYTES, FOLLOWED_BYTES = 128 * limits.MIB, 32 * limits.MIB
+SHARED_BYTES = 128 * limits.MIB
+FOLLOWED_BYTES = 32 * limits.MIB
+
+_REMOVES = np.isin(list(Kind), [Kind.DELETE, Kind.EXPIRE, Kind.START_AFRESH])  # by kind
 
 
 class History:
+    """Owns each known entity's latest numbers, its trail of recent slices, and the recent changes of alerts."""
+
     def __init__(self, compiled: CompiledModel, only: Collection[str] = (), budget: int = SHARED_BYTES) -> None:
         """If `only` names entities, the whole `budget` of bytes goes to their trails."""
         self.layout, self.sources = read_layout(compiled)
@@ -38,40 +46,42 @@ class History:
         self.latest = np.zeros((0, len(self.sources)), np.float32)
         self.firing = np.zeros((0, len(compiled.config.alerts)), bool)
         self._free: list[int] = []
-        self._place_of_row, self._active_names = np.full(compiled.capacity, -1), compiled.names
+        self._place_of_row, self._active_names = np.full(compiled.active.capacity, -1), compiled.active.names
 
     def warm_up(self) -> None:
         """Loads or compiles the machine code. It touches no state, so any thread may call it."""
-        none, posts = np.zeros(0, np.int64), (np.zeros(0, POST), np.zeros((0, 1)))
+        none, posts = np.zeros(0, np.int64), (np.zeros(0, POSTERIOR), np.zeros((0, 1)))
         record(self.trails, self.entries, self.latest, self.sources, none, np.zeros(0, np.int8), *posts, True)
         walk(self.trails, NO_POINT, 0, none)
 
     def observe(self, tracker: Tracker, outcome: Outcome) -> None:
-        places, unsure = self._locate(tracker, outcome)
+        places, new = self._locate(tracker, outcome)
         self._record(places, outcome, trailing=True)
-        if len(outcome.notices) or DELETE in outcome.kinds:
-            self._note_changes(places, outcome)
-        # Neither a delete nor a reset need post anything, and a repeated reset does nothing at all.
-        ended = places[(outcome.kinds == RESET) | (outcome.kinds == DELETE)]
-        if len(unsure := np.append(unsure[self.entries["newest"][unsure] == NEVER], ended)):
+        deletes = np.flatnonzero(_REMOVES[outcome.kinds])
+        if len(outcome.alert_events) or len(deletes):
+            self._note_changes(places, outcome.alert_events, deletes)
+        # Neither a delete nor a reset need publish anything, and a repeated reset does nothing at all.
+        blank = new[self.entries["newest"][new] == NEVER]
+        unsure = np.concatenate([blank, places[deletes], places[outcome.kinds == Kind.RESET]])
+        if len(unsure):
             self.survey(tracker, self.names[np.unique(unsure)].tolist())
 
     def survey(self, tracker: Tracker, entities: Sequence[str]) -> None:
         """Takes these distinct entities' latest values from their state, and forgets those that have none."""
-        for outcome in tracker.obey([Command(0, entity, SURVEY) for entity in entities]):
+        for outcome in tracker.reader.look(entities, Extent.OPEN_SLICES):
             places, _ = self._locate(tracker, outcome)
             self.entries["newest"][places], self.latest[places] = NEVER, np.nan
             self._record(places, outcome, trailing=False)
-            state = self._compiled.fleet.entities[outcome.rows]
-            if (gone := (state["length"] == 0) & (state["reset_at"] == NEVER)).any():
+            gone = np.flatnonzero(np.logical_not(exists(self._compiled.active.cache.entities[outcome.rows])))
+            if len(gone):
                 self._place_of_row[outcome.rows[gone]] = -1
-                self._release(map(self.places[tracker].pop, compress(outcome.entities, gone)))
+                self._release(self.places[tracker].pop(outcome.entities[record]) for record in gone.tolist())
 
     def unknown(self, tracker: Tracker, entities: Iterable[str]) -> list[str]:
         return list(filterfalse(self.places.get(tracker, {}).__contains__, entities))
 
     def follow(self, place: int, outcome: Outcome) -> None:
-        """Keeps the entity's trail apart from the fleet's, beginning with its open slices, which `outcome` posts."""
+        """Keeps the entity's trail apart from the fleet's, beginning with its open slices, which `outcome` has."""
         if not self.entries["followed"][place]:
             self.entries["followed"][place], self.entries["written"][place] = 1, NEVER
             self._record(np.array([place]), outcome, trailing=True)
@@ -82,24 +92,25 @@ class History:
             self._place_of_row[:] = -1
 
     def _record(self, places: Ints, outcome: Outcome, trailing: bool) -> None:
-        posted = outcome.kinds, outcome.posts, outcome.results
+        posted = outcome.kinds, outcome.posteriors, outcome.results
         record(self.trails, self.entries, self.latest, self.sources, places, *posted, trailing)
 
-    def _note_changes(self, places: Ints, outcome: Outcome) -> None:
-        notices, deletes = outcome.notices, np.flatnonzero(outcome.kinds == DELETE)
-        own = places[notices["record"]]
-        self.firing[own, notices["alert"]] = notices["changes"] % 2  # of several for one alert, the last stands
+    def _note_changes(self, places: Ints, events: Records, deletes: Ints) -> None:
+        """`deletes` are the records that remove their entities."""
+        events = events[events["alert"] < self.firing.shape[1]]
+        own = places[events["record"]]
+        self.firing[own, events["alert"]] = events["changes"] % 2  # of several for one alert, the last stands
         kept = self.entries["followed"][own] > 0 if self._only else np.ones(len(own), bool)
         if len(deletes):
             self.changes.forget(places[deletes])
             deleted_by = dict(zip(places[deletes].tolist(), deletes.tolist(), strict=True))
-            kept &= notices["record"] > np.array([deleted_by.get(place, -1) for place in own.tolist()])
-        self.changes.add(own[kept], notices[kept])
+            kept &= events["record"] > np.array([deleted_by.get(place, -1) for place in own.tolist()])
+        self.changes.add(own[kept], events[kept])
 
     def _locate(self, tracker: Tracker, outcome: Outcome) -> tuple[Ints, Ints]:
         """Each record's place, and the places that are new."""
-        if self._active_names is not self._compiled.names:
-            self._place_of_row[:], self._active_names = -1, self._compiled.names
+        if self._active_names is not self._compiled.active.names:
+            self._place_of_row[:], self._active_names = -1, self._compiled.active.names
         places, new = self._place_of_row[outcome.rows], np.zeros(0, np.int64)
         if (missing := places < 0).any():
             known, names = self.places.setdefault(tracker, {}), list(compress(outcome.entities, missing.tolist()))
@@ -117,7 +128,11 @@ class History:
         self.places[tracker].update(zip(names, numbers, strict=True))
         places = np.array(numbers, np.int64)
         self.names[places], self.listed[places] = np.array(names, object), True
-        self.entries[places], self.latest[places], self.firing[places] = BLANK, np.nan, tracker.firing(names)
+        self.entries[places], self.latest[places], self.firing[places] = (
+            BLANK,
+            np.nan,
+            tracker.reader.firing(names)[:, : self.firing.shape[1]],
+        )
         if self._only:
             self.entries["followed"][places] = list(map(self._only.__contains__, names))
         return places

@@ -11,7 +11,7 @@ from streamdbn.config import Config
 from streamdbn.config.forecasts import NumberPath
 from streamdbn.durations import format_duration
 from streamdbn.tracking.compiled import CompiledModel
-from streamdbn.tracking.signals.judging import SURPRISE
+from streamdbn.tracking.signals.rules import Watched
 
 MOST_MEASURES = 256
 
@@ -87,12 +87,12 @@ def read_layout(compiled: CompiledModel) -> tuple[Layout, np.typing.NDArray[np.i
 
 def _measures(compiled: CompiledModel) -> Iterator[tuple[Measure, tuple[int, int]]]:
     config, units = compiled.config, dict[str, Unit](probability="probability", life="slices", surprise="score")
-    for (name, alert), rule in zip(config.alerts.items(), compiled.rules.alerts, strict=True):
+    for (name, alert), rule in zip(config.alerts.items(), compiled.rules.alerts, strict=False):
         if unit := units.get(alert.subject.kind):
-            yield Measure("alert", name, "", name, unit), (rule["kind"], rule["column"])
+            yield Measure("alert", name, "", name, unit), (rule["watched"], rule["column"])
     for path in [path for path in config.numbers if len(path) > 1] or config.numbers:
         # A rule on surprise reads its column as it is, which is what these need too.
-        yield _measure(config, path), (SURPRISE, compiled.result_columns.columns[path])
+        yield _measure(config, path), (Watched.SURPRISE, compiled.result_columns.columns[path])
 
 
 def _measure(config: Config, path: NumberPath) -> Measure:

@@ -3,8 +3,8 @@
 Points are appended to a ring that all entities share, and each links to its entity's point before. So writing is
 sequential, and a larger fleet just has shorter trails. Followed entities have a second ring to themselves.
 
-A record that revises a slice posts every later one again. So, going back along a trail, a point still stands only if
-its slice is before all those met so far.
+A record that revises a slice publishes every later one again. So, going back along a trail, a point still stands only
+if its slice is before all those met so far.
 """
 
 from typing import NamedTuple
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from streamdbn.arrays import Floats, Ints, Record, Records
 from streamdbn.native.jit import entry, inline
-from streamdbn.tracking.signals.judging import value_of
-from streamdbn.tracking.state import DELETE, NEVER
+from streamdbn.tracking.signals.rules import value_of
+from streamdbn.tracking.state import NEVER, Kind
 
 Singles = NDArray[np.float32]
 
@@ -74,23 +74,23 @@ def record(
     sources: Ints,
     places: Ints,
     kinds: NDArray[np.int8],
-    posts: Records,
+    posteriors: Records,
     results: Floats,
     trailing: bool,
 ) -> None:
     """Keeps each entity's latest values and, if `trailing`, its points. `places` and `kinds` are by record."""
-    post = 0
+    posterior = 0
     for index in range(len(places)):
         own = entries[places[index]]
-        if kinds[index] == DELETE:
+        if kinds[index] == Kind.DELETE or kinds[index] == Kind.EXPIRE:
             own.head = NO_POINT
-        while post < len(posts) and posts[post].record == index:
-            if posts[post].newest:
-                own.newest = posts[post].number
-                _read(sources, results[post], latest[places[index]])
+        while posterior < len(posteriors) and posteriors[posterior].record == index:
+            if posteriors[posterior].newest:
+                own.newest = posteriors[posterior].number
+                _read(sources, results[posterior], latest[places[index]])
             if trailing:
-                _read(sources, results[post], trails.values[_point_for(trails, own, posts[post].number)])
-            post += 1
+                _read(sources, results[posterior], trails.values[_point_for(trails, own, posteriors[posterior].number)])
+            posterior += 1
 
 
 @entry

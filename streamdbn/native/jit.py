@@ -64,6 +64,11 @@ def shared(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
+def viewing(function: Function) -> Function:
+    """For a function that returns a part of an array. Without reference counts, numba must paste it into its caller."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
 def routine(function: Callable[..., None], signature: object, variant: str) -> Any:
     """Compiles now, to be called by `.address`. A caller then does not compile its own copy."""
     return _cached(partial(numba.cfunc, signature), function, variant)

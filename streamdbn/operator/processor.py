@@ -2,94 +2,127 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from streamdbn.arrays import Ints
+from streamdbn.arrays import Ints, Records
 from streamdbn.ingest.decoding import Decoded
 from streamdbn.ingest.intake import Intake
 from streamdbn.ingest.messages import Messages
 from streamdbn.ingest.rejections import Rejection
 from streamdbn.ingest.unpacked import Unpacked
 from streamdbn.operator.queries import Queries
-from streamdbn.publish.alert_events import AlertEncoder
+from streamdbn.publish.alert_events import AlertEncoder, Event, in_order_of_moments
 from streamdbn.publish.json_posteriors import Encoder
 from streamdbn.publish.output import Output
 from streamdbn.publish.posteriors import PosteriorSchema
+from streamdbn.tracking.commands import NO_RECORD, Command
 from streamdbn.tracking.compiled import CompiledModel
-from streamdbn.tracking.signals.timers import Command
-from streamdbn.tracking.tracker import Outcome, Tracker
-from streamdbn.tracking.window.explanations import Refusal
-
-__all__ = ["Output", "Processor"]
+from streamdbn.tracking.outcomes import Outcome
+from streamdbn.tracking.state import NEVER, Batch, Kind
+from streamdbn.tracking.tracker import Tracker
+from streamdbn.tracking.window.explanations import Rejected
 
 log = logging.getLogger("streamdbn")
 
 
 class Processor:
+    """Owns the codecs at both edges of a compiled model, and the counts. Operators of one process share it.
+
+    Unless `mapped`, it reads standard flat records, whatever the config's `input` says. An empty one then says that a
+    message of its key's entity was rejected while re-keying.
+    """
+
     def __init__(self, compiled: CompiledModel, mapped: bool = True) -> None:
-        """Unless `mapped`, it reads standard flat records, whatever the config's `input` says."""
         self.compiled = compiled
         self.counts: Counter[str] = Counter()
         self.reasons: Counter[str] = Counter()
-        self._intake = Intake(compiled.config, compiled.columns, self.counts, mapped)
         self.schema = PosteriorSchema(compiled.config, compiled.template.sectioning.exact)
         self.encoder = Encoder(self.schema)
         self.alert_encoder = AlertEncoder(compiled)
-        self.queries = Queries(compiled, self.encoder)
-        self.observer: Callable[[Tracker, Outcome], None] | None = None  # sees every post, published or not
+        self.queries = Queries(compiled, self.schema, self.encoder)
+        self.screen: Callable[[Sequence[str], Batch], Batch] | None = None  # may change what the tracker is given
+        self.observer: Callable[[Tracker, Outcome], None] | None = None  # sees every posterior, published or not
+        self._mapped = mapped
+        self._intake = Intake(compiled.config, compiled.columns, self.counts, mapped)
         self._warned_of_overwriting = False
 
     def process(self, tracker: Tracker, messages: Messages | Unpacked, now: int) -> Output:
         """`now` is in microseconds since the epoch. A RegistryError comes before any record is applied."""
         unpacked = self._intake.unpack(messages)
-        output = Output(self.encoder)
-        total = len(unpacked.origins)
+        output = self.obey(tracker, [])
         rejected: list[tuple[int, Rejection]] = []
         for start, decoded in self._intake.decode(unpacked, now, self.compiled.most_records):
             rejected += self._apply_part(tracker, unpacked, start, decoded, output, now)
         rejected.sort(key=lambda pair: pair[0])
-        output.rejected = unpacked.condense(rejected)
+        total = len(unpacked.origins)
+        self.counts["accepted"] += total - sum(not rejection.withdrawn for _, rejection in rejected)
+        if not self._mapped:
+            reported = [(record, rejection) for record, rejection in rejected if rejection.original]
+            total -= len(rejected) - len(reported)
+            rejected = reported
+        self.counts["records"] += total
         self.reasons.update(rejection.reason for _, rejection in rejected)
-        refused = sum(not rejection.withdrawn for _, rejection in rejected)
-        self.counts.update(records=total, accepted=total - refused)
+        output.rejected += unpacked.condense(rejected)
         return output
 
     def obey(self, tracker: Tracker, commands: list[Command]) -> Output:
         """What comes of commands from the tracker's timers, or of deleting entities."""
         output = Output(self.encoder)
-        for outcome in tracker.obey(commands, self.counts):
-            self._publish(tracker, outcome, np.full(1, -1), output)
-            output.rejected += [_withdrawn(outcome.entities[each.record], each) for each in outcome.refusals]
-        self.reasons.update(rejection.reason for rejection in output.rejected)
+        for outcome in self._publishing(tracker, tracker.obey(commands, self.counts), np.full(1, NO_RECORD), output):
+            output.rejected += [_withdrawn(outcome.entities[each.record], each) for each in outcome.rejections]
+        if output.rejected:
+            self.reasons.update(rejection.reason for rejection in output.rejected)
         return output
 
-    def _publish(self, tracker: Tracker, outcome: Outcome, sources: Ints, output: Output) -> None:
-        posts, results, events = outcome.posts, outcome.results, self.alert_encoder.events(outcome)
-        if not posts["shown"].all():
-            posts, results = (each.compress(posts["shown"], axis=0) for each in (posts, results))
-        if len(posts):
-            output.parts.append(self.schema.columns(outcome.entities, posts, results))
-        output.causes.append(sources[outcome.origins[posts["record"]]])
+    def _publishing(
+        self, tracker: Tracker, outcomes: Iterator[Outcome], sources: Ints, output: Output
+    ) -> Iterator[Outcome]:
+        """Adds each outcome to the output. `sources` has the index of each record's message, and last NO_RECORD."""
+        events: list[Event] = []
+        found: list[Records] = []
+        for outcome in outcomes:
+            self._publish_posteriors(outcome, sources, output)
+            events += self.alert_encoder.events(outcome)
+            found.append(outcome.alert_events)
+            if self.observer:
+                self.observer(tracker, outcome)
+            yield outcome
+        if events and self.compiled.rules.watches_silence:
+            events = in_order_of_moments(events, np.concatenate(found))
         output.events += events
-        self.counts.update(posteriors=len(posts), alerts=len(events))
-        if self.observer:
-            self.observer(tracker, outcome)
+        self.counts["alerts"] += len(events)
+
+    def _publish_posteriors(self, outcome: Outcome, sources: Ints, output: Output) -> None:
+        posteriors = outcome.posteriors
+        results = outcome.results
+        shown = posteriors["shown"]
+        if not shown.all():
+            posteriors = posteriors.compress(shown)
+            results = results.compress(shown, axis=0)
+        if len(posteriors):
+            output.parts.append(self.schema.columns(outcome.entities, posteriors, results))
+        output.causes.append(sources[outcome.origins[posteriors["record"]]])
+        self.counts["posteriors"] += len(posteriors)
 
     def warm_up(self) -> None:
-        """Loads or compiles the machine code now, so that the first real record does not wait for it."""
-        tracker, reset = Tracker(self.compiled), b'{"entity": "trial", "time": 1000000000, "reset": true}'
-        Processor(self.compiled, mapped=False).process(tracker, Messages([reset], np.ones(1, np.int64)), now=10**15)
+        """Loads or compiles the machine code now, so that the first real record or query does not wait for it."""
+        tracker = Tracker(self.compiled)
+        reset = Messages([b'{"entity": "trial", "time": 1000000000, "reset": true}'], np.ones(1, np.int64))
+        Processor(self.compiled, mapped=False).process(tracker, reset, now=10**15)
         self.encoder.warm_up()
+        tracker.reader.newest("trial")
         tracker.take_changes()
-        self.compiled.evict()
+        self.compiled.active.evict()
 
     def warn_of_overwriting(self, fewest_readings: int = 0) -> None:
         """Once, when more than a tenth of all readings have been overwritten."""
-        readings, overwritten = self.counts["readings"], self.counts["overwritten"]
+        readings = self.counts["readings"]
+        overwritten = self.counts["overwritten"]
         if not self._warned_of_overwriting and readings >= fewest_readings and overwritten > readings / 10:
             self._warned_of_overwriting = True
             log.warning(
@@ -103,35 +136,46 @@ class Processor:
         self, tracker: Tracker, unpacked: Unpacked, start: int, decoded: Decoded, output: Output, now: int
     ) -> list[tuple[int, Rejection]]:
         """Returns the rejections, each with its record's index."""
-        entities, batch, faults, _ = decoded
-        rejected = [(start + record, unpacked.rejection(start + record, *fault)) for record, fault in faults.items()]
+        entities, batch, unusable, _ = decoded
+        rejected = [(start + record, unpacked.rejection(start + record, *why)) for record, why in unusable.items()]
         indices = np.arange(start, start + len(entities))
-        if faults:
-            usable = np.ones(len(indices), bool)
-            usable[list(faults)] = False
-            entities, indices = list(compress(entities, usable.tolist())), indices[usable]
-            batch = batch.select(usable)
-        sources = np.append(unpacked.origins[indices], -1)
-        for outcome in tracker.apply(entities, batch, self.counts, now):
-            self._publish(tracker, outcome, sources, output)
-            for refusal in outcome.refusals:
-                origin = outcome.origins[refusal.record]
-                record = indices[origin] if origin >= 0 else start
-                rejected.append((record, _rejection(unpacked, record, outcome.entities[refusal.record], refusal)))
+        if unusable:
+            tracked = self._mark_unusable(entities, batch, {record: why[0] for record, why in unusable.items()})
+            entities = list(compress(entities, tracked.tolist()))
+            indices = indices[tracked]
+            batch = batch.select(tracked)
+        if self.screen:
+            batch = self.screen(entities, batch)
+        sources = np.append(unpacked.origins[indices], NO_RECORD)
+        for outcome in self._publishing(tracker, tracker.apply(entities, batch, self.counts, now), sources, output):
+            for each in outcome.rejections:
+                origin = outcome.origins[each.record]
+                record = start if origin == NO_RECORD else indices[origin]
+                rejected.append((record, _rejection(unpacked, record, outcome.entities[each.record], each)))
         return rejected
 
+    def _mark_unusable(self, entities: list[str], batch: Batch, reasons: dict[int, str]) -> NDArray[np.bool_]:
+        """Says which records the tracker sees. An alert of silence must know of entities that send only bad ones."""
+        tracked = np.ones(len(entities), bool)
+        for record, reason in reasons.items():
+            tracked[record] = self.compiled.rules.watches_silence and bool(entities[record])
+            batch.kinds[record] = Kind.UNUSABLE
+            if reason == "bad_time":
+                batch.times[record] = NEVER
+        return tracked
 
-def _rejection(unpacked: Unpacked, index: int, entity: str, refusal: Refusal) -> Rejection:
+
+def _rejection(unpacked: Unpacked, index: int, entity: str, rejected: Rejected) -> Rejection:
     return (
-        _withdrawn(entity, refusal)
-        if refusal.withdrawal
-        else unpacked.rejection(index, refusal.reason, refusal.message)
+        _withdrawn(entity, rejected)
+        if rejected.withdrawal
+        else unpacked.rejection(index, rejected.reason, rejected.message)
     )
 
 
-def _withdrawn(entity: str, refusal: Refusal) -> Rejection:
-    assert refusal.withdrawal
-    source, fields = refusal.withdrawal
+def _withdrawn(entity: str, rejected: Rejected) -> Rejection:
+    assert rejected.withdrawal
+    source, fields = rejected.withdrawal
     return Rejection(
-        refusal.reason, refusal.message, source, entity.encode(), msgspec.json.encode(fields), withdrawn=True
+        rejected.reason, rejected.message, source, entity.encode(), msgspec.json.encode(fields), withdrawn=True
     )

@@ -16,10 +16,12 @@ from streamdbn.inference.on_demand import Calibration, SliceTree
 from streamdbn.ingest.values import BadValueError, read_number, read_state
 from streamdbn.model import Node
 from streamdbn.publish.json_posteriors import Encoder
+from streamdbn.publish.posteriors import PosteriorSchema
 from streamdbn.tape.evidence import screen
 from streamdbn.tape.operations import SOFT
 from streamdbn.tracking.compiled import CompiledModel
-from streamdbn.tracking.tracker import Newest, Tracker
+from streamdbn.tracking.reader import Newest
+from streamdbn.tracking.tracker import Tracker
 from streamdbn.tracking.window.explanations import readings_in
 
 # A calibration keeps the tape of each term that any query has needed, so it is started afresh when it has this many.
@@ -135,22 +137,23 @@ class ActiveTree:
 class Queries:
     """Opens entities' trees. It owns the calibrations, which all entities share."""
 
-    def __init__(self, compiled: CompiledModel, encoder: Encoder) -> None:
+    def __init__(self, compiled: CompiledModel, schema: PosteriorSchema, encoder: Encoder) -> None:
+        self._schema = schema
         self._compiled = compiled
         self._encoder = encoder
         self._calibrations: dict[int, Calibration] = {}
 
     def current(self, tracker: Tracker, entity: str) -> bytes | None:
         """The posterior record of the entity's newest slice."""
-        newest = tracker.look(entity)
+        newest = tracker.reader.newest(entity)
         return newest and self._record(newest)
 
     def _record(self, newest: Newest) -> bytes:
         outcome = newest.outcome
-        return self._encoder.encode(outcome.entities, outcome.posts, outcome.results)[0].text
+        return self._encoder.write(self._schema.columns(outcome.entities, outcome.posteriors, outcome.results))[0].text
 
     def open(self, tracker: Tracker, entity: str) -> ActiveTree | None:
-        if (newest := tracker.look(entity)) is None:
+        if (newest := tracker.reader.newest(entity)) is None:
             return None
         phase = min(newest.age, self._compiled.template.steady_age)
         kept = self._calibrations.get(phase)

@@ -11,8 +11,9 @@ from streamdbn.errors import EvidenceError, shown
 from streamdbn.ingest.given import Record, as_messages
 from streamdbn.ingest.messages import Messages
 from streamdbn.ingest.unpacked import Unpacked
-from streamdbn.operator.processor import Output, Processor
+from streamdbn.operator.processor import Processor
 from streamdbn.operator.queries import ActiveTree
+from streamdbn.publish.output import Output
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.signals.expiry import Expiry
 from streamdbn.tracking.stored.descriptor import Descriptor
@@ -31,12 +32,11 @@ class Operator:
     def __init__(self, config: Config | Mapping[str, Any] | str | PathLike[str], state: bytes | None = None) -> None:
         if not isinstance(config, Config):
             config = build_config(config) if isinstance(config, Mapping) else load_config(config)
-        if state is None:
-            self._start(Processor(CompiledModel(config)), EntityStore())
-            return
-        snapshot = read_snapshot(state)
-        self._start(Processor(CompiledModel(config, snapshot.descriptor)), snapshot.store)
-        self._records = snapshot.records
+        snapshot = None if state is None else read_snapshot(state)
+        compiled = CompiledModel(config, snapshot.descriptor if snapshot else None)
+        self._start(Processor(compiled), Tracker(compiled, snapshot.store if snapshot else None))
+        if snapshot:
+            self._records = snapshot.records
 
     @classmethod
     def of_partition(
@@ -46,20 +46,16 @@ class Operator:
 
         If they were stored under the `outdated` descriptor, every entity starts afresh.
         """
-        store = EntityStore.of(entries)
-        if outdated:
-            store.put(list(store.rows), [b""] * len(store.rows))
-            store.put_clock(None)
         operator = cls.__new__(cls)
-        operator._start(processor, store, live)
+        operator._start(processor, Tracker(processor.compiled, EntityStore.of(entries), live, outdated))
         return operator
 
-    def _start(self, processor: Processor, store: EntityStore, live: bool = False) -> None:
+    def _start(self, processor: Processor, tracker: Tracker) -> None:
         self.processor = processor
         self.config = processor.compiled.config
-        self.store = store
-        self.tracker = Tracker(processor.compiled, store, live)
-        self._expiry = Expiry(self.tracker, self.config.time.expire_slices) if self.config.time.expire else None
+        self.tracker = tracker
+        self.store = tracker.store
+        self._expiry = Expiry(tracker, self.config.time.expire_slices) if self.config.time.expire else None
         self._records = 0
 
     @property
@@ -81,11 +77,11 @@ class Operator:
         """Says that so long has passed with no record waiting. Gives alerts of silence, and quiet entities' slices."""
         if not 0 <= seconds <= 1e10:
             raise EvidenceError(f"A wait cannot last {shown(seconds)} seconds. Pass the time since the last call.")
-        return self.processor.obey(self.tracker, self.tracker.timers.wait(round(seconds * SECOND), _microseconds(now)))
+        return self.processor.obey(self.tracker, self.tracker.overdue(round(seconds * SECOND), _microseconds(now)))
 
     def flush(self) -> Output:
         """Publishes every slice that `publish.when: slice` is holding back."""
-        return self.processor.obey(self.tracker, self.tracker.timers.flush())
+        return self.processor.obey(self.tracker, self.tracker.held_back())
 
     def tree(self, entity: str) -> ActiveTree:
         """The entity's newest slice, for on-demand queries."""
@@ -98,12 +94,14 @@ class Operator:
     def take_changes(self) -> tuple[Changes, Output]:
         """What a commit must store, and what it must publish besides: each call expires some idle entities."""
         changes = self.tracker.take_changes()
-        if not self._expiry:
-            return changes, Output()
-        commands = self._expiry.sweep([key.decode() for key in changes if not key.startswith(RESERVED)])
+        commands = []
+        if self._expiry:
+            commands = self._expiry.sweep([key.decode() for key in changes if not key.startswith(RESERVED)])
+            self.processor.counts["expired_entities"] += len({command.entity for command in commands})
         output = self.processor.obey(self.tracker, commands)
-        self.processor.counts["expired_entities"] += len({command.entity for command in commands})
-        return changes | self.tracker.take_changes(), output
+        if output.causes:
+            changes |= self.tracker.take_changes()
+        return changes, output
 
     def save(self) -> bytes:
         self.tracker.take_changes()

@@ -5,12 +5,15 @@ from typing import Any
 import msgspec
 
 from streamdbn import limits
+from streamdbn.arrays import Records
 from streamdbn.publish.slice_times import iso_starts
 from streamdbn.tracking.compiled import CompiledModel
-from streamdbn.tracking.signals.judging import CAUSES
-from streamdbn.tracking.tracker import Outcome
+from streamdbn.tracking.outcomes import Outcome
+from streamdbn.tracking.signals.judging import Cause
+from streamdbn.tracking.state import NEVER
 
 _STATES = ("resolved", "firing")
+_CAUSES = {cause.value: cause.name.lower() for cause in Cause}
 
 
 class Driver(msgspec.Struct, gc=False):
@@ -33,39 +36,55 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
 
 
 class AlertEncoder:
+    """Owns the names that an event's numbers stand for."""
+
     def __init__(self, compiled: CompiledModel) -> None:
-        config, variables = compiled.config, list(compiled.config.model.variables)
-        self._time, self._names = config.time, list(config.alerts)
-        self._drivers = [config.scored if a.subject.kind == "surprise" else variables for a in config.alerts.values()]
-        self._model, self._approximate = config.model.label, not compiled.template.sectioning.exact
-        # A name's control characters take six bytes each in JSON.
+        config = compiled.config
+        variables = list(config.model.variables)
+        on_surprise = {name for name, alert in config.alerts.items() if alert.subject.kind == "surprise"}
+        self._time = config.time
+        self._names = compiled.alert_names
+        self._drivers = [config.scored if name in on_surprise else variables for name in self._names]
+        self._model = config.model.label
+        self._approximate = not compiled.template.sectioning.exact
         names = 2 * (limits.ENTITY_NAME_BYTES + limits.RULE_NAME) + 3 * max(map(len, variables)) + len(self._model)
+        # A name's control characters take six bytes each in JSON.
         self.longest = 6 * names + 512
 
     def events(self, outcome: Outcome) -> list[Event]:
-        notices = outcome.notices
-        if not len(notices):
+        found = outcome.alert_events
+        if not len(found):
             return []
-        times: list[Any] = notices["number"].tolist()
+        times: list[Any] = found["number"].tolist()
         if self._time.slice:
-            starts, places = iso_starts(self._time, notices["number"])
+            starts, places = iso_starts(self._time, found["number"])
             times = list(map(starts.__getitem__, places.tolist()))
-        keys = ("record", "alert", "number", "changes", "cause", "value", "named", "drivers", "effects")
+        keys = ("record", "alert", "number", "changes", "cause", "value", "driver_count", "drivers", "effects")
+        rows = zip(times, *(found[key].tolist() for key in keys), strict=True)
         return [
             Event(
-                f"{self._names[alert]}:{outcome.entities[record]}:{number}:{changes}",
-                self._names[alert],
-                outcome.entities[record],
-                number,
-                time,
-                _STATES[changes % 2],
-                CAUSES[cause],
-                value,
-                list(map(Driver, map(self._drivers[alert].__getitem__, drivers[:named]), effects)),
-                self._model,
-                self._approximate,
+                id=f"{self._names[alert]}:{outcome.entities[record]}:{number}:{changes}",
+                alert=self._names[alert],
+                entity=outcome.entities[record],
+                slice=number,
+                time=time,
+                state=_STATES[changes % 2],
+                cause=_CAUSES[cause],
+                value=value,
+                drivers=list(map(Driver, map(self._drivers[alert].__getitem__, drivers[:driver_count]), effects)),
+                model=self._model,
+                approximate=self._approximate,
             )
-            for time, record, alert, number, changes, cause, value, named, drivers, effects in zip(
-                times, *(notices[key].tolist() for key in keys), strict=True
-            )
+            for time, record, alert, number, changes, cause, value, driver_count, drivers, effects in rows
         ]
+
+
+def in_order_of_moments(events: list[Event], found: Records) -> list[Event]:
+    """At each record, the silences that ran out come first, oldest first. `found` has the events' own records."""
+
+    def place(index: int) -> tuple[int, bool, int, str]:
+        deadline = int(found["deadline"][index])
+        silent = deadline != NEVER
+        return int(found["moment"][index]), not silent, deadline, events[index].entity if silent else ""
+
+    return [events[index] for index in sorted(range(len(events)), key=place)]

@@ -101,10 +101,6 @@ class Encoder:
             start = end
         return blocks
 
-    def encode(self, entities: Sequence[str], posts: Records, results: Floats) -> list[Block]:
-        """The same, straight from the tracker's rows."""
-        return self.write(self._schema.columns(entities, posts, results))
-
     def warm_up(self) -> None:
         """Loads or compiles the machine code now, so that the first real record does not wait for it."""
         _write_lines(self._template, _rows(self._schema.empty()), 0, np.empty(0, np.uint8), np.empty(0, np.int64))

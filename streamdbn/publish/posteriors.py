@@ -12,7 +12,8 @@ from streamdbn.config import Config
 from streamdbn.config.forecasts import NumberPath
 from streamdbn.publish.slice_times import slice_starts
 from streamdbn.tracking.result_columns import ResultColumns
-from streamdbn.tracking.state import NEVER, POST
+from streamdbn.tracking.state import NEVER
+from streamdbn.tracking.work import POSTERIOR
 
 
 class Number(NamedTuple):
@@ -49,21 +50,21 @@ class PosteriorSchema:
         self._exact = exact
         self._width = layout.width
 
-    def columns(self, entities: Sequence[str], posts: Records, results: Floats) -> "Posteriors":
+    def columns(self, entities: Sequence[str], posteriors: Records, results: Floats) -> "Posteriors":
         """From the tracker's rows. `entities` are those of the batch's records, and `results` is kept, not copied."""
         return Posteriors(
             schema=self,
             names=entities,
-            name_indices=posts["record"].copy(),
-            slices=posts["number"].copy(),
+            name_indices=posteriors["record"].copy(),
+            slices=posteriors["number"].copy(),
             results=results,
-            smoothed_slices=posts["smoothed"].copy(),
-            restarted=posts["restarted"].astype(np.bool_),
-            approximate=np.full(len(posts), not self._exact),
+            smoothed_slices=posteriors["smoothed"].copy(),
+            restarted=posteriors["restarted"].astype(np.bool_),
+            approximate=np.full(len(posteriors), not self._exact),
         )
 
     def empty(self) -> "Posteriors":
-        return self.columns([], np.zeros(0, POST), np.zeros((0, self._width)))
+        return self.columns([], np.zeros(0, POSTERIOR), np.zeros((0, self._width)))
 
 
 @dataclass(eq=False, slots=True)

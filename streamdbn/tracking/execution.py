@@ -1,39 +1,23 @@
 """Runs the steps of many jobs together. In each round, the jobs whose next step needs the same tape share its lanes."""
 
 import math
-from typing import NamedTuple
 
 from streamdbn.arrays import Floats, Ints, Record
-from streamdbn.inference.gaps import Powers, leap
+from streamdbn.inference.gaps import leap
 from streamdbn.native.extended import NEARLY_ZERO
 from streamdbn.native.jit import apart, inline
 from streamdbn.native.lanes import Pointer, pointer, shift
-from streamdbn.tape.operations import EVIDENCE, SOFT
-from streamdbn.tape.program import Pools, Program, lanes_for, run
-from streamdbn.tape.repeats import RepeatTables, fill_repeats
-from streamdbn.tracking.signals.forecasts import Forecaster, forecast
-from streamdbn.tracking.signals.judging import Rules
-from streamdbn.tracking.signals.surprise import Scorer, report_scores, score
-from streamdbn.tracking.signals.thinning import Thinning
-from streamdbn.tracking.state import EMPTY, PROPAGATIONS, REVERSE_SENSORS, Fleet, Shape, Work
-from streamdbn.tracking.timing import SHORTEST_LEAP, Calendar, Timing, period_of
-
-
-class Machine(NamedTuple):
-    """All that is the same for every entity."""
-
-    program: Program
-    pools: Pools
-    powers: Powers
-    shape: Shape
-    timing: Timing
-    calendar: Calendar
-    repeats: RepeatTables
-    forecaster: Forecaster
-    scorer: Scorer
-    rules: Rules
-    thinning: Thinning
-    probabilities: int  # the first results
+from streamdbn.tape.operations import EVIDENCE
+from streamdbn.tape.program import lanes_for, run
+from streamdbn.tape.repeats import fill_repeats
+from streamdbn.tracking.cache import EntityCache
+from streamdbn.tracking.lists import items_of
+from streamdbn.tracking.native_model import NativeModel
+from streamdbn.tracking.signals.forecasts import forecast
+from streamdbn.tracking.signals.surprise import report_scores, score
+from streamdbn.tracking.timing import SHORTEST_LEAP, period_of
+from streamdbn.tracking.window.slicing import likelihood_count
+from streamdbn.tracking.work import NONE, Tape, Work
 
 
 @inline
@@ -51,125 +35,184 @@ def _from_lane(lane: Pointer, cell: int, lanes: int, count: int, target: Pointer
 
 
 @inline
-def load(machine: Machine, fleet: Fleet, step: Record, lane: Pointer, lanes: int) -> None:
-    """Puts a step's inputs in one lane of a pool."""
-    layout, shape, calendar = machine.program.layout, machine.shape, machine.calendar
-    evidence = pointer(fleet.evidence[step.evidence])
-    for column in range(layout.variables):
+def _goes_back(step: Record) -> bool:
+    return bool(step.tape == Tape.REVERSE_SENSORS or step.tape == Tape.REVERSE_GENERAL)
+
+
+@inline
+def _steady_age(model: NativeModel) -> int:
+    return int(model.program.tapes.shape[1] - 1)
+
+
+@inline
+def _load_evidence(model: NativeModel, cache: EntityCache, step: Record, lane: Pointer, lanes: int) -> None:
+    slicing = model.slicing
+    calendar = model.calendar
+    evidence = pointer(cache.evidence[step.evidence])
+    for column in range(len(slicing.states)):
         lane[(EVIDENCE + column) * lanes] = evidence[column]
-        if evidence[column] == SOFT:
-            at = shape.soft_at[column]
-            _to_lane(shift(evidence, at), lane, EVIDENCE + at, lanes, shape.states[column])
-    if step.blank >= 0:
-        lane[(EVIDENCE + step.blank) * lanes] = math.nan
-    for regime in range(len(calendar.columns)):
-        state = calendar.week_states[period_of(machine.timing, calendar, step.number)[0], regime]
-        if not math.isnan(state):
-            lane[(EVIDENCE + calendar.columns[regime]) * lanes] = state
-    _to_lane(pointer(fleet.beliefs[step.prior]), lane, layout.prior, lanes, layout.belief.width)
-    if step.family >= REVERSE_SENSORS:
-        _to_lane(pointer(fleet.beliefs[step.filtered]), lane, layout.filtered, lanes, layout.belief.width)
-        _to_lane(pointer(fleet.beliefs[step.later]), lane, layout.later, lanes, layout.belief.width)
+        likelihoods = likelihood_count(slicing, column, evidence[column])
+        if likelihoods:
+            first = slicing.soft_at[column]
+            _to_lane(shift(evidence, first), lane, EVIDENCE + first, lanes, likelihoods)
+    if step.left_out != NONE:
+        lane[(EVIDENCE + step.left_out) * lanes] = math.nan
+    for regime, column in enumerate(calendar.columns):
+        period, _ = period_of(slicing.timing, calendar, step.number)
+        scheduled = calendar.week_states[period, regime]
+        if not math.isnan(scheduled):
+            lane[(EVIDENCE + column) * lanes] = scheduled
+
+
+@inline
+def _load(model: NativeModel, cache: EntityCache, step: Record, lane: Pointer, lanes: int) -> None:
+    """Puts a step's inputs in one lane of a pool."""
+    layout = model.program.layout
+    width = layout.belief.width
+    _load_evidence(model, cache, step, lane, lanes)
+    _to_lane(pointer(cache.beliefs[step.source]), lane, layout.prior, lanes, width)
+    if _goes_back(step):
+        _to_lane(pointer(cache.beliefs[step.filtered]), lane, layout.filtered, lanes, width)
+        _to_lane(pointer(cache.beliefs[step.later]), lane, layout.later, lanes, width)
 
 
 @inline
 def _advance(job: Record, step: Record, slices: int) -> None:
-    step.prior, step.age, step.number, step.times = (
-        step.next,
-        step.age + slices,
-        step.number + slices,
-        step.times - slices,
-    )
-    job.cursor += step.times == 0
+    step.source = step.target
+    step.age += slices
+    step.number += slices
+    step.repeats -= slices
+    if not step.repeats:
+        job.next_step += 1
 
 
 @inline
-def _post(machine: Machine, fleet: Fleet, step: Record, lane: Pointer, lanes: int, result: Floats) -> None:
-    layout, count, out = machine.program.layout, machine.probabilities, pointer(result)
-    if step.family >= REVERSE_SENSORS:
-        _from_lane(lane, layout.results, lanes, count, shift(out, len(result) - count))
+def _write_results(
+    model: NativeModel, cache: EntityCache, step: Record, lane: Pointer, lanes: int, results: Floats
+) -> None:
+    layout = model.program.layout
+    count = model.probabilities
+    out = pointer(results)
+    if _goes_back(step):
+        _from_lane(lane, layout.results, lanes, count, shift(out, len(results) - count))
         return
     _from_lane(lane, layout.results, lanes, count, out)
-    out[count] = lane[(layout.end - 1) * lanes]
-    forecast(machine.forecaster, step.age, step.number, lane, lanes, out)
-    if fleet.scores.shape[1] and step.position >= 0:
-        report_scores(machine.scorer, pointer(fleet.scores[step.next]), out)
+    out[count] = _log_likelihood(model, lane, lanes)
+    forecast(model.forecaster, step.age, step.number, lane, lanes, out)
+    if _is_scored(cache, step):
+        report_scores(model.scorer, pointer(cache.scores[step.target]), out)
 
 
 @inline
-def _store(machine: Machine, fleet: Fleet, work: Work, job: Record, lane: Pointer, lanes: int) -> None:
-    layout, step = machine.program.layout, work.steps[job.cursor]
-    _from_lane(lane, layout.next, lanes, layout.belief.width, pointer(fleet.beliefs[step.next]))
-    if fleet.scores.shape[1] and step.position >= 0:
-        before, after = pointer(fleet.scores[step.earlier]), pointer(fleet.scores[step.next])
-        score(machine.scorer, step.age, lane, lanes, before, after)
-    if step.result >= 0:
-        _post(machine, fleet, step, lane, lanes, work.results[step.result])
+def _log_likelihood(model: NativeModel, lane: Pointer, lanes: int) -> float:
+    return float(lane[(model.program.layout.end - 1) * lanes])
+
+
+@inline
+def _is_scored(cache: EntityCache, step: Record) -> bool:
+    return bool(cache.scores.shape[1] and step.position != NONE)
+
+
+@inline
+def _finish_step(model: NativeModel, cache: EntityCache, work: Work, job: Record, lane: Pointer, lanes: int) -> None:
+    layout = model.program.layout
+    step = work.steps[job.next_step]
+    _from_lane(lane, layout.next, lanes, layout.belief.width, pointer(cache.beliefs[step.target]))
+    if _is_scored(cache, step):
+        before = pointer(cache.scores[step.previous])
+        after = pointer(cache.scores[step.target])
+        score(model.scorer, step.age, lane, lanes, before, after)
+    if step.posterior != NONE:
+        _write_results(model, cache, step, lane, lanes, work.results[step.posterior])
     _advance(job, step, 1)
-    if step.position >= 0 and lane[(layout.end - 1) * lanes] < NEARLY_ZERO:
-        job.failed, job.cursor = step.position, job.end
+    if step.position != NONE and _log_likelihood(model, lane, lanes) < NEARLY_ZERO:
+        job.impossible_at = step.position
+        job.next_step = job.end_step
 
 
 @inline
-def _leap_if_far(machine: Machine, fleet: Fleet, job: Record, step: Record) -> None:
-    """The last slice of a run is left to the tape, which normalises the belief."""
-    program, calendar, pool = machine.program, machine.calendar, machine.pools.narrow
-    if step.times <= SHORTEST_LEAP or step.age < program.tapes.shape[1] - 1 or not len(machine.powers.linkages):
+def _regime_configuration(model: NativeModel, pool: Floats) -> int:
+    """The regimes' states as one number, for the step that is loaded in the narrow pool."""
+    layout = model.program.layout
+    configuration = 0
+    for regime, column in enumerate(model.calendar.columns):
+        given = pool[EVIDENCE + column]
+        held = pool[layout.prior + layout.belief.regimes.start + regime]
+        configuration = configuration * model.slicing.states[column] + int(held if math.isnan(given) else given)
+    return configuration
+
+
+@inline
+def _leap_if_far(model: NativeModel, cache: EntityCache, job: Record, step: Record) -> None:
+    """The last slice of a gap is left to the tape, which normalises the belief."""
+    if step.repeats <= SHORTEST_LEAP or step.age < _steady_age(model) or not len(model.powers.linkages):
         return
-    slices = min(step.times, period_of(machine.timing, calendar, step.number)[1]) - 1
+    _, left_in_period = period_of(model.slicing.timing, model.calendar, step.number)
+    slices = min(step.repeats, left_in_period) - 1
     if slices < SHORTEST_LEAP:
         return
-    load(machine, fleet, step, pointer(pool), 1)
-    layout, configuration = program.layout, 0
-    for regime, column in enumerate(calendar.columns):
-        given, held = pool[EVIDENCE + column], pool[layout.prior + layout.belief.regimes.start + regime]
-        configuration = configuration * machine.shape.states[column] + int(held if math.isnan(given) else given)
-    _from_lane(pointer(pool), layout.prior, 1, layout.belief.width, pointer(fleet.beliefs[step.next]))
-    leap(program, EMPTY, pool, machine.powers, configuration, fleet.beliefs[step.next], slices)
+    layout = model.program.layout
+    pool = model.pools.narrow
+    belief = cache.beliefs[step.target]
+    _load(model, cache, step, pointer(pool), 1)
+    _from_lane(pointer(pool), layout.prior, 1, layout.belief.width, pointer(belief))
+    leap(model.program, Tape.EMPTY.value, pool, model.powers, _regime_configuration(model, pool), belief, slices)
     _advance(job, step, slices)
 
 
 @inline
-def _run_group(machine: Machine, fleet: Fleet, work: Work, group: Ints) -> None:
-    first = work.steps[work.jobs[group[0]].cursor]
-    family, age, layout, done = first.family, first.age, machine.program.layout, 0
+def _run_block(model: NativeModel, cache: EntityCache, work: Work, block: Ints, lanes: int) -> None:
+    """One step of each of these jobs, side by side."""
+    first = work.steps[work.jobs[block[0]].next_step]
+    pool = model.pools.narrow if lanes == 1 else model.pools.wide
+    for index in range(len(block)):
+        step = work.steps[work.jobs[block[index]].next_step]
+        lane = shift(pointer(pool), index)
+        _load(model, cache, step, lane, lanes)
+        if model.slicing.most_logged and step.tape != Tape.EMPTY:
+            tables = shift(lane, model.program.layout.repeats * lanes)
+            fill_repeats(model.repeats, items_of(cache.logs, step.evidence), step.age, tables, lanes, step.left_out)
+    run(model.program, first.tape, first.age, pool, lanes)
+    for index in range(len(block)):
+        _finish_step(model, cache, work, work.jobs[block[index]], shift(pointer(pool), index), lanes)
+
+
+@inline
+def _run_group(model: NativeModel, cache: EntityCache, work: Work, group: Ints) -> None:
+    done = 0
     while done < len(group):
-        lanes = lanes_for(machine.program, len(group) - done)
-        pool, block = machine.pools.narrow if lanes == 1 else machine.pools.wide, group[done : done + lanes]
-        for lane in range(len(block)):
-            step = work.steps[work.jobs[block[lane]].cursor]
-            load(machine, fleet, step, shift(pointer(pool), lane), lanes)
-            if layout.features > layout.repeats and family != EMPTY:
-                tables = shift(pointer(pool), layout.repeats * lanes + lane)
-                log = fleet.logs[step.evidence, : fleet.logged[step.evidence]]
-                fill_repeats(machine.repeats, log, age, tables, lanes, step.blank)
-        run(machine.program, family, age, pool, lanes)
-        for lane in range(len(block)):
-            _store(machine, fleet, work, work.jobs[block[lane]], shift(pointer(pool), lane), lanes)
+        lanes = lanes_for(model.program, len(group) - done)
+        _run_block(model, cache, work, group[done : done + lanes], lanes)
         done += lanes
-    work.counters[PROPAGATIONS] += len(group)
+    work.counts[0].propagations += len(group)
 
 
 @apart
-def execute(machine: Machine, fleet: Fleet, work: Work, jobs: int) -> None:
+def execute(model: NativeModel, cache: EntityCache, work: Work, jobs: int) -> None:
     """Runs the first `jobs` jobs to their ends, or to an impossible slice."""
-    waiting, group, steady = work.pending[0], work.pending[1], machine.program.tapes.shape[1] - 1
-    for k in range(jobs):
-        waiting[k] = k
-    while jobs:
-        # The lowest tape goes first, so that jobs with gaps or first slices catch up with the rest.
-        left, chosen, size = 0, (REVERSE_SENSORS + 2) * (steady + 1), 0
-        for number in waiting[:jobs]:
-            job = work.jobs[number]
-            if job.cursor < job.end:
-                step = work.steps[job.cursor]
-                waiting[left], left = number, left + 1
-                _leap_if_far(machine, fleet, job, step)
-                tape = step.family * (steady + 1) + min(step.age, steady)
-                if tape < chosen:
-                    chosen, size = tape, 0
-                if tape == chosen:
-                    group[size], size = number, size + 1
-        if size:
-            _run_group(machine, fleet, work, group[:size])
-        jobs = left
+    ages = _steady_age(model) + 1
+    for index in range(jobs):
+        work.waiting[index] = index
+    waiting = jobs
+    while waiting:
+        unfinished = 0
+        group_size = 0
+        group_tape = 0
+        for index in work.waiting[:waiting]:
+            job = work.jobs[index]
+            if job.next_step == job.end_step:
+                continue
+            work.waiting[unfinished] = index
+            unfinished += 1
+            step = work.steps[job.next_step]
+            _leap_if_far(model, cache, job, step)
+            # The lowest tape goes first, so that jobs with gaps or first slices catch up with the rest.
+            tape = step.tape * ages + min(step.age, ages - 1)
+            if not group_size or tape < group_tape:
+                group_tape = tape
+                group_size = 0
+            if tape == group_tape:
+                work.group[group_size] = index
+                group_size += 1
+        _run_group(model, cache, work, work.group[:group_size])
+        waiting = unfinished

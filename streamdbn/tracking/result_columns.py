@@ -13,7 +13,8 @@ class ResultColumns:
         self.smoothed = len(self.columns)
         for name, alert in config.alerts.items():
             if alert.subject.kind == "probability":
-                self.watched[name], self.smoothed = self.smoothed, self.smoothed + 2
+                self.watched[name] = self.smoothed
+                self.smoothed += 2
             elif alert.subject.path:
                 self.watched[name] = self.columns[alert.subject.path]
         self.width = self.smoothed + self.probabilities * bool(config.smooth)

@@ -1,9 +1,10 @@
 """The rules of time, in the form that compiled code takes."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from datetime import timedelta
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -19,6 +20,8 @@ from streamdbn.model import Model
 from streamdbn.model.regimes import WEEK_SECONDS, state_at
 from streamdbn.native.jit import shared
 from streamdbn.tape.evidence import Columns
+
+Times = TypeVar("Times", int, Ints)
 
 FOREVER = 2**62
 SHORTEST_LEAP = 32
@@ -52,7 +55,8 @@ class Calendar(NamedTuple):
 
 def read_timing(config: Config, template: Template) -> Timing:
     # An entity that could have expired starts afresh, so its posteriors do not depend on whether it was swept yet.
-    time, max_gap = config.time, min(config.time.gap_slices, config.time.expire_slices)
+    time = config.time
+    max_gap = min(config.time.gap_slices, config.time.expire_slices)
     quick = quick_gap(template, time.slice) if time.gaps == "advance" else FOREVER
     if time.max_gap is None:
         max_gap = min(max_gap, quick)
@@ -77,7 +81,8 @@ def read_timing(config: Config, template: Template) -> Timing:
 def quick_gap(template: Template, slice_length: int | None) -> int:
     """The longest gap, in slices, that this template crosses quickly."""
     step = Planner(template, template.steady_age).forward((), ()).multiply_adds(template.sizes) + _SLICE_OVERHEAD
-    by_steps, leap = max(_GAP_BUDGET // step, SHORTEST_LEAP), leap_cost(template)
+    by_steps = max(_GAP_BUDGET // step, SHORTEST_LEAP)
+    leap = leap_cost(template)
     changes = len(_week_changes(template.model))
     if leap is None or (changes > 1 and not slice_length):
         return by_steps
@@ -108,16 +113,22 @@ def read_calendar(model: Model, time: Time, columns: Columns) -> Calendar:
     )  # type: ignore[call-arg]
 
 
+def slice_boundaries(time: Time) -> Timing:
+    """Enough to tell a time's slice, where there is no template yet."""
+    return Timing(time.slice is not None, time.slice or 1, time.offset, pause=False, max_gap=0, reorder=0, smooth=0)
+
+
 def scheduled_states(config: Config, columns: Columns) -> Callable[[int], dict[str, float]]:
     """A function from a slice's number to the state of each regime that follows the clock."""
-    scheduled = [(k, name) for k, name in enumerate(columns.regimes) if config.model.variables[name].scheduled]
-    calendar, timing = (
-        read_calendar(config.model, config.time, columns),
-        Timing(True, config.time.slice or 1, config.time.offset, False, 0, 0, 0),
-    )
-    return lambda number: {
-        name: calendar.week_states[period_of(timing, calendar, number)[0], k] for k, name in scheduled
-    }
+    scheduled = {name: k for k, name in enumerate(columns.regimes) if config.model.variables[name].scheduled}
+    calendar = read_calendar(config.model, config.time, columns)
+    timing = slice_boundaries(config.time)
+
+    def states(number: int) -> dict[str, float]:
+        period, _ = period_of(timing, calendar, number)
+        return {name: calendar.week_states[period, k] for name, k in scheduled.items()}
+
+    return states
 
 
 def _zone_changes(zone: ZoneInfo) -> list[tuple[int, int]]:
@@ -129,10 +140,8 @@ def _zone_changes(zone: ZoneInfo) -> list[tuple[int, int]]:
     changes = [(-FOREVER, offset(0))]
     for after in range(86_400, _ZONE_DAYS * 86_400, 86_400):
         if offset(after) != changes[-1][1]:
-            before, changed = after - 86_400, after
-            while changed - before > 1:
-                middle = (before + changed) // 2
-                before, changed = (middle, changed) if offset(middle) == changes[-1][1] else (before, middle)
+            day = range(after - 86_400, after + 1)
+            changed = day[bisect_left(day, True, key=lambda second: offset(second) != changes[-1][1])]
             changes.append((changed * SECOND, offset(changed)))
     return changes
 
@@ -148,11 +157,20 @@ def describe_slice(timing: Timing, number: int) -> str:
 
 
 @shared
+def slice_of(timing: Timing, time: Times) -> Times:
+    return (time - timing.offset) // timing.slice
+
+
+@shared
 def last_at_or_before(bounds: Ints, value: int) -> int:
-    low, high = 0, len(bounds) - 1
+    low = 0
+    high = len(bounds) - 1
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (middle, high) if bounds[middle] <= value else (low, middle)
+        if bounds[middle] <= value:
+            low = middle
+        else:
+            high = middle
     return low
 
 

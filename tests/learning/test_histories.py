@@ -39,7 +39,7 @@ def check(spec, time, records, path):
 def test_disorderly_records_have_the_log_likelihood_that_the_operator_gives(seed, tmp_path):
     spec = models.random_model(seed, [None, {"default": "s1"}, SCHEDULED, None][seed % 4])
     spec = models.with_features(spec, seed) if seed % 2 else spec
-    time = {"slice": "1m", "repeats": ["last", "mean", "each"][seed % 3], "reorder": 3}
+    time = {"slice": "1m", "repeats": ["last", "mean" if seed < 6 else "mean_by_time", "each"][seed % 3], "reorder": 3}
     time |= [{}, {"gaps": "pause"}, {"max_gap": 3}, {}, {}][seed % 5]
     records = evidence.disorderly(spec, seed, count=150)
     for record in records:
@@ -84,3 +84,11 @@ def test_a_huge_gap_is_refused_with_its_remedies():
     history = {"time": [0, 1, 10**12], "temperature": [60, 61, 62], "vibration": [1, 2, 3]}
     with pytest.raises(EvidenceError, match=r"1,000,000,000,001 slices.*gaps: pause"):
         fit(as_guess(models.pump()), history)
+
+
+def test_a_burst_of_wrong_times_is_not_learned_from(tmp_path):
+    records = pump_records([*range(10), *range(5000, 5040), *range(10, 100)])
+    (path := tmp_path / "history.jsonl").write_text("\n".join(map(json.dumps, records)))
+    fitted = fit(as_guess(models.pump()), path, {"slice": "step"}, iterations=1)
+    assert fitted.histories == 1
+    assert fitted.slices == 100

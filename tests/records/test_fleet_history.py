@@ -33,8 +33,8 @@ def reading(entity, minute, temperature=60.0, **more):
 
 
 class Watched:
-    def __init__(self, sections=RULES, active_bytes=1 << 24, **options):
-        self.processor = Processor(CompiledModel(build_config(settings(**sections)), active_bytes=active_bytes))
+    def __init__(self, sections=RULES, cache_bytes=1 << 24, **options):
+        self.processor = Processor(CompiledModel(build_config(settings(**sections)), cache_bytes=cache_bytes))
         self.history, self.tracker = History(self.processor.compiled, **options), Tracker(self.processor.compiled)
         self.processor.observer = self.history.observe
         self.labels = [measure.label for measure in self.history.layout.measures]
@@ -69,14 +69,14 @@ def published(records):
 
 
 @pytest.mark.parametrize(
-    ("batch", "active_bytes", "publish"),
+    ("batch", "cache_bytes", "publish"),
     [(1000, 1 << 24, {}), (7, 12_000, {}), (50, 1 << 24, {"when": "slice", "min_change": 0.2})],
     ids=["at once", "with evictions", "thinned"],
 )
-def test_charts_hold_the_last_posterior_of_every_slice(batch, active_bytes, publish):
+def test_charts_hold_the_last_posterior_of_every_slice(batch, cache_bytes, publish):
     records = disorderly(models.pump(), 5, 900, 12)
     watched, (last, alerts) = (
-        Watched(RULES | {"publish": publish}, active_bytes).take(records, batch),
+        Watched(RULES | {"publish": publish}, cache_bytes).take(records, batch),
         published(records),
     )
     assert len(last) == watched.rank().entities == 12

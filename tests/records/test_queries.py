@@ -116,3 +116,27 @@ def test_bad_queries_are_named():
         tree.joint(names)
     with pytest.raises(streamdbn.EvidenceError, match="'q' has no open slice"):
         operator.tree("q")
+
+
+def test_what_if_evidence_on_a_derived_feature_is_refused():
+    step = {
+        "feature": {"of": "temperature", "change": True},
+        "parents": ["health"],
+        "gaussian": {"mean": [0, 1, 5], "sd": 2},
+    }
+    operator = models.operator(models.pump(step=step))
+    operator.process([{"entity": "p", "time": 0, "temperature": 60}, {"entity": "p", "time": 1, "vibration": 1}])
+    tree = operator.tree("p")
+    with pytest.raises(streamdbn.EvidenceError, match="computed from the readings of temperature"):
+        tree.posterior("health", given={"step": 9})
+    expected = operator.process({"entity": "p", "time": 1, "temperature": 69}).posteriors[-1]["posterior"]["health"]
+    assert tree.posterior("health", given={"temperature": 69}) == pytest.approx(expected, abs=1e-9)
+
+
+def test_a_look_changes_no_state():
+    operator = models.operator(models.pump(), publish={"when": "slice"})
+    operator.process({"entity": "p", "time": t, "temperature": 60} for t in range(6))
+    before = operator.save()
+    operator.tree("p")
+    assert operator.take_changes()[0] == {}
+    assert operator.save() == before

@@ -59,7 +59,7 @@ class Reference:
     smooth: int = 0
     seconds: int = 60
     entities: dict = field(default_factory=dict)
-    repeats: str = "last"
+    repeats: str = "mean_by_time"
 
     def apply(self, record):
         """A reason for rejection, or the records published."""
@@ -77,7 +77,10 @@ class Reference:
         changed = reset
         for name, value in readings.items():
             before = history.slices.setdefault(number, {}).setdefault(name, [])
-            if self._rule(name) != "last":
+            if self._rule(name) == "mean_by_time":
+                if (time, value) not in before:
+                    changed, before[:] = True, sorted((dict(before) | {time: value}).items())
+            elif self._rule(name) != "last":
                 if (time, value) not in before:
                     changed, before[:] = True, sorted([*before, (time, value)], key=lambda pair: pair[0])
             elif not before or time >= before[0][0]:
@@ -95,13 +98,13 @@ class Reference:
         sources = {entry["feature"].get("of", own) for own, entry in variables.items() if "feature" in entry}
         if self.repeats == "last" or "regime" in variables[name]:
             return "last"
-        if self.repeats == "mean" and "states" in variables[name]:
-            return "last"
+        if self.repeats != "each":
+            return "last" if "states" in variables[name] else self.repeats
         return "mean" if name in sources else self.repeats
 
     def _merged(self, name, readings):
         values = [value for _, value in readings]
-        return {"last": lambda values: values[-1], "mean": np.mean, "each": list}[self._rule(name)](values)
+        return {"last": lambda values: values[-1], "each": list}.get(self._rule(name), np.mean)(values)
 
     def unroll(self, history, last):
         numbers = [n for n in sorted(history.slices) if n <= last]

@@ -120,7 +120,11 @@ def test_alerts_keep_their_state_by_name_when_the_config_changes():
     first = watching(plain.save(), hot=HOT, gone=HOT)
     assert len(first.process(at(1, a=2)).alerts) == 2
     events = watching(first.save(), cold=cold, hot=HOT | {"raise": 0.9}).process([at(2, a=2), at(3, a=-2)]).alerts
-    assert [(each["alert"], each["state"]) for each in events] == [("cold", "firing"), ("hot", "resolved")]
+    assert [(each["alert"], each["state"]) for each in events] == [
+        ("gone", "resolved"),
+        ("cold", "firing"),
+        ("hot", "resolved"),
+    ]
 
 
 def test_every_kind_of_subject_fires_where_the_published_value_crosses():
@@ -216,9 +220,9 @@ def test_batch_sizes_restarts_and_a_full_cache_change_no_event(seed):
     assert b"".join(each.alert_lines for each in outputs) == expected.alert_lines
     assert b"".join(each.lines for each in outputs) == expected.lines
     assert (parts.save(), parts.flush().lines) == (whole.save(), whole.flush().lines)
-    compiled = CompiledModel(build_config({"model": streamdbn.build_model(spec), **sections}), active_bytes=30_000)
+    compiled = CompiledModel(build_config({"model": streamdbn.build_model(spec), **sections}), cache_bytes=30_000)
     messages = Messages([json.dumps(record).encode() for record in records], np.arange(len(records)))
-    assert compiled.capacity < 25
+    assert compiled.active.capacity < 25
     assert Processor(compiled).process(Tracker(compiled), messages, 2 * 10**15).alert_lines == expected.alert_lines
     firing = set()
     for event in expected.alerts:

@@ -33,7 +33,7 @@ def case(seed):
         "reorder": [4, 1, 2, 6][seed % 4],
         "gaps": "pause" if seed % 5 == 0 else "advance",
         "max_gap": 1 if is_squeezed(seed) else 6,
-        "repeats": ["each", "mean", "last"][seed % 3] if seed >= 100 else "last",
+        "repeats": ["each", ["mean", "mean_by_time"][seed % 2], "last"][seed % 3] if seed >= 100 else "last",
     }
     publish = {"variables": models.discrete(spec)[:3], "smooth": [0, 2, 0, 1, 3][seed % 5 if seed % 10 else 1]}
     return spec, {
@@ -89,8 +89,8 @@ def test_other_entities_and_a_full_cache_change_no_byte(seed):
     spec, sections = case(seed)
     records = stream(spec, seed, count=400, entities=25)
     expected = models.operator(spec, **sections).process(records).lines
-    compiled = CompiledModel(build_config({"model": build_model(spec), **sections}), active_bytes=30_000)
-    assert compiled.capacity < 25
+    compiled = CompiledModel(build_config({"model": build_model(spec), **sections}), cache_bytes=30_000)
+    assert compiled.active.capacity < 25
     messages = Messages([json.dumps(record).encode() for record in records], np.arange(len(records)))
     assert Processor(compiled).process(Tracker(compiled), messages, 2 * 10**15).lines == expected
     alone = models.operator(spec, **sections).process(record for record in records if record["entity"] == "e7").lines

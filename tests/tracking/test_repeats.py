@@ -33,6 +33,7 @@ def assert_follows(record, *evidence):
 RECORDS = [at(30, temperature=70, alarm="on"), at(10, temperature=61, alarm="off"), at(20, temperature=70)]
 MERGED = {
     "last": {"temperature": 70, "alarm": "on"},
+    "mean_by_time": {"temperature": 67, "alarm": "on"},
     "mean": {"temperature": 67, "alarm": "on"},
     "each": {"temperature": [61, 70, 70], "alarm": ["off", "on"]},
 }
@@ -53,6 +54,8 @@ def test_a_slices_readings_are_merged_and_a_record_sent_twice_changes_nothing(re
         ("each", "last", MERGED["last"]),
         ("each", "mean", MERGED["mean"]),
         ("mean", "each", MERGED["each"] | {"alarm": "on"}),
+        ("mean_by_time", "last", MERGED["last"]),
+        ("each", "mean_by_time", MERGED["mean"]),
         ("last", "each", MERGED["last"]),
     ],
 )
@@ -63,7 +66,7 @@ def test_after_a_change_of_setting_open_slices_are_merged_anew_from_what_was_kep
     assert_follows(record, merged, {"temperature": 66})
 
 
-@pytest.mark.parametrize(("repeats", "left"), [("mean", 65), ("each", [60, 70])])
+@pytest.mark.parametrize(("repeats", "left"), [("mean_by_time", 65), ("mean", 65), ("each", [60, 70])])
 def test_a_reset_drops_readings_by_their_time(repeats, left):
     output = operator(repeats).process([*RECORDS, at(20, reset=True, temperature=60)])
     assert_follows(output.posteriors[-1], {"temperature": left} | {"alarm": "on"})
@@ -87,14 +90,11 @@ def test_two_states_of_a_hidden_variable_in_one_slice_are_impossible_and_change_
     assert_follows(running.process(at(2, temperature=62)).posteriors[0], {"health": "ok", "temperature": [60, 62]})
 
 
-@pytest.mark.parametrize("repeats", ["mean", "each"])
-def test_a_full_slice_is_exact_and_fits_its_row_and_refuses_only_new_readings(repeats):
-    running, readings = operator(repeats, length="1h"), [60.0 + k % 11 for k in range(limits.READINGS_PER_SLICE)]
+def test_a_full_log_is_exact_and_fits_its_row_and_refuses_only_new_readings():
+    running, readings = operator("each", length="1h"), [60.0 + k % 11 for k in range(limits.READINGS_PER_SLICE)]
     output = running.process(at(k, temperature=value) for k, value in enumerate(readings))
-    assert_follows(
-        output.posteriors[-1], {"temperature": readings if repeats == "each" else sum(readings) / len(readings)}
-    )
-    running = operator(repeats, running.save(), "1h")
+    assert_follows(output.posteriors[-1], {"temperature": readings})
+    running = operator("each", running.save(), "1h")
     assert len(running.store.rows["p"]) < running.tracker.compiled.row_bytes
     output = running.process([at(5, temperature=65), at(2000, temperature=65), at(3600, temperature=65)])
     (rejection,) = output.rejections

@@ -117,3 +117,61 @@ def test_in_a_busy_stream_the_alerts_are_just_the_long_gaps(seed):
         return {(entity, (t + 600) // 60) for entity, t, u in spans if u - t > seconds}
 
     assert set() < gaps(605) <= fired <= gaps(600)
+
+
+def burst(count, ahead, entity="b"):
+    return [{"entity": entity, "time": T + 60 * (ahead + k), "vibration": 1} for k in range(count)]
+
+
+@pytest.mark.parametrize("entities", ["ab", "abc", "abcdefghij"])
+@pytest.mark.parametrize(("count", "ahead"), [(5, 1440), (300, 1440), (5, 18)])
+def test_one_devices_burst_silences_nobody_else_and_hides_no_silence(entities, count, ahead):
+    records = reports(range(60), entities, lambda entity, minute: entity == "a" and minute > 30)
+    records[10 * len(entities) : 10 * len(entities)] = burst(count, ahead)
+    assert [each for each in changes(watching().process(records)) if each[0] != "b"] == [("a", 40, "firing")]
+
+
+def test_a_burst_before_anyone_else_has_reported_is_forgotten():
+    records = [*burst(20, 1440), *reports(range(60), "acd", lambda entity, minute: entity == "a" and minute > 30)]
+    assert changes(watching().process(records)) == [("b", 11, "firing"), ("a", 40, "firing")]
+
+
+@pytest.mark.parametrize("survivors", ["e", "de"])
+def test_most_of_a_fleet_can_stop(survivors):
+    records = reports(range(40), "abcde", lambda entity, minute: entity not in survivors and minute > 9)
+    assert changes(watching().process(records)) == [(name, 19, "firing") for name in "abcde" if name not in survivors]
+
+
+REJECTED = {
+    "bad_value": lambda minute: {"health": "wron"},
+    "no_evidence": lambda minute: {"temperature": None},
+    "bad_time": lambda minute: {"time": "soon"},
+    "late": lambda minute: {"time": T - 60_000},
+    "impossible": lambda minute: {"health": "ok"},
+}
+
+
+@pytest.mark.parametrize("size", [1, 7, 1000])
+@pytest.mark.parametrize("reason", REJECTED)
+def test_a_machine_whose_records_are_all_rejected_is_silent(reason, size):
+    records = reports(range(40), "abcd")
+    for minute in range(30):
+        records[4 * minute] |= REJECTED[reason](minute) if minute > 9 else {"health": "worn"}
+    operator, found = watching(), []
+    for start in range(0, len(records), size):
+        found += changes(operator.process(records[start : start + size]))
+    assert operator.processor.reasons == {reason: 20}
+    assert found == [("a", 19, "firing"), ("a", 30, "resolved")]
+
+
+@pytest.mark.parametrize("entities", ["a", "abcd"])
+def test_so_is_one_that_has_never_had_a_record_accepted(entities):
+    records = [each | {"health": "wron"} if each["entity"] == "a" else each for each in reports(range(30), entities)]
+    assert [(entity, state) for entity, _, state in changes(watching().process(records))] == [("a", "firing")]
+
+
+def test_waiting_reports_a_machine_whose_last_records_were_rejected():
+    operator = watching()
+    operator.process([*reports(range(9), "abc"), *({"entity": "a", "time": T - 9999, "vibration": 1},) * 3])
+    operator.process([*reports(range(9, 15), "bc"), {"entity": "a", "time": T, "vibration": 1}])
+    assert changes(operator.wait(300)) == [("a", 18, "firing")]

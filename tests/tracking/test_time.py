@@ -140,7 +140,7 @@ def test_a_cycle_counter_can_start_again():
 
 
 def test_overwritten_readings_are_counted_but_repeats_are_not():
-    operator = models.operator(models.pump(), time={"slice": "1m"})
+    operator = models.operator(models.pump(), time={"slice": "1m", "repeats": "last"})
     at = 1_700_000_040
     output = operator.process(
         [reading(at + 10), reading(at + 10), reading(at + 5, temperature=90), reading(at + 20, temperature=70)]

@@ -1,22 +1,25 @@
 """Runs a history through the operator with its labels withheld, and lays out what was published beside them."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdbn.arrays import Floats, Ints
+from streamdbn.arrays import Floats, Ints, Records
 from streamdbn.config import Config
 from streamdbn.files.playback import Progress
-from streamdbn.learning.history.histories import Histories, lay_out
+from streamdbn.learning.history.histories import Histories
 from streamdbn.learning.history.inputs import opened, play
+from streamdbn.learning.history.layout import lay_out
 from streamdbn.learning.history.recording import Recorder, Recording
 from streamdbn.operator.stream import Operator
-from streamdbn.tracking.compiled import CompiledModel
-from streamdbn.tracking.signals.judging import LEVEL
-from streamdbn.tracking.tracker import Outcome
+from streamdbn.tracking.outcomes import Outcome
+from streamdbn.tracking.signals.judging import Cause
+from streamdbn.tracking.state import Batch
+from streamdbn.tracking.tracker import Tracker
 
 
 class Backtest(NamedTuple):
@@ -44,59 +47,95 @@ def joined(parts: Sequence[Backtest]) -> Backtest:
     return Backtest(histories, values, firing)
 
 
-class _Watcher(Recorder):
-    def __init__(self, compiled: CompiledModel, withheld: Collection[str]) -> None:
-        super().__init__(compiled, withheld)
-        self.results = [np.zeros((0, len(compiled.config.numbers)))]
-        self.changes = [np.zeros((0, 4), np.int64)]  # (record, slice, alert, whether it fires)
+class _Examiner:
+    """Keeps the labels from the operator, slices them beside it, and notes what the operator publishes.
 
-    def note(self, outcome: Outcome, records: Ints) -> None:
-        super().note(outcome, records)
-        self.results.append(outcome.results[:, : self.results[0].shape[1]].copy())
-        found = outcome.notices[outcome.notices["cause"] == LEVEL]
-        self.changes.append(np.c_[records[found["record"]], found["number"], found["alert"], found["changes"] % 2])
+    The config must publish every record, and have no alert of silence.
+    """
+
+    def __init__(self, operator: Operator, labels: Collection[str]) -> None:
+        compiled = operator.processor.compiled
+        self._withheld = [compiled.columns.number[name] for name in labels]
+        self._width = len(compiled.config.numbers)
+        self._slicer = Tracker(compiled)
+        self._slicer.infers = False
+        self.recorder = Recorder(self._slicer)
+        self._records = 0
+        self.posteriors: list[Ints] = []  # (entity, record, slice)
+        self.results: list[Floats] = []
+        self.changes: list[Ints] = []  # (entity, record, slice, alert, whether it fires)
+        operator.processor.screen = self._withhold
+        operator.processor.observer = self._observe
+
+    def _withhold(self, entities: Sequence[str], batch: Batch) -> Batch:
+        for outcome in self._slicer.apply(entities, batch, Counter(), now=0):
+            self.recorder.observe(self._slicer, outcome)
+        evidence = batch.evidence.copy()
+        evidence[:, self._withheld] = np.nan
+        return batch._replace(evidence=evidence)
+
+    def _observe(self, tracker: Tracker, outcome: Outcome) -> None:
+        entities = self.recorder.ids(list(outcome.entities))
+
+        def places(found: Records) -> list[Ints]:
+            return [entities[found["record"]], self._records + found["record"], found["number"]]
+
+        events = outcome.alert_events[outcome.alert_events["cause"] == Cause.LEVEL]
+        self.posteriors.append(np.column_stack(places(outcome.posteriors)))
+        self.results.append(outcome.results[:, : self._width].copy())
+        self.changes.append(np.column_stack([*places(events), events["alert"], events["changes"] % 2]))
+        self._records += len(outcome.entities)
 
 
 def run_backtest(config: Config, history: Any, labels: Collection[str], progress: Progress) -> Backtest:
     with opened(history, config) as (source, reading):
         operator = Operator(reading)
-        operator.tracker = watcher = _Watcher(operator.processor.compiled, labels)
+        examiner = _Examiner(operator, labels)
         play(source, operator, progress)
-    recording = watcher.recording()
-    histories, places = lay_out(watcher.compiled, recording)
-    rows, finder = len(histories.numbers), _Finder(recording, places)
-    values, posted = np.full((rows, len(config.numbers)), np.nan), finder.rows(*recording.posts.T)
-    values[posted[posted >= 0]] = np.concatenate(watcher.results)[posted >= 0]
-    firing = np.zeros((rows, len(config.alerts)), bool)
-    records, numbers, alerts, fires = np.concatenate(watcher.changes).T
-    changed = finder.rows(records, numbers)
+    recording = examiner.recorder.finish()
+    histories, rows = lay_out(operator.processor.compiled, recording)
+    finder = _RowFinder(recording, rows)
+    size = len(histories.numbers)
+
+    published = finder.rows(*np.concatenate(examiner.posteriors).T)
+    values = np.full((size, len(config.numbers)), np.nan)
+    values[published[published >= 0]] = np.concatenate(examiner.results)[published >= 0]
+
+    *places, alerts, fires = np.concatenate(examiner.changes).T
+    changed = finder.rows(*places)
+    firing = np.zeros((size, len(config.alerts)), bool)
     for alert in range(len(config.alerts)):
-        own, marks = (alerts == alert) & (changed >= 0), np.full(rows, np.nan)
+        own = (alerts == alert) & (changed >= 0)
+        marks = np.full(size, np.nan)
         marks[finder.first_rows] = 0
         marks[changed[own]] = fires[own]
         firing[:, alert] = carried_forward(marks, finder.first_rows)
+
     # Soft evidence is no label.
     found = {name: np.where(codes >= 0, codes, np.nan) for name, codes in histories.columns.items() if name in labels}
     return Backtest(dataclasses.replace(histories, columns=found, likelihoods={}), values, firing)
 
 
-class _Finder:
-    """The row of a slice, in the life to which a record belongs."""
+class _RowFinder:
+    """Finds the row of a slice, in the life that its entity was in after a record."""
 
-    def __init__(self, recording: Recording, places: Ints) -> None:
-        kept, self._lives, self._numbers = places >= 0, recording.lives, np.unique(recording.numbers)
-        self._keys, first = np.unique(self._key(np.flatnonzero(kept), recording.numbers[kept]), return_index=True)
-        self._rows = places[kept][first]
-        self.first_rows = self._rows[np.unique(self._keys // len(self._numbers), return_index=True)[1]]
+    def __init__(self, recording: Recording, rows: Ints) -> None:
+        self._lives = recording.lives
+        self._numbers = np.unique(recording.numbers)
+        self._keys = self._key(recording.slice_lives, recording.numbers)
+        self._slice_numbers = recording.numbers
+        self._rows = rows
+        self.first_rows = rows[np.unique(recording.slice_lives, return_index=True)[1]]  # of each life
 
-    def _key(self, records: Ints, numbers: Ints) -> Ints:
-        return self._lives[records] * len(self._numbers) + np.searchsorted(self._numbers, numbers)
+    def _key(self, lives: Ints, numbers: Ints) -> Ints:
+        return lives * (len(self._numbers) + 1) + np.searchsorted(self._numbers, numbers)
 
-    def rows(self, records: Ints, numbers: Ints) -> Ints:
+    def rows(self, entities: Ints, records: Ints, numbers: Ints) -> Ints:
         """-1 for a slice that was withdrawn, or taken into the next life."""
-        keys = self._key(records, numbers)
+        keys = self._key(self._lives.of(entities, records), numbers)
         places = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
-        return np.where(self._keys[places] == keys, self._rows[places], -1)
+        found = (self._keys[places] == keys) & (self._slice_numbers[places] == numbers)
+        return np.where(found, self._rows[places], -1)
 
 
 def carried_forward(values: Floats, starts: Ints) -> Floats:

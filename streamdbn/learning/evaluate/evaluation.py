@@ -21,8 +21,8 @@ from streamdbn.learning.evaluate.remaining import Lives, Remaining, by_entity, r
 from streamdbn.learning.evaluate.report import Report
 from streamdbn.learning.evaluate.scoring import Scoring
 from streamdbn.learning.evaluate.truth import Truth
-from streamdbn.learning.fit.fitting import checked_outline, fit_histories, read_histories
-from streamdbn.learning.history.endings import Target, ended, reached, read_ending
+from streamdbn.learning.fit.fitting import checked_outline, fit_histories, read_without_sentinels
+from streamdbn.learning.history.endings import Target, ended, read_ending
 from streamdbn.learning.history.histories import Histories
 from streamdbn.learning.history.inputs import Source, no_progress, share_of
 from streamdbn.learning.history.recording import Ending
@@ -107,8 +107,7 @@ def _target(config: Config, needed: bool) -> Target | None:
 def _lives_left(config: Config, histories: Histories, remaining: Lives | None, entities: list[str]) -> Floats:
     """Each history's slices from its last to the target, or NaN. `entities` are in the order of `remaining`."""
     lives = np.full(len(histories.entities), np.nan)
-    if target := read_ending(config.learn, config.model):
-        lives[reached(target, histories, ended(config.learn, histories.entities))] = 0
+    lives[ended(config.learn, histories)] = 0
     if remaining is None:
         return lives
     given = by_entity(remaining, entities)
@@ -150,8 +149,7 @@ class _Trial:
         self, history: Any, folds: int, remaining: Lives | None, progress: Progress
     ) -> tuple[Backtest, list[str]]:
         """Each entity is scored by a model that was fitted without it. Also gives the entities, in order."""
-        outline = self._settings.outline()
-        histories = read_histories(self._settings, outline, history)
+        outline, histories, _ = read_without_sentinels(self._settings, self._settings.outline(), history)
         entities = list(dict.fromkeys(histories.entities))
         if len(entities) < folds:
             raise EvidenceError(

@@ -23,8 +23,9 @@ from streamdbn.learning.fit.rereading import rereadable
 from streamdbn.learning.fit.sensors import summarise
 from streamdbn.learning.fit.sentinels import Sentinels
 from streamdbn.learning.history.endings import ended, read_ending, with_endings
-from streamdbn.learning.history.histories import Histories, lay_out
+from streamdbn.learning.history.histories import Histories
 from streamdbn.learning.history.inputs import no_progress, opened, play, share_of
+from streamdbn.learning.history.layout import lay_out
 from streamdbn.learning.history.recording import Recorder
 from streamdbn.learning.settings import ConfigSource, Settings
 from streamdbn.model import Model, build_model
@@ -78,7 +79,7 @@ def fit(config: ConfigSource, history: Any, progress: Progress = no_progress) ->
 def fit_with(settings: Settings, history: Any, progress: Progress) -> Fitted:
     reading = share_of(progress, 0, _READING_SHARE)
     outline, histories, notes = read_without_sentinels(settings, checked_outline(settings), history, reading)
-    whole = ended(settings.learn, histories.entities)
+    whole = ended(settings.learn, histories)
     fitted = fit_histories(outline, settings.learn, histories, whole, share_of(progress, _READING_SHARE, 1))
     fitted = replace(fitted, notes=[*notes, *fitted.notes])
     for note in fitted.notes:
@@ -109,22 +110,27 @@ def read_without_sentinels(
     unmerged = copy.copy(settings)
     unmerged.data = {**settings.data, "time": {**settings.data.get("time", {}), "repeats": "last"}}
     with rereadable(history, config) as from_start:
-        histories = read_histories(unmerged, outline, from_start(), share_of(progress, 0, 0.5))
+        histories, repeated = _read_histories(unmerged, outline, from_start(), share_of(progress, 0, 0.5))
         sentinels = Sentinels(outline, histories)
         outline = sentinels.applied()
-        if sentinels.missing or config.time.repeats != "last":
-            histories = read_histories(settings, outline, from_start(), share_of(progress, 0.5, 1))
+        if sentinels.missing or (repeated and config.time.repeats != "last"):
+            histories, _ = _read_histories(settings, outline, from_start(), share_of(progress, 0.5, 1))
     return outline, histories, list(sentinels.notes())
 
 
-def read_histories(settings: Settings, outline: Outline, history: Any, progress: Progress = no_progress) -> Histories:
-    """The operator runs on the stand-in numbers, to accept and reject as it will with the learned ones."""
+def _read_histories(settings: Settings, outline: Outline, history: Any, progress: Progress) -> tuple[Histories, bool]:
+    """The operator runs on the stand-in numbers, to accept and reject as it will with the learned ones.
+
+    Also says whether any reading was overwritten in its slice.
+    """
     silent = settings.config(outline.model, publish={"variables": []}, forecasts=None, alerts=None, surprise=None)
     with opened(history, silent) as (source, config):
         operator = Operator(config)
-        operator.tracker = recorder = Recorder(operator.processor.compiled)
+        recorder = Recorder(operator.tracker)
+        operator.processor.observer = recorder.observe
         play(source, operator, progress)
-    return lay_out(recorder.compiled, recorder.recording())[0]
+    histories, _ = lay_out(operator.processor.compiled, recorder.finish())
+    return histories, operator.processor.counts["overwritten"] > 0
 
 
 def fit_histories(

@@ -18,7 +18,6 @@ log = logging.getLogger("streamdbn")
 class Target(NamedTuple):
     variable: str
     state: int
-    marked_by_resets: bool = False  # a history reached it if a reset ended it, and not otherwise
 
 
 def read_ending(learn: Learn, model: Model) -> Target | None:
@@ -33,25 +32,22 @@ def read_ending(learn: Learn, model: Model) -> Target | None:
         raise ConfigError(f"learn.ends_in: {shown(name)} is not a hidden state that changes. {suggest(name, changing)}")
     if state not in variable.states:
         raise ConfigError(f"learn.ends_in: {shown(state)} is not a state of {name}. {suggest(state, variable.states)}")
-    return Target(name, variable.states.index(state), learn.last_cut_short)
+    return Target(name, variable.states.index(state))
 
 
-def ended(learn: Learn, entities: list[str]) -> NDArray[np.bool_]:
-    """Whether each history ran to its end, going by its place among its entity's. `reached` adds how it ended."""
+def ended(learn: Learn, histories: Histories) -> NDArray[np.bool_]:
+    """Whether each history ran to the state that `ends_in` names."""
+    entities = histories.entities
+    if not learn.ends_in:
+        return np.zeros(len(entities), bool)
     cut = set(learn.cut_short)
     if unknown := sorted(cut.difference(entities)):
         log.warning("learn.cut_short names %s, which the history lacks.", listed(map(shown, unknown), 10))
+    if learn.last_cut_short:
+        by_reset: NDArray[np.bool_] = histories.endings == Ending.RESET
+        return by_reset
     last = [name != following for name, following in zip(entities, [*entities[1:], None], strict=True)]
-    running = [own and (learn.last_cut_short or name in cut) for own, name in zip(last, entities, strict=True)]
-    return ~np.array(running) if learn.ends_in else np.zeros(len(entities), bool)
-
-
-def reached(target: Target, histories: Histories, whole: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Whether each history reached the target. `whole` is from `ended`."""
-    if not target.marked_by_resets:
-        return whole
-    endings = histories.endings
-    return np.where(endings == Ending.END_OF_DATA, whole, endings == Ending.RESET)
+    return ~np.array([is_last and name in cut for is_last, name in zip(last, entities, strict=True)])
 
 
 def with_endings(histories: Histories, target: Target, whole: NDArray[np.bool_]) -> Histories:
@@ -67,5 +63,5 @@ def with_endings(histories: Histories, target: Target, whole: NDArray[np.bool_])
     codes[open_ended[owners] & np.isnan(codes)] = -1 - len(known)
     codes[open_ended[owners] & (codes < 0)] -= len(known)
     last_rows = histories.starts[1:] - 1
-    codes[last_rows[reached(target, histories, whole) & open_ended]] = target.state
+    codes[last_rows[whole & open_ended]] = target.state
     return histories.updated({name: codes}, {name: np.concatenate([known, not_yet])})

@@ -1,19 +1,17 @@
-"""Notes the records that the operator accepts, so that what is learned from is what would run."""
+"""Collects the slices that a tracker hands over, so that what is learned from is just what the operator would use."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from streamdbn.arrays import Floats, Ints
-from streamdbn.tape.operations import SOFT
-from streamdbn.tracking import state
-from streamdbn.tracking.compiled import CompiledModel
-from streamdbn.tracking.state import Batch
-from streamdbn.tracking.tracker import Outcome, Tracker
+from streamdbn.arrays import Floats, Ints, Records
+from streamdbn.tracking.commands import Command
+from streamdbn.tracking.outcomes import Departures, Outcome
+from streamdbn.tracking.state import Kind
+from streamdbn.tracking.tracker import Tracker
+from streamdbn.tracking.work import Departure
 
 
 class Ending(IntEnum):
@@ -25,109 +23,100 @@ class Ending(IntEnum):
     END_OF_DATA = 3
 
 
-class Recording(NamedTuple):
-    """One entry for each record, in the order of arrival. A *life* lasts until an entity is reset or deleted.
+class Lives(NamedTuple):
+    """A *life* lasts until its entity is reset or deleted. They are in order of entity, and then of time."""
 
-    A discrete reading is a state's index, or -1 - k for row k of its variable's `likelihoods`.
-    """
+    entities: Ints  # indices into the recording's names
+    first_records: Ints  # the record that began each, counted from 0; or -1 for an entity's first
+    endings: Ints
+
+    def of(self, entities: Ints, records: Ints) -> Ints:
+        """The life that each entity was in after each record."""
+        span = max(records.max(initial=0), self.first_records.max(initial=0)) + 2
+        keys = self.entities * span + self.first_records
+        lives: Ints = np.searchsorted(keys, entities * span + records, side="right") - 1
+        return lives
+
+
+class Recording(NamedTuple):
+    """Every slice with evidence, in order of life and then of time."""
 
     names: list[str]
-    entities: Ints  # indices into `names`
-    lives: Ints  # rising through each entity's lives, and then through the entities
-    times: Ints
-    numbers: Ints  # of the slices
-    readings: Floats  # [records, variables]; all NaN if the record was refused or withdrawn
-    likelihoods: dict[str, Floats]
-    posts: Ints  # [posteriors, (record, slice)]
-    endings: list[Ending]  # of each life
+    lives: Lives
+    slice_lives: Ints
+    numbers: Ints
+    ages: Ints
+    evidence: Floats  # [slices, evidence columns]
+    log: Records  # the slices' logs of readings, under `time.repeats: each`
+    log_slices: Ints  # the slice of each reading in the log, or -1 if that has been withdrawn
 
 
-class Recorder(Tracker):
-    """Readings of the `withheld` variables are noted, but the operator never sees them.
+class Recorder:
+    """Owns what one tracker has handed over so far. Give `observe` each of the tracker's outcomes."""
 
-    The config must publish every record, and have no alert on silence.
-    """
-
-    def __init__(self, compiled: CompiledModel, withheld: Collection[str] = ()) -> None:
-        super().__init__(compiled)
-        self._withheld = [compiled.columns.number[name] for name in withheld]
+    def __init__(self, tracker: Tracker) -> None:
+        tracker.hands_over = True
+        self.records = 0  # observed so far
+        self._tracker = tracker
         self._ids: dict[str, int] = {}
-        self._batches: list[Batch] = []
-        self._entities: list[int] = []
-        self._posts = [np.zeros((0, 2), np.int64)]
-        self._refused: list[int] = []
-        self._withdrawn: list[tuple[int, int]] = []  # (the record that brought it about, the slice)
+        self._parts: list[Departures] = []
+        self._entities: list[Ints] = []
 
-    def apply(self, entities: Sequence[str], batch: Batch, counts: Counter[str], now: int) -> Iterator[Outcome]:
-        before, shown = len(self._entities), batch.evidence.copy()
-        self._batches.append(batch)
-        self._entities += [self._ids.setdefault(name, len(self._ids)) for name in entities]
-        shown[:, self._withheld] = np.nan
-        for outcome in super().apply(entities, batch._replace(evidence=shown), counts, now):
-            self.note(outcome, before + outcome.origins)
-            yield outcome
+    def ids(self, entities: list[str]) -> Ints:
+        """Entities are numbered as they are first met."""
+        for name in dict.fromkeys(entities):
+            self._ids.setdefault(name, len(self._ids))
+        return np.fromiter(map(self._ids.__getitem__, entities), np.int64, len(entities))
 
-    def note(self, outcome: Outcome, records: Ints) -> None:
-        """`records` has the place in the recording of each of the outcome's."""
-        self._posts.append(np.column_stack([records[outcome.posts["record"]], outcome.posts["number"]]))
-        for event in self.compiled.work.events[: self.compiled.work.counters[state.EVENTS]]:
-            if event["kind"] == state.FAR_FUTURE:
-                self._withdrawn.append((records[event["record"]], event["number"]))
-            else:
-                self._refused.append(records[event["record"]])
+    def observe(self, tracker: Tracker, outcome: Outcome) -> None:
+        assert outcome.departures is not None
+        entries = outcome.departures.entries
+        self._entities.append(self.ids(list(outcome.entities))[entries["record"]])
+        entries["record"] += self.records
+        self._parts.append(outcome.departures)
+        self.records += len(outcome.entities)
 
-    def recording(self) -> Recording:
-        timing, variables = self.compiled.timing, self.compiled.layout.variables
-        times, kinds = (np.concatenate([getattr(batch, key) for batch in self._batches]) for key in ("times", "kinds"))
-        readings = np.concatenate([batch.evidence[:, :variables] for batch in self._batches])
-        likelihoods = self._encode_soft(readings)
-        entities, numbers = np.array(self._entities, np.int64), (times - timing.offset) // timing.slice
-        readings[self._refused], kinds[self._refused] = np.nan, state.READINGS
-        readings[kinds == state.DELETE] = np.nan
-        posts = np.asfortranarray(np.concatenate(self._posts))
-        found = Recording(list(self._ids), entities, entities.copy(), times, numbers, readings, likelihoods, posts, [])
-        _number_lives(found, kinds, timing.clock, self._withdrawn)
-        return found
-
-    def _encode_soft(self, readings: Floats) -> dict[str, Floats]:
-        columns, likelihoods = self.compiled.columns, {}
-        for column in np.flatnonzero(columns.states):
-            at, states = columns.soft_at[column], columns.states[column]
-            given = (batch.evidence[batch.evidence[:, column] == SOFT, at : at + states] for batch in self._batches)
-            rows = np.concatenate([part.reshape(len(part), states) for part in given])
-            likelihoods[columns.variables[column].name], codes = np.unique(rows, axis=0, return_inverse=True)
-            readings[readings[:, column] == SOFT, column] = -1 - codes.ravel()
-        return likelihoods
+    def finish(self) -> Recording:
+        """Takes the slices that are still open too."""
+        for outcome in self._tracker.obey([Command(name, Kind.HAND_OVER) for name in self._ids], Counter()):
+            self.observe(self._tracker, outcome)
+        entities = np.concatenate(self._entities)
+        entries = np.concatenate([part.entries for part in self._parts])
+        order = np.argsort(entities, kind="stable")
+        lives, entry_lives = _lives(entities[order], entries[order], len(self._ids))
+        standing = _standing_slices(entries[order], entry_lives)
+        kept = order[standing]
+        places = np.full(len(entries), -1)
+        places[kept] = np.arange(len(kept))
+        return Recording(
+            names=list(self._ids),
+            lives=lives,
+            slice_lives=entry_lives[standing],
+            numbers=entries["number"][kept],
+            ages=entries["age"][kept],
+            evidence=np.concatenate([part.evidence for part in self._parts])[kept],
+            log=np.concatenate([part.logs for part in self._parts]),
+            log_slices=np.repeat(places, entries["log_length"]),
+        )
 
 
-def _number_lives(found: Recording, kinds: Ints, clock: bool, withdrawn: list[tuple[int, int]]) -> None:
-    """Fills in `lives` and `endings`, and blanks the readings that the operator took back or passed over."""
-    order = np.argsort(found.entities, kind="stable")
-    bounds = np.searchsorted(found.entities[order], np.arange(len(found.names) + 1))
-    for record, number in withdrawn:
-        own = order[bounds[found.entities[record]] : bounds[found.entities[record] + 1]]
-        own = own[(own < record) & (own >= own[(own <= record) & (kinds[own] != state.READINGS)].max(initial=0))]
-        found.readings[own[found.numbers[own] == number]] = np.nan
-    life = 0
-    for start, end in pairwise(bounds):
-        own, begun, reset_at, carried = order[start:end], 0, state.NEVER, order[:0]
-        for k in np.flatnonzero(kinds[own] != state.READINGS).tolist():
-            reset = kinds[own[k]] == state.RESET
-            if clock and reset and found.times[own[k]] <= reset_at:
-                found.readings[own[k]] = np.nan
-                continue
-            ended = np.concatenate([carried, own[begun:k]])
-            found.lives[ended], life, begun = life, life + 1, k
-            found.endings.append(Ending.RESET if reset else Ending.DELETE)
-            reset_at, carried = (
-                (found.times[own[k]], _carried(found, ended, own[k])) if reset else (state.NEVER, own[:0])
-            )
-        found.lives[np.concatenate([carried, own[begun:]])], life = life, life + 1
-        found.endings.append(Ending.END_OF_DATA)
+def _lives(entities: Ints, entries: Records, entity_count: int) -> tuple[Lives, Ints]:
+    """For entries in order of entity. Also gives the life of each."""
+    ends = (entries["kind"] == Departure.RESET) | (entries["kind"] == Departure.DELETE)
+    entry_lives = entities + np.cumsum(ends) - ends
+    count = entity_count + int(ends.sum())
+    ended = entry_lives[ends]
+    endings = np.full(count, Ending.END_OF_DATA.value)
+    endings[ended] = np.where(entries["kind"][ends] == Departure.RESET, Ending.RESET, Ending.DELETE)
+    first_records = np.full(count, -1)
+    first_records[ended + 1] = entries["record"][ends]
+    return Lives(np.cumsum(first_records < 0) - 1, first_records, endings), entry_lives
 
 
-def _carried(found: Recording, earlier: Ints, reset: int) -> Ints:
-    """The records that came before a reset but are later than it, if the operator began the new history with them."""
-    later: Ints = earlier[(found.times[earlier] > found.times[reset]) & ~np.isnan(found.readings[earlier]).all(axis=1)]
-    published = found.posts[slice(*np.searchsorted(found.posts[:, 0], [reset, reset + 1])), 1]
-    return later if np.isin(found.numbers[later], published).all() else later[:0]
+def _standing_slices(entries: Records, lives: Ints) -> Ints:
+    """The entries that are slices, and that no rewind has withdrawn."""
+    standing = entries["kind"] == Departure.SLICE
+    for rewind in np.flatnonzero(entries["kind"] == Departure.REWIND):
+        earlier = slice(np.searchsorted(lives, lives[rewind]), rewind)
+        standing[earlier] &= entries["number"][earlier] <= entries["number"][rewind]
+    return np.flatnonzero(standing)

@@ -3,85 +3,103 @@
 import math
 
 from streamdbn.arrays import Floats, Ints, Record
-from streamdbn.native.jit import inline
-from streamdbn.tracking.execution import Machine, execute
-from streamdbn.tracking.signals.judging import LIFE, SURPRISE
-from streamdbn.tracking.state import DRIVERS, FIRST_SCRATCH, NOTICES, Fleet, Work
-from streamdbn.tracking.window.steps import list_trial
+from streamdbn.native.jit import apart, inline
+from streamdbn.tracking.cache import EntityCache
+from streamdbn.tracking.execution import execute
+from streamdbn.tracking.native_model import NativeModel
+from streamdbn.tracking.signals.rules import Watched
+from streamdbn.tracking.steps import list_trial
+from streamdbn.tracking.work import MOST_DRIVERS, NONE, Work
 
 _TINY = 2.0**-1022
 
 
 @inline
-def _rank(notice: Record, driver: int, effect: float, sign: int) -> None:
+def _rank(event: Record, driver: int, effect: float, sign: int) -> None:
     """Keeps the few that did most to raise the alert."""
-    place = notice.named
-    while place and sign * effect > sign * notice.effects[place - 1]:
-        if place < DRIVERS:
-            notice.drivers[place], notice.effects[place] = notice.drivers[place - 1], notice.effects[place - 1]
+    place = event.driver_count
+    while place and sign * effect > sign * event.effects[place - 1]:
+        if place < MOST_DRIVERS:
+            event.drivers[place] = event.drivers[place - 1]
+            event.effects[place] = event.effects[place - 1]
         place -= 1
-    if place < DRIVERS:
-        notice.drivers[place], notice.effects[place] = driver, effect
-        notice.named = min(notice.named + 1, DRIVERS)
+    if place < MOST_DRIVERS:
+        event.drivers[place] = driver
+        event.effects[place] = effect
+        event.driver_count = min(event.driver_count + 1, MOST_DRIVERS)
 
 
 @inline
-def _measure(rule: Record, result: Floats) -> float:
+def _measure(rule: Record, results: Floats) -> float:
     """A life's slices, or a probability's log odds."""
-    if rule.kind == LIFE:
-        return float(result[rule.column])
-    return math.log(max(result[rule.column], _TINY)) - math.log(max(result[rule.column + 1], _TINY))
+    if rule.watched == Watched.LIFE:
+        return float(results[rule.column])
+    return math.log(max(results[rule.column], _TINY)) - math.log(max(results[rule.column + 1], _TINY))
 
 
 @inline
-def _has_reading(fleet: Fleet, slots: Ints, column: int) -> bool:
+def _has_reading(cache: EntityCache, slots: Ints, column: int) -> bool:
     found = False
     for slot in slots:
-        found |= not math.isnan(fleet.evidence[slot, column])
+        found |= not math.isnan(cache.evidence[slot, column])
     return found
 
 
 @inline
-def _run_trials(machine: Machine, fleet: Fleet, work: Work, trials: Work, count: int) -> None:
-    execute(machine, fleet, trials, count)
-    for number in range(count):
-        trial = trials.jobs[number]
-        notice = work.notices[trial.record]
-        rule = machine.rules.alerts[notice.alert]
-        effect = _measure(rule, work.results[notice.post]) - _measure(rule, trials.results[number])
+def _run_trials(model: NativeModel, cache: EntityCache, work: Work, trials: Work, count: int) -> None:
+    execute(model, cache, trials, count)
+    for index in range(count):
+        trial = trials.trials[index]
+        event = work.alert_events[trial.event]
+        rule = model.rules.alerts[event.alert]
+        effect = _measure(rule, work.results[event.posterior]) - _measure(rule, trials.results[index])
         if not math.isnan(effect):
-            _rank(notice, trial.position, effect, rule.sign)
+            _rank(event, trial.left_out, effect, rule.sign)
 
 
 @inline
-def explain(machine: Machine, fleet: Fleet, work: Work, trials: Work, first: int, scratch: int) -> None:
-    """For the notices from `first` on. Their entities must have taken no record since."""
-    count, room = 0, len(trials.steps) // len(trials.jobs)
-    for index in range(first, work.counters[NOTICES]):
-        notice = work.notices[index]
-        rule, entity, order = machine.rules.alerts[notice.alert], fleet.entities[notice.row], fleet.order[notice.row]
-        if notice.post < 0:
+def _rank_by_surprise(model: NativeModel, event: Record, results: Floats) -> None:
+    for sensor in range(model.scorer.sensors.shape[1]):
+        score = results[model.scorer.column + 1 + sensor]
+        if score > 0:
+            _rank(event, sensor, score, 1)
+
+
+@inline
+def _explained_positions(cache: EntityCache, event: Record, slices: int) -> tuple[int, int]:
+    """Up to so many slices of one history, ending with the event's."""
+    entity = cache.entities[event.row]
+    order = cache.order[event.row]
+    end = entity.length
+    while cache.slots[order[end - 1]].number != event.number:
+        end -= 1
+    start = end - 1
+    while start > max(end - slices, entity.has_checkpoint) and cache.slots[order[start]].age:
+        start -= 1
+    return start, end
+
+
+@apart
+def find_drivers(model: NativeModel, cache: EntityCache, work: Work, trials: Work, first_event: int) -> None:
+    """For the events from that one on. Their entities must have taken no record since."""
+    count = 0
+    for index in range(first_event, work.counts[0].alert_events):
+        event = work.alert_events[index]
+        rule = model.rules.alerts[event.alert]
+        if event.posterior == NONE:
             continue
-        if rule.kind == SURPRISE:
-            for k in range(machine.scorer.sensors.shape[1]):
-                score = work.results[notice.post, machine.scorer.column + 1 + k]
-                if score > 0:
-                    _rank(notice, k, score, 1)
+        if rule.watched == Watched.SURPRISE:
+            _rank_by_surprise(model, event, work.results[event.posterior])
             continue
-        end = entity.length
-        while fleet.slots[order[end - 1]].number != notice.number:
-            end -= 1
-        start = end - 1
-        while start > max(end - rule.explained, entity.based) and fleet.slots[order[start]].age:
-            start -= 1
-        for column in machine.rules.sensors:
-            if _has_reading(fleet, order[start:end], column):
-                trial = trials.jobs[count]
-                trial.record, trial.position, trial.first_post, trial.end = index, column, count, count * room
-                list_trial(machine.shape, fleet, trials, trial, order[:end], start, FIRST_SCRATCH + count * scratch)
+        start, end = _explained_positions(cache, event, rule.explained_slices)
+        order = cache.order[event.row, :end]
+        for column in model.rules.sensors:
+            if _has_reading(cache, order[start:], column):
+                trials.trials[count].event = index
+                trials.trials[count].left_out = column
+                list_trial(model, cache, trials, count, order, start, column)
                 count += 1
             if count == len(trials.jobs):
-                _run_trials(machine, fleet, work, trials, count)
+                _run_trials(model, cache, work, trials, count)
                 count = 0
-    if count:
-        _run_trials(machine, fleet, work, trials, count)
+    _run_trials(model, cache, work, trials, count)

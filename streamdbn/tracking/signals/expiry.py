@@ -11,41 +11,54 @@ from itertools import compress, islice
 import numpy as np
 
 from streamdbn.durations import SECOND
-from streamdbn.tracking.signals.timers import Command
-from streamdbn.tracking.state import DELETE, FLUSH
+from streamdbn.tracking.commands import Command
+from streamdbn.tracking.state import Kind
 from streamdbn.tracking.tracker import Tracker
 
-_WITNESSES, _FEWEST_WITNESSES = 15, 3
+_WITNESSES = 15
+_FEWEST_WITNESSES = 3
 _SWEPT_AT_ONCE = 2048
 _LONGEST_INTERVAL = 3600 * SECOND
 
 
 class Expiry:
+    """Owns the progress of a sweep through one tracker's entities."""
+
     def __init__(self, tracker: Tracker, slices: int) -> None:
-        self._tracker, self._slices = tracker, slices
+        self._tracker = tracker
+        self._slices = slices
         self._interval = max(1, min(slices // 8, _LONGEST_INTERVAL // tracker.compiled.timing.slice))
         self._witnesses: list[str] = []
         self._unswept: list[str] = []
         self._heard: set[str] = set()  # since the last sweep began
-        self._due: int | None = None
+        self._next_sweep: int | None = None
 
     def sweep(self, changed: list[str]) -> list[Command]:
         """Call with each commit's changes. Looks at a part of the table, and returns the commands that delete."""
         self._heard.update(changed)
-        if (present := self._present(changed)) is None:
+        present = self._present(changed)
+        if present is None:
             return []
-        if self._due is None or (present >= self._due and not self._unswept):
-            self._unswept = [] if self._due is None else list(self._tracker.store.rows.keys() - self._heard)
-            self._due, self._heard = present + self._interval, set()
+        if self._next_sweep is None:
+            self._wait_from(present)
+        elif present >= self._next_sweep and not self._unswept:
+            self._unswept = list(self._tracker.store.rows.keys() - self._heard)
+            self._wait_from(present)
         part = [entity for entity in self._unswept[-_SWEPT_AT_ONCE:] if entity not in self._heard]
         del self._unswept[-_SWEPT_AT_ONCE:]
-        timing, idle = self._tracker.compiled.timing, self._tracker.newest_slices(part) < present - self._slices
+        idle = self._tracker.reader.newest_slices(part) < present - self._slices
+        timing = self._tracker.compiled.timing
         time = timing.offset + present * timing.slice
-        return [Command(0, entity, kind, time) for entity in compress(part, idle) for kind in (FLUSH, DELETE)]
+        return [Command(entity, kind, time) for entity in compress(part, idle) for kind in (Kind.FLUSH, Kind.EXPIRE)]
+
+    def _wait_from(self, present: int) -> None:
+        self._next_sweep = present + self._interval
+        self._heard = set()
 
     def _present(self, changed: list[str]) -> int | None:
         lately = dict.fromkeys([*islice(reversed(changed), _WITNESSES), *self._witnesses])
         self._witnesses = [entity for entity in lately if entity in self._tracker.store.rows][:_WITNESSES]
         if len(self._witnesses) < _FEWEST_WITNESSES:
             return None
-        return int(np.sort(self._tracker.newest_slices(self._witnesses))[(len(self._witnesses) - 1) // 2])
+        slices = np.sort(self._tracker.reader.newest_slices(self._witnesses))
+        return int(slices[(len(slices) - 1) // 2])

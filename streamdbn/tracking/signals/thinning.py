@@ -1,4 +1,4 @@
-"""Chooses which of a record's posts are published, under `publish.when` and `publish.min_change`."""
+"""Chooses which of a record's posteriors are published, under `publish.when` and `publish.min_change`."""
 
 from typing import NamedTuple
 
@@ -6,51 +6,70 @@ import numpy as np
 
 from streamdbn.arrays import Floats, Ints, Record
 from streamdbn.config import Config
+from streamdbn.config.forecasts import NumberPath
 from streamdbn.native.jit import inline
 from streamdbn.native.lanes import bits_of, float_of
+from streamdbn.tracking.cache import EntityCache
 from streamdbn.tracking.result_columns import ResultColumns
-from streamdbn.tracking.state import DUE, UNSEEN, Fleet, Work
+from streamdbn.tracking.state import Kind
+from streamdbn.tracking.work import Work
 
 
 class Thinning(NamedTuple):
     by_slice: bool
     min_change: float
     columns: Ints  # of the results that must move
-    reference: int  # where an entity's watch has 1 if it has published any, and then the last such results
 
 
-def read_thinning(config: Config, result_columns: ResultColumns, reference: int) -> Thinning:
-    lives = {name for name, forecast in config.forecasts.items() if forecast.kind == "until"}
-    columns = [
-        column
-        for (part, *keys), column in result_columns.columns.items()
-        if config.publish.min_change and (part == "posterior" or (part == "forecast" and keys[0] not in lives))
+def compared_paths(config: Config) -> list[NumberPath]:
+    """The probabilities that `min_change` looks at."""
+    if not config.publish.min_change:
+        return []
+    return [
+        path
+        for path in config.numbers
+        if path[0] == "posterior" or (path[0] == "forecast" and config.forecasts[path[1]].kind != "until")
     ]
-    return Thinning(config.publish.when == "slice", config.publish.min_change, np.array(columns, np.int64), reference)
+
+
+def read_thinning(config: Config, results: ResultColumns) -> Thinning:
+    columns = [results.columns[path] for path in compared_paths(config)]
+    return Thinning(config.publish.when == "slice", config.publish.min_change, np.array(columns, np.int64))
 
 
 @inline
-def _has_moved(thinning: Thinning, reference: Ints, result: Floats) -> bool:
-    moved = not reference[0]
+def _has_moved(thinning: Thinning, published: Ints, results: Floats) -> bool:
+    moved = not published[0]
     for k, column in enumerate(thinning.columns):
-        moved |= abs(result[column] - float_of(reference[1 + k])) >= thinning.min_change
+        moved |= abs(results[column] - float_of(published[1 + k])) >= thinning.min_change
     return moved
 
 
 @inline
-def thin(thinning: Thinning, fleet: Fleet, work: Work, job: Record, order: Ints, reset: bool) -> None:
+def _remember(thinning: Thinning, published: Ints, results: Floats) -> None:
+    for k, column in enumerate(thinning.columns):
+        published[0] = 1
+        published[1 + k] = bits_of(results[column])
+
+
+@inline
+def thin(thinning: Thinning, cache: EntityCache, work: Work, job: Record, order: Ints) -> None:
     """Before the job's commit. A slice that has been published is published again whenever it is revised."""
-    entity, reference = fleet.entities[job.row], fleet.watch[job.row, thinning.reference :]
-    ripe = max(job.position, job.closed + job.closing) if thinning.by_slice else job.length
-    entity.due = ripe < job.length
-    if reset and thinning.min_change:
-        reference[0] = 0
-    for position in range(job.first, job.length):
-        index = job.first_post + position - job.first
-        slot, post, result = fleet.slots[order[position]], work.posts[index], work.results[index]
-        post.shown = position < ripe
-        if post.shown and thinning.min_change:
-            post.shown = post.restarted or not slot.flags & UNSEEN or _has_moved(thinning, reference, result)
-            for k in range(len(thinning.columns) if post.shown else 0):
-                reference[0], reference[1 + k] = 1, bits_of(result[thinning.columns[k]])
-        slot.flags = 0 if post.shown else slot.flags & UNSEEN | DUE * (position >= ripe)
+    published = cache.published[job.row]
+    first_held = max(job.position, job.retired + job.retiring) if thinning.by_slice else job.length
+    cache.entities[job.row].has_due = first_held < job.length
+    if job.kind == Kind.RESET:
+        published[0] = 0
+    for position in range(job.first_published, job.length):
+        index = job.first_posterior + position - job.first_published
+        posterior = work.posteriors[index]
+        slot = cache.slots[order[position]]
+        slot.due = position >= first_held
+        posterior.shown = not slot.due
+        if posterior.shown and thinning.min_change:
+            results = work.results[index]
+            posterior.shown = posterior.restarted or not slot.unseen or _has_moved(thinning, published, results)
+            if posterior.shown:
+                _remember(thinning, published, results)
+        if posterior.shown:
+            slot.unseen = False

@@ -1,5 +1,6 @@
 """What an app's stored rows mean, and whether they still mean it under a changed model or config."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -13,8 +14,8 @@ from streamdbn.errors import ModelError, StateError, listed
 from streamdbn.model import Model
 from streamdbn.model.network import Feature
 from streamdbn.tracking.stored.meanings import Change, Meanings, changed_states, record_meanings, traits_of
-from streamdbn.tracking.stored.rows import FORMAT
 
+FORMAT = 1
 _MOST_BYTES = 900_000  # meanings never take a descriptor past this, so that it fits a Kafka message of the default size
 
 
@@ -38,6 +39,7 @@ class Descriptor(msgspec.Struct, frozen=True, omit_defaults=True):
     sectioning: Sectioning
     linkages: tuple[tuple[Linkage, ...], ...]  # by age; the last stands for all later ones
     meanings: Meanings | None = None  # release 0.1.0 stored none
+    alerts: tuple[str, ...] = ()  # all that rows may have, so that one removed from the config can still be resolved
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
@@ -98,7 +100,9 @@ def decode_descriptor(data: bytes) -> Descriptor:
         ) from None
 
 
-def compile_for(config: Config, stored: Descriptor | None) -> tuple[Template, Descriptor]:
+def compile_for(
+    config: Config, stored: Descriptor | None, former_alerts: Sequence[str] = ()
+) -> tuple[Template, Descriptor]:
     """The template to run, which keeps any stored sectioning, and the descriptor to store from now on."""
     template = _against(config, stored) if stored else compile_template(config.model, config.inference)
     known = {variable.name: variable for variable in stored.variables} if stored else {}
@@ -111,6 +115,7 @@ def compile_for(config: Config, stored: Descriptor | None) -> tuple[Template, De
         tuple((known | _variables(config.model)).values()),
         template.sectioning,
         tuple(template.linkages(age) for age in range(template.steady_age)),
+        alerts=tuple(dict.fromkeys([*(stored.alerts if stored else former_alerts), *config.alerts])),
     )
     return template, msgspec.structs.replace(descriptor, meanings=_checked_meanings(config.model, descriptor, stored))
 

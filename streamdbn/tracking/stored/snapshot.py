@@ -24,12 +24,14 @@ class _Body(msgspec.Struct, omit_defaults=True):
     records: int
     rows: dict[str, bytes]
     clock: bytes | None = None
+    traces: dict[bytes, bytes] = {}
 
 
 def write_snapshot(snapshot: Snapshot) -> bytes:
     store = snapshot.store
     rows = dict(sorted(store.rows.items()))
-    body = msgspec.msgpack.encode(_Body(snapshot.descriptor.encode(), snapshot.records, rows, store.clock))
+    traces = dict(sorted(store.traces.items()))
+    body = msgspec.msgpack.encode(_Body(snapshot.descriptor.encode(), snapshot.records, rows, store.clock, traces))
     return _header(body) + body
 
 
@@ -40,7 +42,7 @@ def read_snapshot(state: bytes) -> Snapshot:
             "The state is cut short or damaged, or is not from `Operator.save`. Pass those bytes unchanged."
         )
     body = msgspec.msgpack.decode(memoryview(state)[start:], type=_Body)
-    return Snapshot(decode_descriptor(body.descriptor), body.records, EntityStore(body.rows, body.clock))
+    return Snapshot(decode_descriptor(body.descriptor), body.records, EntityStore(body.rows, body.clock, body.traces))
 
 
 def _header(body: bytes | memoryview) -> bytes:

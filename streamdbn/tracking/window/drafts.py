@@ -1,287 +1,284 @@
 """What one record does to its entity's window: `draft` works it out, then `commit` or `roll_back` settles it."""
 
 import math
+from enum import IntEnum
 
 from streamdbn.arrays import Floats, Ints, Record
-from streamdbn.native.jit import inline
-from streamdbn.tape.operations import SOFT
-from streamdbn.tracking.state import (
-    BEFORE_RESET,
-    CROWDED,
-    DUE,
-    EVENTS,
-    FAR_FUTURE,
-    FLUSH,
-    IMPOSSIBLE,
-    LAST,
-    LATE,
-    LOOK,
-    NO_EVIDENCE,
-    OUTDATED,
-    OVERWRITTEN,
-    REPEATED_RESETS,
-    RESET,
-    UNSEEN,
-    Batch,
-    Fleet,
-    Shape,
-    Work,
-)
-from streamdbn.tracking.timing import Timing
-from streamdbn.tracking.window.reading_logs import extend_log, summarise
+from streamdbn.native.jit import apart, inline
+from streamdbn.tracking.cache import EMPTY_SLOT, NO_SLOT, EntityCache, empty_window
+from streamdbn.tracking.state import NEVER, Kind
+from streamdbn.tracking.timing import slice_of
+from streamdbn.tracking.window.departures import announce, hand_over, hand_over_open
+from streamdbn.tracking.window.merging import has_evidence, keep_times, merge
+from streamdbn.tracking.window.rewinding import before_reset, before_retiring, is_leap, rewind_for
+from streamdbn.tracking.window.slicing import Slicing, reject, remove, show_findings, withdraw
+from streamdbn.tracking.work import Departure, Reason, Work
 
+# An open slice looks wrong once so many earlier ones have opened since it did.
 PASSED_LIMIT = 16
 
 
-@inline
-def _remove(order: Ints, length: int, position: int, count: int) -> int:
-    for k in range(position, length - count):
-        order[k], order[k + count] = order[k + count], order[k]
-    return length - count
+class Draft(IntEnum):
+    REJECTED = 0
+    UNCHANGED = 1  # the record is accepted, and there is nothing to propagate
+    REVISED = 2
 
 
 @inline
-def _insert_spare(order: Ints, length: int, position: int) -> int:
-    order[length], order[-1] = order[-1], order[length]
-    for k in range(length, position, -1):
-        order[k], order[k - 1] = order[k - 1], order[k]
-    return length + 1
+def begin_draft(cache: EntityCache, job: Record, order: Ints) -> None:
+    """The window as it is, with nothing to publish."""
+    entity = cache.entities[job.row]
+    for position in range(len(order)):
+        order[position] = cache.order[job.row, position]
+    job.length = entity.length
+    job.has_checkpoint = entity.has_checkpoint
+    job.retired = entity.retired
+    job.retiring = 0
+    job.position = entity.length
+    job.first_published = entity.length
+    job.opens = False
+    job.ended = 0
+    job.withdrawn = NO_SLOT
+    job.overwritten = 0
 
 
 @inline
-def _is_soft(shape: Shape, evidence: Floats, column: int) -> bool:
-    return bool(evidence[column] == SOFT and shape.states[column] > 0)
-
-
-@inline
-def _copy_reading(shape: Shape, source: Floats, target: Floats, column: int) -> None:
-    target[column] = source[column]
-    if _is_soft(shape, source, column):
-        for k in range(shape.soft_at[column], shape.soft_at[column] + shape.states[column]):
-            target[k] = source[k]
-
-
-@inline
-def _same_reading(shape: Shape, first: Floats, second: Floats, column: int) -> bool:
-    same: bool = first[column] == second[column]
-    if same and _is_soft(shape, first, column):
-        for k in range(shape.soft_at[column], shape.soft_at[column] + shape.states[column]):
-            same &= first[k] == second[k]
-    return same
-
-
-@inline
-def _report(work: Work, job: Record, kind: int, number: int) -> Record:
-    event = work.events[work.counters[EVENTS]]
-    work.counters[EVENTS] += 1
-    event.record, event.kind, event.number = job.record, kind, number
-    return event
-
-
-@inline
-def _note(shape: Shape, fleet: Fleet, work: Work, which: int, slot: int) -> None:
-    """Keeps a slot's evidence for the message of the newest event."""
-    for column in range(len(shape.states)):
-        _copy_reading(shape, fleet.evidence[slot], work.notes[work.counters[EVENTS] - 1, which], column)
-
-
-@inline
-def _withdraw(shape: Shape, fleet: Fleet, work: Work, job: Record, kind: int, slot: int) -> None:
-    _report(work, job, kind, fleet.slots[slot].number).source = fleet.slots[slot].source
-    _note(shape, fleet, work, 0, slot)
-
-
-@inline
-def _merge(shape: Shape, fleet: Fleet, batch: Batch, job: Record, existing: int, spare: int) -> tuple[bool, bool]:
-    """Puts the slice's readings and the record's in the spare slot. Says if a value changed, and if any is left."""
-    time, reset, given = batch.times[job.record], batch.kinds[job.record] == RESET, batch.evidence[job.record]
-    old, merged, changed, filled = fleet.evidence[existing], fleet.evidence[spare], False, False
-    for column in range(len(shape.states)):
-        if shape.repeats[column] != LAST:
-            continue
-        old_time = fleet.times[existing, column]
-        has_old, has_new = not (math.isnan(old[column]) or (reset and old_time <= time)), not math.isnan(given[column])
-        same = has_old and has_new and _same_reading(shape, old, given, column)
-        job.overwritten += has_old and has_new and not (same and old_time == time)
-        if has_old and not (has_new and time >= old_time):
-            _copy_reading(shape, old, merged, column)
-            fleet.times[spare, column] = old_time
-        else:
-            _copy_reading(shape, given, merged, column)
-            fleet.times[spare, column] = time
-            changed |= has_new and not same
-        filled |= has_old or has_new
-    return changed, filled
-
-
-@inline
-def _refuse_if_late(
-    timing: Timing, fleet: Fleet, work: Work, job: Record, time: int, number: int, report: bool
-) -> bool:
-    entity = fleet.entities[job.row]
-    if time < entity.reset_at:
-        if report:
-            _report(work, job, BEFORE_RESET, number).other = entity.reset_at
-        return True
-    if not entity.closed:
-        return False
-    newest = fleet.slots[fleet.order[job.row, entity.closed - 1]].number
-    if number <= newest and report:
-        event = _report(work, job, LATE, number)
-        # Retired slices are not kept, so this assumes that all of those since the record's had evidence.
-        event.other, event.detail = newest, entity.length - entity.closed + min(newest - number, entity.retired) + 1
-    return bool(number <= newest)
-
-
-@inline
-def _plan_retirement(timing: Timing, fleet: Fleet, job: Record, order: Ints) -> None:
-    job.closing = max(job.length - job.closed - timing.reorder, 0)
-    stale, farthest = 0, -1
-    for k in range(job.closed + job.closing, job.length if job.opened else 0):
-        if fleet.slots[order[k]].passed + (k > job.position) >= PASSED_LIMIT:
-            stale, farthest = stale + 1, k
-    if stale >= max(timing.reorder - 1, 2) and farthest > job.position:
-        job.withdrawn = order[farthest]
-        job.length = _remove(order, job.length, farthest, 1)
-
-
-@inline
-def _begin(fleet: Fleet, job: Record, order: Ints) -> None:
-    entity = fleet.entities[job.row]
-    for k in range(len(order)):
-        order[k] = fleet.order[job.row, k]
-    job.length, job.based, job.closed, job.withdrawn, job.overwritten = (
-        entity.length,
-        entity.based,
-        entity.closed,
-        -1,
-        0,
-    )
-
-
-@inline
-def _first_due(fleet: Fleet, job: Record, order: Ints) -> int:
-    for position in range(job.based, job.position if fleet.entities[job.row].due else 0):
-        if fleet.slots[order[position]].flags & DUE:
-            return position
-    return int(job.position)
-
-
-@inline
-def _draft_command(fleet: Fleet, job: Record, order: Ints, kind: int) -> bool:
-    _begin(fleet, job, order)
-    job.position, job.closing = job.length, 0
-    if kind == FLUSH:
-        job.first = _first_due(fleet, job, order)
-    else:
-        job.first = max(job.closed, job.length - 1 if kind == LOOK else 0)
-    return bool(job.first < job.length)
-
-
-@inline
-def draft(timing: Timing, shape: Shape, fleet: Fleet, batch: Batch, work: Work, job: Record, order: Ints) -> bool:
-    """Fills `order` with the window as it would be. False if that settles the record, with nothing to propagate."""
-    entity, time, reset = fleet.entities[job.row], batch.times[job.record], batch.kinds[job.record] == RESET
-    if batch.kinds[job.record] >= FLUSH:
-        return _draft_command(fleet, job, order, batch.kinds[job.record])
-    number = (time - timing.offset) // timing.slice
-    if reset and timing.clock and time <= entity.reset_at:
-        work.counters[REPEATED_RESETS] += 1
-        return False
-    late = _refuse_if_late(timing, fleet, work, job, time, number, not reset)
-    if late and not reset:
-        return False
-    _begin(fleet, job, order)
-    position = job.length
-    while not late and position > job.closed and fleet.slots[order[position - 1]].number >= number:
-        position -= 1
-    if reset:
-        job.length, job.based, job.closed, position = _remove(order, job.length, 0, position), 0, 0, 0
-    exists = position < job.length and fleet.slots[order[position]].number == number
-    existing, spare = order[position] if exists else NO_EVIDENCE, order[-1]
-    changed, filled = _merge(shape, fleet, batch, job, existing, spare)
-    if shape.most_logged:
-        added = extend_log(shape, fleet, existing, spare, batch.evidence[job.record], time, reset)
-        if added and fleet.logged[spare] > shape.most_logged:
-            _report(work, job, CROWDED, number).detail = shape.most_logged
-            return False
-        summarise(shape, fleet, spare)
-        changed, filled = changed or added, filled or fleet.logged[spare] > 0
-    if not changed and not reset:
-        # A later time on an equal value changes no posterior, but it decides which reading stands in future.
-        for column in range(len(shape.states)):
-            later = fleet.times[existing, column] < fleet.times[spare, column]
-            entity.dirty |= later and not math.isnan(fleet.evidence[existing, column])
-            fleet.times[existing, column] = fleet.times[spare, column]
-        work.counters[OVERWRITTEN] += job.overwritten
-        return False
-    slot, job.position, job.opened = fleet.slots[spare], position, filled and not exists
-    slot.number, slot.passed = number, fleet.slots[existing].passed
-    slot.flags = fleet.slots[existing].flags if exists else UNSEEN
-    slot.source = fleet.slots[existing].source if exists else batch.sources[job.record]
-    if exists and filled:
-        order[position], order[-1] = spare, existing
-    elif exists:
-        job.length = _remove(order, job.length, position, 1)
-    elif filled:
-        job.length = _insert_spare(order, job.length, position)
-    _plan_retirement(timing, fleet, job, order)
-    job.first = _first_due(fleet, job, order)
-    return True
-
-
-@inline
-def commit(timing: Timing, shape: Shape, fleet: Fleet, batch: Batch, work: Work, job: Record, order: Ints) -> None:
-    entity = fleet.entities[job.row]
-    if batch.kinds[job.record] >= FLUSH:
-        entity.valid, entity.dirty = entity.length, entity.dirty or batch.kinds[job.record] == FLUSH
+def publish_from_first_due(cache: EntityCache, job: Record, order: Ints) -> None:
+    """Slices that were held back are published before the record's own."""
+    job.first_published = job.position
+    if not cache.entities[job.row].has_due:
         return
-    if batch.kinds[job.record] == RESET:
-        entity.reset_at, entity.retired = batch.times[job.record], 0
-    if job.withdrawn >= 0:
-        _withdraw(shape, fleet, work, job, FAR_FUTURE, job.withdrawn)
-    for k in range(job.position + 1, job.length if job.opened else 0):
-        fleet.slots[order[k]].passed = min(fleet.slots[order[k]].passed + 1, PASSED_LIMIT)
-    closed = job.closed + job.closing
-    entity.based = job.based or closed > timing.kept
-    folded = max(closed - timing.kept - 1, 0)
-    entity.length = entity.valid = _remove(order, job.length, 0, folded)
-    entity.closed, entity.retired, entity.dirty = closed - folded, entity.retired + job.closing, 1
-    for k in range(len(order)):
-        fleet.order[job.row, k] = order[k]
-    work.counters[OVERWRITTEN] += job.overwritten
+    for position in range(job.has_checkpoint, job.position):
+        if cache.slots[order[position]].due:
+            job.first_published = position
+            return
 
 
 @inline
-def _likely_conflict(shape: Shape, fleet: Fleet, job: Record, order: Ints) -> int:
+def _newest_retired(cache: EntityCache, row: int) -> int:
+    retired = cache.entities[row].retired
+    return int(cache.slots[cache.order[row, retired - 1]].number if retired else NEVER)
+
+
+@inline
+def _is_late(cache: EntityCache, job: Record) -> bool:
+    return bool(job.time < cache.entities[job.row].reset_at or job.number <= _newest_retired(cache, job.row))
+
+
+@inline
+def _reject_as_late(cache: EntityCache, work: Work, job: Record) -> None:
+    entity = cache.entities[job.row]
+    if job.time < entity.reset_at:
+        rejection = reject(work, job, Reason.BEFORE_RESET, job.number)
+        rejection.reset_at = entity.reset_at
+        return
+    rejection = reject(work, job, Reason.LATE, job.number)
+    rejection.other_number = _newest_retired(cache, job.row)
+    # Retired slices are not kept, so this assumes that all of those since the record's had evidence.
+    retired_since = min(rejection.other_number - job.number, entity.retired_count)
+    rejection.amount = entity.length - entity.retired + retired_since + 1
+
+
+@inline
+def _position_for(cache: EntityCache, job: Record, order: Ints) -> int:
+    """That of the first open slice that is not before the record's."""
+    position: int = job.length
+    while position > job.retired and cache.slots[order[position - 1]].number >= job.number:
+        position -= 1
+    return position
+
+
+@inline
+def _end_history(job: Record, order: Ints) -> None:
+    """Drops all that is before the record's position."""
+    job.ended = job.position
+    job.length = remove(order, job.length, 0, job.position)
+    job.has_checkpoint = 0
+    job.retired = 0
+    job.position = 0
+
+
+@inline
+def _open_slice(cache: EntityCache, job: Record, order: Ints) -> None:
+    """Moves the spare slot to the record's position."""
+    slot = cache.slots[order[-1]]
+    slot.number = job.number
+    slot.source = job.source
+    slot.passed = 0
+    slot.due = False
+    slot.unseen = True
+    slot.leapt = is_leap(cache, order[: job.position], job.number)
+    order[job.length], order[-1] = order[-1], order[job.length]
+    for position in range(job.length, job.position, -1):
+        order[position], order[position - 1] = order[position - 1], order[position]
+    job.length += 1
+    job.opens = True
+
+
+@inline
+def _revise_slice(cache: EntityCache, job: Record, order: Ints) -> None:
+    """Puts the spare slot in place of the slice's own."""
+    cache.slots[order[-1]] = cache.slots[order[job.position]]
+    order[job.position], order[-1] = order[-1], order[job.position]
+
+
+@inline
+def _make_way_if_blocked(slicing: Slicing, cache: EntityCache, job: Record, order: Ints) -> None:
+    """Stray future slices must not add up to fill the window. If they nearly have, the farthest is withdrawn."""
+    strays = 0
+    farthest = 0
+    for position in range(job.retired + job.retiring, job.length):
+        passed = cache.slots[order[position]].passed + (position > job.position)
+        if passed >= PASSED_LIMIT:
+            strays += 1
+            farthest = position
+    if strays >= max(slicing.timing.reorder - 1, 2) and farthest > job.position:
+        job.withdrawn = order[farthest]
+        job.length = remove(order, job.length, farthest, 1)
+
+
+@inline
+def draft(slicing: Slicing, cache: EntityCache, work: Work, job: Record, order: Ints, given: Floats) -> Draft:
+    """Fills `order` with the window as it would be after a record of readings, or a reset."""
+    entity = cache.entities[job.row]
+    resets = job.kind == Kind.RESET
+    if resets and slicing.timing.clock and job.time <= entity.reset_at:
+        work.counts[0].repeated_resets += 1
+        return Draft.UNCHANGED
+    late = _is_late(cache, job)
+    if late and not resets and not rewind_for(slicing, cache, work, job):
+        _reject_as_late(cache, work, job)
+        return Draft.REJECTED
+
+    begin_draft(cache, job, order)
+    if not (late and resets):
+        job.position = _position_for(cache, job, order)
+    if resets:
+        _end_history(job, order)
+    slice_exists = job.position < job.length and cache.slots[order[job.position]].number == job.number
+    existing = order[job.position] if slice_exists else EMPTY_SLOT
+    spare = order[-1]
+
+    merged = merge(slicing, cache, job, existing, spare, given)
+    if merged.too_late:
+        reject(work, job, Reason.AVERAGED, job.number)
+        return Draft.REJECTED
+    if merged.crowded:
+        rejection = reject(work, job, Reason.CROWDED, job.number)
+        rejection.amount = slicing.most_logged
+        return Draft.REJECTED
+    if not (merged.changed or resets):
+        entity.changed |= keep_times(slicing, cache, existing, spare)
+        work.counts[0].overwritten += job.overwritten
+        return Draft.UNCHANGED
+    job.ended += merged.split
+
+    if resets and not has_evidence(slicing, cache, spare):
+        job.length = remove(order, job.length, job.position, int(slice_exists))
+    elif slice_exists:
+        _revise_slice(cache, job, order)
+    else:
+        _open_slice(cache, job, order)
+    job.retiring = max(job.length - job.retired - slicing.timing.reorder, 0)
+    if job.opens:
+        _make_way_if_blocked(slicing, cache, job, order)
+    publish_from_first_due(cache, job, order)
+    return Draft.REVISED
+
+
+@inline
+def _commit_reset(slicing: Slicing, cache: EntityCache, work: Work, job: Record) -> None:
+    entity = cache.entities[job.row]
+    before_reset(cache, job)
+    hand_over_open(slicing, cache, work, job, job.ended)
+    announce(work, job, Departure.RESET, job.number)
+    entity.reset_at = job.time
+    entity.pending_reset = NEVER
+    entity.retired_count = 0
+
+
+@apart
+def apply_pending_reset(slicing: Slicing, cache: EntityCache, work: Work, job: Record) -> None:
+    """For a record that is not before it. Every open slice is earlier, or it would have been applied already."""
+    entity = cache.entities[job.row]
+    hand_over_open(slicing, cache, work, job, entity.length)
+    announce(work, job, Departure.RESET, slice_of(slicing.timing, entity.pending_reset))
+    empty_window(entity)
+    entity.reset_at = entity.pending_reset
+    entity.pending_reset = NEVER
+    entity.changed = 1
+
+
+@inline
+def _retire(slicing: Slicing, cache: EntityCache, work: Work, job: Record, order: Ints) -> None:
+    """Of the retired slices, the oldest that is kept serves as the checkpoint."""
+    entity = cache.entities[job.row]
+    retired = job.retired + job.retiring
+    for position in range(job.retired, retired):
+        before_retiring(cache, job.row, order, position)
+        entity.retired_count += 1
+    hand_over(slicing, cache, work, job, order[job.retired : retired])
+    dropped = max(retired - slicing.timing.kept - 1, 0)
+    entity.has_checkpoint = job.has_checkpoint or retired > slicing.timing.kept
+    entity.length = remove(order, job.length, 0, dropped)
+    entity.retired = retired - dropped
+
+
+@inline
+def commit(slicing: Slicing, cache: EntityCache, work: Work, job: Record, order: Ints) -> None:
+    """Once every slice of the draft has proved possible."""
+    entity = cache.entities[job.row]
+    if job.kind == Kind.RESET:
+        _commit_reset(slicing, cache, work, job)
+    if job.withdrawn != NO_SLOT:
+        withdraw(slicing, cache, work, job, Reason.FAR_FUTURE, job.withdrawn)
+    if job.opens:
+        for later in order[job.position + 1 : job.length]:
+            cache.slots[later].passed = min(cache.slots[later].passed + 1, PASSED_LIMIT)
+    _retire(slicing, cache, work, job, order)
+    for position in range(len(order)):
+        cache.order[job.row, position] = order[position]
+    entity.fresh = entity.length
+    entity.changed = 1
+    entity.late_count = 0
+    work.counts[0].overwritten += job.overwritten
+
+
+@inline
+def _likely_conflict(slicing: Slicing, cache: EntityCache, job: Record, order: Ints) -> int:
     """The nearest earlier slot with a discrete reading, for choice of a variable that the record's slice has too."""
-    own, nearest = fleet.evidence[order[job.position]], NO_EVIDENCE
-    for k in range(job.position - 1, job.based - 1, -1):
-        for column in range(len(shape.states)):
-            if shape.states[column] and not math.isnan(fleet.evidence[order[k], column]):
-                if not math.isnan(own[column]):
-                    return int(order[k])
-                nearest = nearest or order[k]
+    own = cache.evidence[order[job.position]]
+    nearest = EMPTY_SLOT
+    for position in range(job.position - 1, job.has_checkpoint - 1, -1):
+        slot: int = order[position]
+        for column in range(len(slicing.states)):
+            if not slicing.states[column] or math.isnan(cache.evidence[slot, column]):
+                continue
+            if not math.isnan(own[column]):
+                return slot
+            if nearest == EMPTY_SLOT:
+                nearest = slot
     return nearest
 
 
-@inline
-def roll_back(shape: Shape, fleet: Fleet, batch: Batch, work: Work, job: Record, order: Ints) -> bool:
-    """After the slice at `job.failed` proved impossible. True if the record is not to blame, and must be retried."""
-    entity = fleet.entities[job.row]
-    spoiled = entity.based if batch.kinds[job.record] == RESET else min(job.position, job.failed)
-    entity.valid = min(entity.valid, spoiled)
-    if batch.kinds[job.record] >= LOOK:
-        return False
-    if job.failed < job.position:
+@apart
+def roll_back(slicing: Slicing, cache: EntityCache, work: Work, job: Record, order: Ints) -> bool:
+    """After a slice of the draft proved impossible. True if the record is not to blame, and must be tried again."""
+    entity = cache.entities[job.row]
+    spoiled = entity.has_checkpoint if job.kind == Kind.RESET else min(job.position, job.impossible_at)
+    entity.fresh = min(entity.fresh, spoiled)
+    if job.impossible_at < job.position:
         # Only a change of model or config can make accepted evidence impossible. It must not block the entity.
-        _withdraw(shape, fleet, work, job, OUTDATED, order[job.failed])
-        entity.length = _remove(fleet.order[job.row], entity.length, job.failed, 1)
-        entity.closed, entity.dirty = entity.closed - (job.failed < entity.closed), 1
+        withdraw(slicing, cache, work, job, Reason.OUTDATED, order[job.impossible_at])
+        entity.length = remove(cache.order[job.row], entity.length, job.impossible_at, 1)
+        entity.retired -= job.impossible_at < entity.retired
+        entity.changed = 1
         return True
     own = order[job.position]
-    other = order[job.failed] if job.failed > job.position else _likely_conflict(shape, fleet, job, order)
-    _report(work, job, IMPOSSIBLE, fleet.slots[own].number).other = fleet.slots[other].number
-    _note(shape, fleet, work, 0, own)
-    _note(shape, fleet, work, 1, other)
+    other = order[job.impossible_at]
+    if other == own:
+        other = _likely_conflict(slicing, cache, job, order)
+    rejection = reject(work, job, Reason.IMPOSSIBLE, cache.slots[own].number)
+    rejection.other_number = cache.slots[other].number
+    show_findings(slicing, cache, work, own, other)
     return False

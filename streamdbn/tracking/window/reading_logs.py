@@ -1,115 +1,84 @@
-"""A slot's log: every reading of the variables whose repeats count, under `time.repeats: mean` or `each`.
+"""A slot's log: every reading, in the order of arrival, of the variables that count each (`time.repeats: each`).
 
-The log is the state. Those variables' cells in the slot's evidence row are worked out from it by `summarise`.
+The log is the state. Those variables' cells in the slot's evidence row are worked out from it by `settle_log`.
 """
 
 import math
 
-import numpy as np
-
-from streamdbn import limits
-from streamdbn.arrays import Floats, Ints
-from streamdbn.config import Config
-from streamdbn.model import Variable
-from streamdbn.native.jit import inline
-from streamdbn.tape.evidence import Columns
-from streamdbn.tape.operations import SOFT
-from streamdbn.tape.repeats import LIKELIHOOD, Log
-from streamdbn.tracking.state import EACH, LAST, MEAN, Fleet, Shape
+from streamdbn.arrays import Floats, Records
+from streamdbn.native.jit import apart, inline
+from streamdbn.tape.repeats import LIKELIHOOD
+from streamdbn.tracking.cache import EntityCache
+from streamdbn.tracking.lists import append, items_of, resize
+from streamdbn.tracking.window.slicing import Repeats, Slicing, likelihood_count
 
 
-def repeat_rules(config: Config) -> Ints:
-    """LAST, MEAN or EACH for every variable."""
-    repeats, variables = config.time.repeats, config.model.variables.values()
-    sources = {variable.feature.source for variable in variables if variable.feature}
-
-    def rule(variable: Variable) -> int:
-        if repeats == "last" or variable.regime or not variable.reported:
-            return LAST
-        if repeats == "mean":
-            return LAST if variable.discrete else MEAN
-        # A feature takes one value from each slice.
-        return MEAN if variable.name in sources else EACH
-
-    return np.array(list(map(rule, variables)), np.int64)
-
-
-def most_logged(config: Config, columns: Columns) -> int:
-    return max(limits.READINGS_PER_SLICE, columns.width) if (repeat_rules(config) != LAST).any() else 0
-
-
-def room_for_log(config: Config, columns: Columns) -> int:
-    """A change of `time.repeats` can add one reading of every variable to a full log."""
-    most = most_logged(config, columns)
-    return most and most + columns.width
+@apart
+def log_reading(cache: EntityCache, slot: int, column: int, time: int, value: float) -> None:
+    reading = append(cache.logs, slot)
+    reading.column = column
+    reading.time = time
+    reading.value = value
 
 
 @inline
-def append(fleet: Fleet, slot: int, column: int, time: int, value: float) -> None:
-    """Past the log's end it only counts. The caller checks how far it has got."""
-    if fleet.logged[slot] < fleet.logs.shape[1]:
-        reading = fleet.logs[slot, fleet.logged[slot]]
-        reading.column, reading.time, reading.value = column, time, value
-    fleet.logged[slot] += 1
+def copy_log(cache: EntityCache, source: int, target: int, after: int) -> bool:
+    """The readings after this time. Says whether any was left out."""
+    originals = items_of(cache.logs, source)
+    resize(cache.logs, target, 0)
+    for reading in originals:
+        if reading.time > after:
+            log_reading(cache, target, reading.column, reading.time, reading.value)
+    return bool(cache.logs.heads[target].length < len(originals))
 
 
 @inline
-def _likelihoods(shape: Shape, column: int, value: float) -> int:
-    return int(shape.states[column]) if value == SOFT else 0
-
-
-@inline
-def _is_given(shape: Shape, log: Log, at: int, given: Floats) -> bool:
-    column, value = log[at]["column"], log[at]["value"]
-    same: bool = value == given[column]
-    for state in range(_likelihoods(shape, column, value) if same else 0):
-        same &= log[at + 1 + state]["value"] == given[shape.soft_at[column] + state]
-    return same
-
-
-@inline
-def extend_log(shape: Shape, fleet: Fleet, existing: int, spare: int, given: Floats, time: int, reset: bool) -> bool:
-    """Gives the spare slot the slice's log and the record's readings. Says if any of those is not a repeat."""
-    old, repeated, fleet.logged[spare] = fleet.logs[existing, : fleet.logged[existing]], fleet.tally, 0
-    for column in range(len(repeated)):
-        repeated[column] = False
-    for at in range(len(old)):
-        reading = old[at]
-        if not reset or reading.time > time:
-            append(fleet, spare, reading.column, reading.time, reading.value)
-            if reading.time == time and reading.column != LIKELIHOOD:
-                repeated[reading.column] |= _is_given(shape, old, at, given)
-    kept = fleet.logged[spare]
-    for column in range(len(repeated)):
-        if shape.repeats[column] != LAST and not (math.isnan(given[column]) or repeated[column]):
-            append(fleet, spare, column, time, given[column])
-            for state in range(_likelihoods(shape, column, given[column])):
-                append(fleet, spare, LIKELIHOOD, time, given[shape.soft_at[column] + state])
-    return bool(fleet.logged[spare] > kept)
-
-
-@inline
-def summarise(shape: Shape, fleet: Fleet, slot: int) -> None:
-    """A variable's tally is the count of its readings under MEAN, and under EACH one past the place of the latest."""
-    log, evidence, tally = fleet.logs[slot, : fleet.logged[slot]], fleet.evidence[slot], fleet.tally
-    for column in range(len(tally)):
-        if shape.repeats[column] != LAST:
-            evidence[column], fleet.times[slot, column], tally[column] = math.nan, 0, 0
+def _is_logged(slicing: Slicing, log: Records, column: int, time: int, given: Floats) -> bool:
     for at in range(len(log)):
-        reading, column = log[at], log[at]["column"]
-        reading.stands = 0
-        if column == LIKELIHOOD:
+        same = log[at].column == column and log[at].time == time and log[at].value == given[column]
+        if same:
+            for state in range(likelihood_count(slicing, column, given[column])):
+                same &= log[at + 1 + state].value == given[slicing.soft_at[column] + state]
+        if same:
+            return True
+    return False
+
+
+@inline
+def add_to_log(slicing: Slicing, cache: EntityCache, slot: int, time: int, given: Floats) -> bool:
+    """Adds a record's readings, but for those that have been sent before. Says whether there was any."""
+    before = cache.logs.heads[slot].length
+    for column in range(len(slicing.states)):
+        if slicing.repeats[column] != Repeats.EACH or math.isnan(given[column]):
             continue
-        if shape.repeats[column] == MEAN:
-            evidence[column] = reading.value + (evidence[column] if tally[column] else 0.0)
-            tally[column] += 1
-        elif not tally[column] or reading.time >= log[tally[column] - 1]["time"]:
-            tally[column] = at + 1
-    for column in range(len(tally)):
-        if shape.repeats[column] == MEAN:
-            evidence[column] /= tally[column]
-        elif shape.repeats[column] == EACH and tally[column]:
-            latest = log[tally[column] - 1]
-            evidence[column], latest.stands = latest.value, 1
-            for state in range(_likelihoods(shape, column, latest.value)):
-                evidence[shape.soft_at[column] + state] = log[tally[column] + state]["value"]
+        if _is_logged(slicing, items_of(cache.logs, slot)[:before], column, time, given):
+            continue
+        log_reading(cache, slot, column, time, given[column])
+        for state in range(likelihood_count(slicing, column, given[column])):
+            log_reading(cache, slot, LIKELIHOOD, time, given[slicing.soft_at[column] + state])
+    return bool(cache.logs.heads[slot].length > before)
+
+
+@apart
+def settle_log(slicing: Slicing, cache: EntityCache, slot: int) -> None:
+    """Each variable's latest reading stands in the evidence row. Of two with one time, that is the later to arrive."""
+    log = items_of(cache.logs, slot)
+    evidence = cache.evidence[slot]
+    times = cache.times[slot]
+    for column in range(len(slicing.states)):
+        if slicing.repeats[column] == Repeats.EACH:
+            evidence[column] = math.nan
+    for reading in log:
+        if reading.column != LIKELIHOOD:
+            times[reading.column] = reading.time
+    for reading in log:
+        if reading.column != LIKELIHOOD:
+            times[reading.column] = max(times[reading.column], reading.time)
+    for at in range(len(log) - 1, -1, -1):
+        reading = log[at]
+        column = reading.column
+        reading.stands = column != LIKELIHOOD and reading.time == times[column] and math.isnan(evidence[column])
+        if reading.stands:
+            evidence[column] = reading.value
+            for state in range(likelihood_count(slicing, column, reading.value)):
+                evidence[slicing.soft_at[column] + state] = log[at + 1 + state].value

@@ -8,8 +8,8 @@ import numpy as np
 from streamdbn.arrays import Bytes, Ints
 from streamdbn.native.jit import entry, inline
 from streamdbn.native.lanes import copy, pointer, shift
+from streamdbn.native.varints import put_varint
 from streamdbn.publish.json_posteriors import Block
-from streamdbn.tracking.stored.rows import put_varint
 
 # The most that a record takes beside its key, value and header, and that a header takes beside its name and value.
 RECORD_OVERHEAD, _HEADER_OVERHEAD = 21, 10

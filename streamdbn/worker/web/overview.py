@@ -60,7 +60,7 @@ class Overview:
                 self._history = await asyncio.to_thread(new_history, self._processor)
                 self._processor.observer = self._history.observe
                 # The survey goes by the stored rows, and an entity that is new since the last commit has none yet.
-                self._processor.compiled.evict()
+                self._processor.compiled.active.evict()
         self.drop_lost_shards()
         return self._history
 

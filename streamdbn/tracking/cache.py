@@ -1,0 +1,184 @@
+"""The active entities, unpacked into columns.
+
+An entity has a *row* in these columns and a fixed set of *slots*. A slot holds one slice's evidence and the belief
+after it. The entity's `order` lists its slots, and a *position* is an index in that:
+
+    | checkpoint | retired slices, kept for smoothing and drivers | open slices, oldest first | free slots |
+    0            has_checkpoint                                   retired                     length
+
+Only the checkpoint's belief is state. The others can be worked out again, and are up to date before `fresh`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamdbn.arrays import Floats, Ints, Record, Records, int_fields
+from streamdbn.native.jit import inline, shared
+from streamdbn.tape.repeats import READING
+from streamdbn.tracking.lists import Lists, new_lists
+from streamdbn.tracking.state import NEVER
+
+NO_SLOT = -1
+EMPTY_SLOT = 0  # stands for any slice without evidence
+FIRST_SCRATCH = 1  # the jobs' scratch slots follow, then the entities' own, then one for each entity's fallback
+
+ENTITY = int_fields(
+    "length",
+    "has_checkpoint",
+    "retired",
+    "fresh",
+    "retired_count",  # slices with evidence that have been retired since the last reset
+    "reset_at",
+    "changed",  # since it was last packed
+    "has_due",  # some slot is `due`
+    "noticed",  # it has sent something, even if nothing usable
+    "heard",  # the watermark at its last usable record
+    "judged",  # the slice on which its alerts were last judged
+    "late_count",  # these three describe a run of late records, each for a later slice than the last
+    "late_first",
+    "late_last",
+    "has_fallback",
+    "pending_reset",  # the time of a reset that a rewind has put back into the future
+)
+SLOT = np.dtype(
+    [
+        ("number", np.int64),
+        ("age", np.int64),  # slices since the history began
+        ("source", np.int64),  # the line or offset of the record that opened it
+        ("passed", np.int8),  # earlier slices that have opened since it did
+        ("due", np.int8),  # a revision waits to be published
+        ("unseen", np.int8),  # it has never been published
+        ("leapt", np.int8),  # it opened unusually far after the slice before
+    ],
+    align=True,
+)
+# How the entity stood before the latest leap in its times. The belief is in its fallback slot.
+FALLBACK = int_fields(
+    "has_checkpoint",  # if not, the history would begin again
+    "before",  # the last slice before the leap
+    "landing",  # the first slice after it
+    "source",  # of that slice
+    "retired_count",
+)
+ALERT_STATUS = int_fields(
+    "changes",  # odd while it fires
+    "streak",  # slices in a row that called for a change, before the one last judged
+    "verdict",  # whether that one does; a later record can still revise it
+    "changed_in_slice",
+)
+# One or more readings of a variable, from the time `first` to `last`.
+SPAN = np.dtype([*int_fields("column", "count", "first", "last").descr, ("total", np.float64)])
+
+
+class EntityCache(NamedTuple):
+    entities: Records
+    order: Ints  # [entities, slots of each]
+    fallbacks: Records  # [entities]
+    alerts: Records  # [entities, alerts]
+    published: Ints  # [entities, width]: 1 if it has published any, and then the bits of its last probabilities
+    slots: Records
+    evidence: Floats  # [slots, evidence columns]
+    times: Ints  # [slots, variables]: when each reading was taken
+    spans: Lists  # the readings behind each mean of more than one
+    logs: Lists  # every reading, under `time.repeats: each`
+    reading_counts: Ints  # [variables]: scratch
+    beliefs: Floats  # [slots, belief width]
+    scores: Floats  # [slots, width]: what is remembered for surprise; up to date wherever the belief is
+
+
+class CacheShape(NamedTuple):
+    window: int  # the most slices with evidence that an entity holds
+    variables: int
+    evidence_width: int
+    belief_width: int
+    score_width: int
+    alerts: int
+    published_width: int
+
+    @property
+    def entity_slots(self) -> int:
+        """The window, the checkpoint, and a spare in which a record is drafted."""
+        return self.window + 2
+
+    @property
+    def slot_bytes(self) -> int:
+        return SLOT.itemsize + 8 * (self.variables + self.evidence_width + self.belief_width + self.score_width + 4)
+
+    @property
+    def entity_bytes(self) -> int:
+        own = ENTITY.itemsize + self.alerts * ALERT_STATUS.itemsize + 8 * self.published_width
+        return own + self.entity_slots * self.slot_bytes
+
+
+def new_cache(shape: CacheShape, capacity: int, scratch_slots: int = 0) -> EntityCache:
+    """The arrays are full size from the start. The system backs a page with memory only when it is first used."""
+    slots = FIRST_SCRATCH + scratch_slots + capacity * (shape.entity_slots + 1)
+    cache = EntityCache(
+        entities=np.zeros(capacity, ENTITY),
+        order=np.zeros((capacity, shape.entity_slots), np.int64),
+        fallbacks=np.zeros(capacity, FALLBACK),
+        alerts=np.zeros((capacity, max(shape.alerts, 1)), ALERT_STATUS),
+        published=np.zeros((capacity, shape.published_width), np.int64),
+        slots=np.zeros(slots, SLOT),
+        evidence=np.zeros((slots, shape.evidence_width)),
+        times=np.zeros((slots, shape.variables), np.int64),
+        spans=new_lists(SPAN, slots),
+        logs=new_lists(READING, slots),
+        reading_counts=np.zeros(shape.variables, np.int64),
+        beliefs=np.zeros((slots, shape.belief_width)),
+        scores=np.zeros((slots, shape.score_width)),
+    )
+    cache.evidence[EMPTY_SLOT] = np.nan
+    return cache
+
+
+@inline
+def fallback_slot(cache: EntityCache, row: int) -> int:
+    return len(cache.slots) - len(cache.entities) + row
+
+
+@inline
+def first_slot(cache: EntityCache, row: int) -> int:
+    return int(fallback_slot(cache, 0) - (len(cache.entities) - row) * cache.order.shape[1])
+
+
+@shared
+def exists(entity: Record) -> bool:
+    """From Python, `entity` may be an array of them."""
+    return (entity["length"] > 0) | (entity["reset_at"] != NEVER) | (entity["noticed"] > 0)  # type: ignore[no-any-return]
+
+
+@inline
+def empty_window(entity: Record) -> None:
+    entity.length = 0
+    entity.has_checkpoint = 0
+    entity.retired = 0
+    entity.fresh = 0
+    entity.retired_count = 0
+    entity.has_due = 0
+    entity.has_fallback = 0
+    entity.late_count = 0
+
+
+@inline
+def forget(cache: EntityCache, row: int) -> None:
+    """Makes the entity one that has never sent anything, but for its alerts."""
+    entity = cache.entities[row]
+    empty_window(entity)
+    entity.noticed = 0
+    entity.reset_at = NEVER
+    entity.pending_reset = NEVER
+    entity.heard = NEVER
+    entity.judged = NEVER
+    for k in range(cache.published.shape[1]):
+        cache.published[row, k] = 0
+
+
+@inline
+def forget_alerts(cache: EntityCache, row: int) -> None:
+    for status in cache.alerts[row]:
+        status.changes = 0
+        status.streak = 0
+        status.verdict = 0
+        status.changed_in_slice = 0

@@ -1,0 +1,31 @@
+"""A compiled model, in the form that compiled code takes."""
+
+from typing import NamedTuple
+
+from streamdbn.arrays import Ints
+from streamdbn.inference.gaps import Powers
+from streamdbn.tape.program import Pools, Program
+from streamdbn.tape.repeats import RepeatTables
+from streamdbn.tracking.signals.forecasts import Forecaster
+from streamdbn.tracking.signals.rules import AlertRules
+from streamdbn.tracking.signals.surprise import Scorer
+from streamdbn.tracking.signals.thinning import Thinning
+from streamdbn.tracking.timing import Calendar
+from streamdbn.tracking.window.slicing import Slicing
+
+
+class NativeModel(NamedTuple):
+    """All that is the same for every entity."""
+
+    program: Program
+    pools: Pools
+    powers: Powers
+    slicing: Slicing
+    calendar: Calendar
+    hidden: Ints  # the columns on which evidence needs the general tape
+    repeats: RepeatTables
+    forecaster: Forecaster
+    scorer: Scorer
+    rules: AlertRules
+    thinning: Thinning
+    probabilities: int  # how many of the results are those of published states; they come first

@@ -1,0 +1,72 @@
+"""What came of a part of a batch, copied out of the working memory."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdbn.arrays import Floats, Ints, Records
+from streamdbn.tracking.compiled import CompiledModel
+from streamdbn.tracking.lists import read_items
+from streamdbn.tracking.waves import posteriors_in_order
+from streamdbn.tracking.window.explanations import Rejected, explain
+from streamdbn.tracking.work import Work
+
+
+class Departures(NamedTuple):
+    """Each entity's are in order."""
+
+    entries: Records  # of DEPARTURE
+    evidence: Floats  # [entries, evidence columns]
+    logs: Records  # those of all the entries, end to end
+
+
+class Outcome(NamedTuple):
+    """In the order of the records. Every `record` counts within the part."""
+
+    entities: Sequence[str]  # [records]
+    origins: Ints  # [records]: the index in the batch, or NO_RECORD for a command
+    kinds: NDArray[np.int8]  # [records]
+    rows: Ints  # [records]: the entity's row in the cache, until that is next emptied
+    posteriors: Records  # those that are held back too
+    results: Floats  # [posteriors, result columns]
+    rejections: list[Rejected]
+    alert_events: Records
+    departures: Departures | None  # if the tracker hands them over
+
+
+def read_outcome(
+    compiled: CompiledModel, work: Work, entities: Sequence[str], origins: Ints, kinds: NDArray[np.int8], rows: Ints
+) -> Outcome:
+    counts = work.counts[0]
+    places = np.empty(counts["posteriors"], np.int64)
+    places = places[: posteriors_in_order(work.outcomes[: len(rows)], places)]
+    events = work.alert_events[: counts["alert_events"]]
+    return Outcome(
+        entities,
+        origins,
+        kinds,
+        rows,
+        posteriors=work.posteriors.take(places),
+        results=work.results.take(places, axis=0),
+        rejections=_rejections(compiled, work, entities),
+        alert_events=events[events["record"].argsort(kind="stable")],
+        departures=_departures(work) if work.hands_over else None,
+    )
+
+
+def _rejections(compiled: CompiledModel, work: Work, entities: Sequence[str]) -> list[Rejected]:
+    found = work.rejections[: work.counts[0]["rejections"]].tolist()
+    rejections = [
+        explain(compiled.slicing, compiled.columns, entities, fields, findings)
+        for fields, findings in zip(found, work.findings, strict=False)
+    ]
+    return sorted(rejections, key=lambda rejected: rejected.record)
+
+
+def _departures(work: Work) -> Departures:
+    count = work.counts[0]["departures"]
+    return Departures(
+        work.departures[:count].copy(), work.departed[:count].copy(), read_items(work.departed_logs, 0).copy()
+    )

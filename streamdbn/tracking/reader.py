@@ -1,0 +1,97 @@
+"""Reads entities without changing them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdbn.arrays import Floats, Ints
+from streamdbn.tape.repeats import fill_repeats_into
+from streamdbn.tracking.cache import FIRST_SCRATCH, EntityCache
+from streamdbn.tracking.commands import NO_RECORD
+from streamdbn.tracking.compiled import CompiledModel
+from streamdbn.tracking.lists import read_items
+from streamdbn.tracking.looks import Extent, look
+from streamdbn.tracking.outcomes import Outcome, read_outcome
+from streamdbn.tracking.residents import Residents
+from streamdbn.tracking.state import NEVER, Kind
+from streamdbn.tracking.timing import slice_of
+
+
+class Newest(NamedTuple):
+    """An entity's newest slice, with all that an on-demand query needs."""
+
+    outcome: Outcome
+    age: int
+    prior: Floats
+    evidence: Floats
+
+
+class EntityReader:
+    """Answers questions about one tracker's entities. It may unpack them, but no stored row changes."""
+
+    def __init__(self, compiled: CompiledModel, residents: Residents) -> None:
+        self._compiled = compiled
+        self._residents = residents
+
+    def look(self, entities: Sequence[str], extent: Extent) -> Iterator[Outcome]:
+        """The posteriors of these distinct entities, a part at a time."""
+        compiled = self._compiled
+        for part, rows in self._residents.in_parts(entities):
+            compiled.work.counts.fill(0)
+            native = compiled.native_for(rows, np.zeros(1, np.int64))
+            look(native, compiled.active.cache, compiled.work, compiled.trials, rows, extent.value)
+            origins = np.full(len(rows), NO_RECORD)
+            kinds = np.full(len(rows), Kind.CHECK, np.int8)
+            yield read_outcome(compiled, compiled.work, entities[part], origins, kinds, rows)
+
+    def newest(self, entity: str) -> Newest | None:
+        """None if the entity has no open slice."""
+        if entity not in self._residents:
+            return None
+        (outcome,) = self.look([entity], Extent.LAST_SLICE)
+        if not len(outcome.posteriors):
+            return None
+        cache = self._compiled.active.cache
+        (row,) = outcome.rows
+        *earlier, slot = cache.order[row, : cache.entities[row]["length"]]
+        age = int(cache.slots[slot]["age"])
+        follows_on = age and cache.slots[earlier[-1]]["age"] == age - 1
+        # After a gap, the look has just left the belief at its end in the first job's scratch slot.
+        prior = cache.beliefs[earlier[-1] if follows_on else FIRST_SCRATCH].copy()
+        return Newest(outcome, age, prior, self._full_evidence(slot, age))
+
+    def _full_evidence(self, slot: int, age: int) -> Floats:
+        """The slot's evidence row with every regime's state, then the tables of its repeats."""
+        cache = self._compiled.active.cache
+        native = self._compiled.native
+        layout = self._compiled.layout
+        tables = np.zeros(layout.features - layout.repeats)
+        if len(tables):
+            fill_repeats_into(native.repeats, read_items(cache.logs, slot), age, tables)
+        evidence = np.concatenate([cache.evidence[slot], tables])
+        regimes = layout.belief.regimes
+        evidence[native.calendar.columns] = cache.beliefs[slot, regimes.start : regimes.start + regimes.width]
+        return evidence
+
+    def field(self, entities: Sequence[str], name: str) -> Ints:
+        """One field of each entity's ENTITY record."""
+        return self._residents.read(entities, lambda cache, rows: cache.entities[name][rows])
+
+    def newest_slices(self, entities: Sequence[str]) -> Ints:
+        """For each entity, its newest slice with evidence, or else that in which it was reset or first heard."""
+
+        def newest(cache: EntityCache, rows: Ints) -> Ints:
+            own = cache.entities[rows]
+            numbers = cache.slots["number"][cache.order[rows, own["length"] - 1]]
+            times = np.where(own["reset_at"] == NEVER, own["heard"], own["reset_at"])
+            return np.where(own["length"] > 0, numbers, slice_of(self._compiled.timing, np.maximum(times, 0)))
+
+        return self._residents.read(entities, newest)
+
+    def firing(self, entities: Sequence[str]) -> NDArray[np.bool_]:
+        """[entities, alerts], with any that the config no longer has after its own."""
+        count = len(self._compiled.alert_names)
+        changes = self._residents.read(entities, lambda cache, rows: cache.alerts["changes"][rows, :count])
+        return (changes % 2).astype(bool)
