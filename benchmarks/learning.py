@@ -1,9 +1,9 @@
 """An iteration of EM beside hmmlearn's, on one core, and the times of the turbofan tutorial's commands."""
 
-import os
-from pathlib import Path
 import logging
+import os
 import time
+from pathlib import Path
 
 import numpy as np
 
