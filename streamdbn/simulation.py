@@ -27,6 +27,10 @@ class Chunk(NamedTuple):
     truth: dict[str, Floats]  # [slices, entities] for each variable
 
 
+def _true(variable: Variable, value: float) -> str | float:
+    return variable.states[int(value)] if variable.discrete else float(value)
+
+
 class Simulation:
     """The last slice is the one that holds the present. With `slice: step`, the first is 0."""
 
@@ -71,16 +75,16 @@ class Simulation:
         variables = [self._config.model.variables[name] for name in self._config.published]
         for t, number in enumerate(chunk.numbers):
             for k, entity in enumerate(self.entities):
-                states = {
-                    variable.name: variable.states[int(chunk.truth[variable.name][t, k])] for variable in variables
-                }
+                states = {variable.name: _true(variable, chunk.truth[variable.name][t, k]) for variable in variables}
                 yield {"entity": entity, "slice": number, "time": self.time_of(number), "states": states}
 
     def _column(self, sensor: Variable, values: Floats) -> list[Any]:
         """msgspec writes NaN as null."""
-        absent = self._random.random(len(values)) < (0 if sensor.regime else self._missing)
+        absent = self._random.random(len(values)) < (self._missing if sensor.distributions else 0)
         if sensor.discrete:
             return list(np.array([*sensor.states, None], object)[np.where(absent, -1, values).astype(int)])
+        if not sensor.densities:
+            return list(values.tolist())
         spread = min(density.scale.min() for density in sensor.densities)
         readings: list[float] = np.where(
             absent, np.nan, values.round(_DIGITS - 1 - int(np.floor(np.log10(spread))))

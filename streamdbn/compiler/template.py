@@ -39,6 +39,8 @@ class Template:
     """
 
     def __init__(self, model: Model, sectioning: Sectioning, effort: int = 0) -> None:
+        if model.blocks or model.covariates or any(v.feature and v.feature.scale for v in model.variables.values()):
+            raise ModelError("Continuous parents, covariates and `scale` cannot be tracked yet. Remove them.")
         self.model, self.sectioning, self._effort = model, sectioning, effort
         self.network = with_dummies(model, sectioning.dummies)
         self.sizes: Sizes = _Sizes(self.network)

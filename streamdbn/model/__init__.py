@@ -1,5 +1,6 @@
 """Dynamic Bayesian networks: the file format, its validation, and sampling."""
 
+from streamdbn.model.blocks import Block
 from streamdbn.model.distributions import Density, Distribution, Gaussian, StudentT, Table
 from streamdbn.model.loading import build_model
 from streamdbn.model.network import Model, Period, Regime, Role, Variable
@@ -7,6 +8,7 @@ from streamdbn.model.nodes import Node
 from streamdbn.model.sources import load_model
 
 __all__ = [
+    "Block",
     "Density",
     "Distribution",
     "Gaussian",

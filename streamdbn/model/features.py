@@ -16,10 +16,12 @@ def read_feature(name: str, entries: Mapping[str, VariableEntry], place: str) ->
         raise ModelError(f"{place}: this computes nothing. Add `baseline`, `change` or `average`.")
     if entry.trim and not entry.baseline:
         raise ModelError(f"{place}: `trim` applies to a baseline. Add `baseline`, or remove it.")
+    if entry.scale and (entry.baseline or 0) < 2:
+        raise ModelError(f"{place}: `scale` is the spread of a baseline's readings. Add a `baseline` of 2 or more.")
     source = name if entry.of is None else entry.of
     if source != name:
         _check_source(name, source, entries, place)
-    return Feature(source, entry.baseline or 0, entry.change, entry.average or 0, entry.trim)
+    return Feature(source, entry.baseline or 0, entry.change, entry.average or 0, entry.trim, entry.scale)
 
 
 def _check_source(name: str, source: str, entries: Mapping[str, VariableEntry], place: str) -> None:

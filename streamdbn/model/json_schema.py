@@ -5,7 +5,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from streamdbn.documents import OneOrMore, Switch, as_name
-from streamdbn.model.schema import SHARED, ModelFile, spell_states
+from streamdbn.model.schema import SHARED, FeatureEntry, ModelFile, spell_states
 
 _NUMBERS = {"$ref": "#/$defs/Numbers"}
 _COUNT = {"type": "integer", "minimum": 1}
@@ -36,11 +36,16 @@ class _Generator(GenerateJsonSchema):
 
 def model_json_schema() -> JsonSchemaValue:
     schema = ModelFile.model_json_schema(schema_generator=_Generator)
-    for definition in schema["$defs"].values():
+    for name, definition in schema["$defs"].items():
+        if name == FeatureEntry.__name__:  # its `scale` is a switch
+            continue
         for key in definition["properties"].keys() & _NUMBER_KEYS:
             definition["properties"][key] |= (
-                {"anyOf": [_NUMBERS, {"const": SHARED}]} if key in ("sd", "scale") else _NUMBERS
+                {"anyOf": [_NUMBERS, {"const": SHARED}]} if key in ("mean", "sd", "scale") else _NUMBERS
             )
+        if "weights" in definition["properties"]:
+            weight = {"anyOf": [_NUMBERS, {"const": SHARED}]}
+            definition["properties"]["weights"]["anyOf"][0]["additionalProperties"] = weight
     schema["$defs"]["Numbers"] = {
         "type": ["number", "array", "object"],
         "items": _NUMBERS,

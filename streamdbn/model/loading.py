@@ -1,21 +1,21 @@
 """Builds a Model from the mapping that a model file holds, refusing whatever has no clear meaning."""
 
 import math
-import re
 from collections import Counter
-from collections.abc import Mapping
 
 import networkx as nx
 
 from streamdbn import limits
 from streamdbn.documents import validate
-from streamdbn.errors import ModelError, listed, shown, suggest
+from streamdbn.errors import ModelError, listed, shown
 from streamdbn.model.distributions import Density, Distribution, Gaussian, StudentT, Table
 from streamdbn.model.features import read_feature
 from streamdbn.model.network import Model, Role, Variable
 from streamdbn.model.nodes import Node
 from streamdbn.model.outline import Outline, Place
+from streamdbn.model.parents import Parents, read_node, read_parents, with_members
 from streamdbn.model.regimes import read_regime
+from streamdbn.model.roles import Roles
 from streamdbn.model.schema import LEARN, DistributionEntry, ModelFile, VariableEntry
 from streamdbn.model.tables import Axis
 from streamdbn.model.unknowns import Unknown
@@ -32,50 +32,66 @@ def build_model(data: object) -> Model:
         raise ModelError(
             f"variables.{blank[0]}: numbers are missing{f', here and in {listed(blank[1:], 8)}' if blank[1:] else ''}. "
             "Learn them from a history with `streamdbn fit CONFIG FILE -o MODEL`, and use that model. Or write them "
-            "all: a `table` for a variable with `states`, and a whole `gaussian` or `student_t` for any other."
+            "all: a `table` for a variable with `states`, and a whole `gaussian` or `student_t` for any other, with "
+            "`weights` for its continuous parents."
         )
     return outline.model
 
 
 def build_outline(data: object) -> Outline:
     """The same for a model that may lack numbers."""
-    file = validate(ModelFile, data, ModelError)
-    reader = _VariableReader(file.variables)
-    model = Model(file.name, {name: reader.variable(name) for name in file.variables})
+    file = with_members(validate(ModelFile, data, ModelError))
+    reader = _DistributionReader(file)
+    distributions = {name: reader.read(name) for name in file.variables}
+    roles = Roles(file.variables, distributions)
+    model = Model(file.name, {name: _variable(name, file, distributions[name], roles) for name in file.variables})
     _refuse_cycles(model)
+    _check_blocks(model)
     return Outline(model, reader.unknowns, file)
 
 
-class _VariableReader:
-    def __init__(self, entries: Mapping[str, VariableEntry]) -> None:
-        self._entries = entries
-        self._parents = _named_as_parents(entries)
+def _variable(name: str, file: ModelFile, distributions: list[Distribution], roles: Roles) -> Variable:
+    entry = file.variables[name]
+    place = f"variables.{name}"
+    states = tuple(entry.states or ())
+    if entry.hidden and roles.role(name) is not Role.LINKED:
+        raise ModelError(f"{place}: it is `hidden`, but nothing depends on it. Make it a parent, or remove the key.")
+    return Variable(
+        name,
+        roles.role(name),
+        states,
+        tuple(distributions),
+        entry.static,
+        regime=read_regime(entry.regime, states, f"{place}.regime") if entry.regime else None,
+        valid=_read_valid(entry.valid, f"{place}.valid"),
+        missing=tuple(entry.missing),
+        feature=read_feature(name, file.variables, f"{place}.feature"),
+        covariate=entry.covariate.default if entry.covariate else None,
+        latent=roles.latent(name),
+    )
+
+
+class _DistributionReader:
+    """Owns the count of the model's numbers so far, and the note of which are left to learn."""
+
+    def __init__(self, file: ModelFile) -> None:
+        self._file = file
+        self._entries = file.variables
         self._cells = 0
         self.unknowns: dict[Place, Unknown] = {}
 
-    def variable(self, name: str) -> Variable:
+    def read(self, name: str) -> list[Distribution]:
         entry = self._entries[name]
         place = f"variables.{name}"
-        states = tuple(entry.states or ())
-        _check_names(name, states, place)
+        _check_names(name, tuple(entry.states or ()), place)
         _check_keys(entry, place)
-        role = _role(entry, has_children=name in self._parents)
-        if entry.regime:
-            return Variable(name, role, states, (), regime=read_regime(entry.regime, states, f"{place}.regime"))
+        if entry.regime or entry.covariate:
+            return []
         distributions = self._distributions(name, entry, place)
         _check_lags(distributions, place)
         if entry.static:
             self._check_static_parents(distributions[0], place)
-        return Variable(
-            name,
-            role,
-            states,
-            tuple(distributions),
-            entry.static,
-            valid=_read_valid(entry.valid, f"{place}.valid"),
-            missing=tuple(entry.missing),
-            feature=read_feature(name, self._entries, f"{place}.feature"),
-        )
+        return distributions
 
     def _distributions(self, name: str, entry: VariableEntry, place: str) -> list[Distribution]:
         """By age."""
@@ -89,43 +105,30 @@ class _VariableReader:
         return [distribution for distribution, _ in read]
 
     def _distribution(self, name: str, entry: DistributionEntry, place: str) -> tuple[Distribution, Unknown]:
-        parents = tuple(self._parent(text, f"{place}.parents") for text in entry.parents)
-        if repeated := [parent for parent, count in Counter(parents).items() if count > 1]:
-            raise ModelError(f"{place}.parents: {repeated[0]} is listed twice. List each parent once.")
-        axes = [Axis(str(parent), tuple(self._entries[parent.name].states or ())) for parent in parents]
+        parents = read_parents(name, entry.parents, self._file, f"{place}.parents")
         states = self._entries[name].states
-        self._count_cells([*axes, Axis(name, tuple(states or [name]))], place)
+        if states and parents.terms:
+            raise ModelError(
+                f"{place}.parents: {parents.terms[0].written} has no `states`, and a discrete variable cannot have a "
+                f"continuous parent. Turn the arc round, so that it depends on {name}, or give it `states`."
+            )
+        self._count_cells(name, parents, len(states) if states else 1 + len(parents.inputs), place)
         given = [key for key in _DISTRIBUTIONS if getattr(entry, key, None) is not None]
         if states and len(given) <= 1 and not {"gaussian", "student_t"}.intersection(given):
-            return Table.read(entry, parents, axes, Axis(name, tuple(states)), place)
+            return Table.read(entry, parents.discrete, parents.axes, Axis(name, tuple(states)), place)
         if not states and given in ([], ["gaussian"], ["student_t"]):
-            return _family(entry).read(entry, parents, axes, place)
+            return _family(entry).read(entry, parents, place)
         raise ModelError(
             f"{place}: found {listed(given)}, with{'' if states else 'out'} `states`. Give a "
             "discrete variable `states` and a `table`, `noisy_or` or `noisy_max`; give a continuous one either "
             "`gaussian` or `student_t`."
         )
 
-    def _parent(self, text: str, place: str) -> Node:
-        name, at, when = (part.strip() for part in text.partition("@"))
-        lag = re.fullmatch(r"t\s*-\s*(\d{1,9})", when)
-        if at and not (lag and 1 <= int(lag[1]) <= limits.LAG):
-            raise ModelError(f"{place}: cannot read {shown(text)}. Write {name}@t-k, with k from 1 to {limits.LAG}.")
-        if name not in self._entries:
-            raise ModelError(f"{place}: unknown parent {shown(name)}. {suggest(name, self._entries)}")
-        if not self._entries[name].states:
-            raise ModelError(
-                f"{place}: {name} has no `states`, and only a discrete variable can be a parent. Add them."
-            )
-        if lag and self._entries[name].static:
-            raise ModelError(f"{place}: {name} is static, so it has no earlier value. Write {name}, not {text}.")
-        return Node(name, int(lag[1]) if lag else 0)
-
-    def _count_cells(self, axes: list[Axis], place: str) -> None:
-        self._cells += math.prod(len(axis.states) for axis in axes)
+    def _count_cells(self, name: str, parents: Parents, row: int, place: str) -> None:
+        self._cells += row * math.prod(len(axis.states) for axis in parents.axes)
         if self._cells > limits.TABLE_CELLS:
             raise ModelError(
-                f"{place}: the table over {listed(axis.label for axis in axes)} takes the model to {self._cells:,} "
+                f"{place}: the table over {listed([*parents.written, name])} takes the model to {self._cells:,} "
                 f"numbers, past the limit of {limits.TABLE_CELLS:,}. Use fewer parents or fewer states."
             )
 
@@ -156,15 +159,18 @@ def _check_keys(entry: VariableEntry, place: str) -> None:
         foreign = set(VariableEntry.model_fields) - {"states", "regime"}
         if not entry.states:
             raise ModelError(f"{place}: a regime needs `states`. List them.")
+    elif entry.covariate:
+        kind = "a covariate"
+        foreign = set(VariableEntry.model_fields) - {"covariate", "valid", "missing"}
     elif not entry.states:
-        kind = "a variable without `states`"
-        foreign = {"static"}
+        kind = "a static variable"
+        foreign = {"initial", "feature"} if entry.static else set()
     elif entry.static:
         kind = "a static variable"
-        foreign = {"initial", "left_to_right", "valid", "missing", "feature"}
+        foreign = {"initial", "left_to_right", "valid", "missing", "feature", "hidden"}
     else:
         kind = "a discrete variable"
-        foreign = {"valid", "missing", "feature"}
+        foreign = {"valid", "missing", "feature", "hidden"}
     if found := sorted(key for key in foreign & entry.model_fields_set if getattr(entry, key) is not False):
         raise ModelError(f"{place}: `{found[0]}` does not apply to {kind}. Remove it.")
 
@@ -179,19 +185,19 @@ def _check_lags(distributions: list[Distribution], place: str) -> None:
         needed = (
             "`initial` for the first slice" if deepest.lag == 1 else f"`initial` as a list of {deepest.lag} entries"
         )
+        example = "table: [...]" if isinstance(distribution, Table) else "gaussian: {mean: 0, sd: 1}"
         raise ModelError(
             f"{place}: the parent {deepest} does not exist yet in slice {age}. Add {needed}, "
-            "such as `initial: {table: [...]}` with the distribution to start from."
+            f"such as `initial: {{{example}}}` with the distribution to start from."
         )
 
 
 def _implied_initial(entry: VariableEntry, main: Distribution) -> list[DistributionEntry]:
     """A chain starts in its first state. Anything else has the parents that exist by then, and numbers to learn."""
     kind: dict[str, object] = {"gaussian": {}} if isinstance(main, Gaussian) else {}
+    parents = [read_node(text, "parents") for text in entry.parents]
     initial = [
-        DistributionEntry.model_validate(
-            {"parents": [str(parent) for parent in main.parents if parent.lag <= age], **kind}
-        )
+        DistributionEntry.model_validate({"parents": [str(parent) for parent in parents if parent.lag <= age], **kind})
         for age in range(max((parent.lag for parent in main.parents), default=0))
     ]
     if entry.left_to_right and entry.states:
@@ -204,19 +210,6 @@ def _family(entry: DistributionEntry) -> type[Density]:
     if "gaussian" in entry.model_fields_set and entry.student_t is None:
         return Gaussian
     return StudentT
-
-
-def _role(entry: VariableEntry, has_children: bool) -> Role:
-    if entry.regime:
-        return Role.REGIME
-    if has_children:
-        return Role.HIDDEN
-    return Role.ATTRIBUTE if entry.static else Role.SENSOR
-
-
-def _named_as_parents(entries: Mapping[str, VariableEntry]) -> set[str]:
-    everywhere = (each for entry in entries.values() for each in (entry, *entry.initial))
-    return {text.partition("@")[0].strip() for each in everywhere for text in each.parents}
 
 
 def _read_valid(bounds: object, place: str) -> tuple[float, float]:
@@ -245,4 +238,15 @@ def _refuse_cycles(model: Model) -> None:
             raise ModelError(
                 f"variables.{names[0]}.{place}: there is a cycle within one slice: {' -> '.join([*names, names[0]])}. "
                 f"Remove one of these arcs, or take it from the slice before, as {names[-1]}@t-1."
+            )
+
+
+def _check_blocks(model: Model) -> None:
+    for block in model.blocks:
+        nodes = len(block.variables) + sum(not model.variables[node.name].static for node in block.carried)
+        if nodes > limits.BLOCK_NODES:
+            raise ModelError(
+                f"variables.{block.variables[0]}: continuous arcs connect {listed(block.variables, 8)}. With their "
+                f"earlier values that is {nodes:,} numbers, past the limit of {limits.BLOCK_NODES:,}. Use fewer lags, "
+                "or split them into groups with no arcs between."
             )

@@ -11,16 +11,19 @@ import networkx as nx
 import numpy as np
 
 from streamdbn.errors import StreamDBNError, shown, suggest
+from streamdbn.model.blocks import Block, find_blocks
 from streamdbn.model.distributions import Density, Distribution
 
 
 class Role(Enum):
     """What a variable is for. It is settled when the model is read, and a network derived from the model keeps it."""
 
-    HIDDEN = auto()  # it has children, and one value in a slice however many records report it
+    HIDDEN = auto()  # it is discrete and has children, and one value in a slice however many records report it
     SENSOR = auto()  # it has no children, and each reading is a fresh draw given its parents
     ATTRIBUTE = auto()  # it has no children and is static: one fact about an entity, which records may report
     REGIME = auto()  # an input, which has no distribution and is always known
+    COVARIATE = auto()  # the same, but a number
+    LINKED = auto()  # a number that is static, or has a continuous parent or child; it has one value in a slice
 
 
 class Period(NamedTuple):
@@ -48,11 +51,12 @@ class Feature:
     change: bool
     average: int
     trim: bool = field(default=False, repr=False)  # the baseline leaves out its highest and lowest reading
+    scale: bool = field(default=False, repr=False)  # divide by the standard deviation of the baseline's readings
 
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """`distributions[i]` holds at age i, and the last one from then on. A regime has none."""
+    """`distributions[i]` holds at age i, and the last one from then on. A regime or a covariate has none."""
 
     name: str
     role: Role
@@ -63,6 +67,8 @@ class Variable:
     valid: tuple[float, float] = (-np.inf, np.inf)
     missing: tuple[float, ...] = ()
     feature: Feature | None = None
+    covariate: float | None = None  # its default
+    latent: bool = False  # it is linked, and records do not usually carry it; no posterior depends on this
 
     @property
     def discrete(self) -> bool:
@@ -88,7 +94,7 @@ class Variable:
         return tuple(each for each in self.distributions if isinstance(each, Density))
 
     def distribution_at(self, age: int) -> Distribution | None:
-        """None where nothing is drawn at this age: for a regime, and for a static variable after the first slice."""
+        """None where nothing is drawn at this age: for an input, and for a static variable after the first slice."""
         if not self.distributions or (self.static and age > 0):
             return None
         return self.distributions[min(age, len(self.distributions) - 1)]
@@ -112,12 +118,24 @@ class Model:
         return tuple(sorted(name for name, variable in self.variables.items() if variable.regime))
 
     @cached_property
+    def covariates(self) -> tuple[str, ...]:
+        return tuple(sorted(name for name, v in self.variables.items() if v.role is Role.COVARIATE))
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        linked = {name: v.distributions for name, v in self.variables.items() if v.role is Role.LINKED}
+        return find_blocks(linked, {name for name in linked if self.variables[name].static})
+
+    @cached_property
     def sensors(self) -> tuple[str, ...]:
         """The variables that records usually carry: all that they can set, except the hidden ones."""
-        return tuple(name for name, v in self.variables.items() if v.reported and v.role is not Role.HIDDEN)
+        return tuple(
+            name for name, v in self.variables.items() if v.reported and v.role is not Role.HIDDEN and not v.latent
+        )
 
     @cached_property
     def hidden(self) -> tuple[str, ...]:
+        """The discrete ones."""
         return tuple(name for name, v in self.variables.items() if v.role is Role.HIDDEN)
 
     @cached_property
@@ -126,7 +144,11 @@ class Model:
         digest = hashlib.sha256()
         for name, v in sorted(self.variables.items()):
             digest.update(repr((name, v.states, v.static, v.regime, v.valid, v.missing)).encode())
-            digest.update(repr(v.feature).encode() + b"trim" * v.feature.trim if v.feature else b"")
+            # What a variable does not use adds nothing, so a new key leaves older models' fingerprints alone.
+            if v.feature:
+                digest.update(repr(v.feature).encode() + b"trim" * v.feature.trim + b"scale" * v.feature.scale)
+            if v.covariate is not None:
+                digest.update(repr(v.covariate).encode())
             for distribution in v.distributions:
                 digest.update(repr(distribution.parents).encode())
                 for numbers in distribution.numbers:
@@ -155,12 +177,14 @@ class Model:
             raise error(f"The model has no variable {shown(name)}. {suggest(str(name), self.variables)}")
         return self.variables[name]
 
-    def published(self, names: Iterable[str] | None, error: type[StreamDBNError]) -> tuple[str, ...]:
-        """`names` checked and without repeats, or the default choice of variables to publish."""
+    def published(
+        self, names: Iterable[str] | None, error: type[StreamDBNError], *, continuous: bool = False
+    ) -> tuple[str, ...]:
+        """`names` checked and without repeats, or the default choice. They must be discrete, unless `continuous`."""
         if names is None:
             return self.hidden or tuple(name for name, v in self.variables.items() if v.discrete)
         chosen = (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
         for name in chosen:
-            if not self.variable(name, error).discrete:
+            if not (self.variable(name, error).discrete or continuous):
                 raise error(f"{name!r} is continuous, so it has no posterior over states. Ask for one of its parents.")
         return chosen

@@ -7,9 +7,10 @@ import networkx as nx
 import numpy as np
 from numpy.typing import ArrayLike
 
+from streamdbn import limits
 from streamdbn.arrays import Floats
-from streamdbn.model.distributions import Distribution
-from streamdbn.model.network import Model
+from streamdbn.model.distributions import Density, Distribution
+from streamdbn.model.network import Model, Variable
 
 _MODE_CHANGE = 0.05
 
@@ -27,33 +28,46 @@ class Sampler:
         self._orders = [list(nx.topological_sort(model.slice_graph(age))) for age in range(model.steady_age + 1)]
         self._slices: deque[dict[str, Floats]] = deque(maxlen=model.steady_age + 1)
         self._age = 0
+        changes = [name for name, v in model.variables.items() if v.feature and v.feature.change]
+        self._totals = {name: np.zeros(entities) for name in changes}
 
     def step(self, regimes: Mapping[str, ArrayLike] | None = None) -> dict[str, Floats]:
-        """A regime that is not given changes at random, about once in 20 slices."""
+        """A covariate, or a regime that is not given, changes at random, about once in 20 slices."""
         values: dict[str, Floats] = {}
         self._slices.appendleft(values)
         for name in self._orders[self._age]:
             variable = self._model.variables[name]
             if distribution := variable.distribution_at(self._age):
                 values[name] = self._draw(distribution)
-                if self._age and variable.feature and variable.feature.change:
-                    values[name] = values[name] + self._slices[1][name]
             elif regimes and name in regimes:
                 values[name] = np.full(self._entities, regimes[name], float)
-            elif variable.regime:
-                before = self._slices[1][name] if self._age else float(variable.regime.default)
-                changes = self._random.random(self._entities) < _MODE_CHANGE
-                values[name] = np.where(
-                    changes, self._random.integers(len(variable.states), size=self._entities), before
-                )
-            else:
+            elif variable.static:
                 values[name] = self._slices[1][name]
+            else:
+                values[name] = self._next_input(variable)
         self._age = min(self._age + 1, self._model.steady_age)
-        return values
+        self._totals = {name: values[name] + total for name, total in self._totals.items()}
+        return values | self._totals
+
+    def _next_input(self, variable: Variable) -> Floats:
+        changes = self._random.random(self._entities) < _MODE_CHANGE
+        if variable.regime:
+            default = float(variable.regime.default)
+            fresh = self._random.integers(len(variable.states), size=self._entities).astype(float)
+        else:
+            default = variable.covariate or 0.0
+            reach = abs(default) / 2 or 1.0
+            fresh = self._random.uniform(default - reach, default + reach, self._entities).clip(*variable.valid)
+        return np.where(changes, fresh, self._slices[1][variable.name] if self._age else default)
 
     def _draw(self, distribution: Distribution) -> Floats:
         cells = tuple(self._slices[axis.lag][axis.name].astype(np.intp) for axis in distribution.axes)
-        return distribution.draw(cells, self._entities, self._random)
+        drawn = distribution.draw(cells, self._entities, self._random)
+        if not (isinstance(distribution, Density) and distribution.inputs):
+            return drawn
+        inputs = np.stack([self._slices[node.lag][node.name] for node in distribution.inputs], axis=-1)
+        drawn += (distribution.weights[cells] * inputs).sum(axis=-1)
+        return drawn.clip(-limits.PARAMETER, limits.PARAMETER)  # an unstable model stays finite
 
 
 def sample(model: Model, entities: int, slices: int, seed: int = 0) -> dict[str, Floats]:

@@ -11,7 +11,7 @@ from streamdbn.errors import shown
 
 Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 LEARN = "learn"  # in place of a range
-SHARED = "shared"  # in place of a scale: one is learned for all the parents' states
+SHARED = "shared"  # in place of a density's numbers: one is learned for all the parents' states
 _BOUNDS = {"type": "array", "items": {"type": ["number", "null"]}, "minItems": 2, "maxItems": 2}
 Range = Annotated[Any, WithJsonSchema({"anyOf": [_BOUNDS, {"const": LEARN}]})]
 
@@ -35,13 +35,16 @@ def spell_states(given: object) -> object:
     return [state for group in groups for state in group]
 
 
-class GaussianEntry(Document):
+class DensityEntry(Document):
     mean: Any = None
+    weights: dict[Name, Any] | None = Field(None, description="For each continuous parent, or group of them.")
+
+
+class GaussianEntry(DensityEntry):
     sd: Any = None
 
 
-class StudentTEntry(Document):
-    mean: Any = None
+class StudentTEntry(DensityEntry):
     scale: Any = None
     df: Any = None
 
@@ -59,7 +62,9 @@ class NoisyEntry(Document):
 
 class DistributionEntry(Document):
     parents: Annotated[list[Name], OneOrMore] = Field(
-        [], max_length=limits.PARENTS, description="Discrete variables. x@t-1 is x in the slice before."
+        [],
+        max_length=limits.PARENTS + limits.INPUTS,
+        description="Variables or groups. x@t-1 is x in the slice before.",
     )
     table: Any = Field(None, description="The first parent outermost. Each level is a list, or is keyed by state.")
     noisy_or: NoisyEntry | None = None
@@ -81,12 +86,17 @@ class RegimeEntry(Document):
     schedule: list[PeriodEntry] = []
 
 
+class CovariateEntry(Document):
+    default: float = Field(ge=-limits.PARAMETER, le=limits.PARAMETER, description="Its value until one is reported.")
+
+
 class FeatureEntry(Document):
     of: Name | None = Field(None, description="Another continuous variable, whose readings this one takes.")
     baseline: int | None = Field(
         None, ge=1, le=limits.BASELINE, description="Subtract the mean of the entity's first so many readings."
     )
     trim: bool = Field(False, description="Leave the highest and the lowest of them out of that mean.")
+    scale: bool = Field(False, description="Then divide by the standard deviation of those readings.")
     change: bool = Field(False, description="Subtract the reading before.")
     average: int | None = Field(None, ge=2, le=limits.AVERAGE, description="Then take the mean of the last so many.")
 
@@ -103,6 +113,8 @@ class VariableEntry(DistributionEntry):
         [], max_length=limits.LAG, description="Entry i holds in slice i of a history."
     )
     regime: RegimeEntry | None = Field(None, description="An input that the clock or the records supply.")
+    covariate: CovariateEntry | None = Field(None, description="A number that the records supply.")
+    hidden: bool | None = Field(None, description="Whether records usually lack this continuous variable.")
     feature: FeatureEntry | None = Field(None, description="What the density describes, in place of the reading.")
     valid: Range = Field(None, description="[lowest, highest]. A reading outside is missing.")
     missing: Annotated[list[float], OneOrMore] = Field([], description="Readings that mean there is none.")
@@ -110,4 +122,7 @@ class VariableEntry(DistributionEntry):
 
 class ModelFile(Document):
     name: Name = "model"
+    groups: dict[Name, Annotated[list[Name], Field(min_length=1, max_length=limits.INPUTS)]] = Field(
+        {}, max_length=limits.VARIABLES, description="Names for lists of continuous variables."
+    )
     variables: dict[Name, VariableEntry] = Field(min_length=1, max_length=limits.VARIABLES)

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdbn.arrays import Floats
+from streamdbn.model.nodes import Node
+
+Part = str | Node  # `table`, `mean`, `scale` or `df`; or an input, for its weight
 
 
 class Chain(NamedTuple):
@@ -32,9 +35,9 @@ class Chain(NamedTuple):
 
 
 class Unknown(NamedTuple):
-    """Which parts, of `table`, `mean`, `scale` and `df`, are learned, and which of those have no guess."""
+    """Which parts are learned, and which of those have no guess."""
 
-    learned: frozenset[str]
-    absent: frozenset[str] = frozenset()
+    learned: frozenset[Part]
+    absent: frozenset[Part] = frozenset()
     chain: Chain | None = None
-    shared_scale: bool = False
+    shared: frozenset[Part] = frozenset()  # one number is learned for all states of the axes

@@ -20,7 +20,8 @@ def completed(
     variables = {name: _variable(outline, name, learned) for name in outline.model.variables}
     for name, bounds in ranges.items():
         variables[name]["valid"] = list(bounds)
-    return {"name": outline.model.name, "variables": variables}
+    groups = {"groups": outline.file.groups} if outline.file.groups else {}
+    return {"name": outline.model.name, **groups, "variables": variables}
 
 
 def _variable(outline: Outline, name: str, learned: Mapping[Place, Distribution]) -> Entry:

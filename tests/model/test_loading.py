@@ -20,7 +20,7 @@ ROW = [0.5, 0.5, 0]
         (pump(health={"parents": ["duty", "health@t+1"]}), r"cannot read 'health@t\+1'. Write health@t-k"),
         (pump(health={"parents": ["duty", "health"]}), "cycle within one slice: health -> health.*health@t-1"),
         (pump(health={"parents": ["duty@t-1", "health@t-1"]}), "duty is static"),
-        (pump(health={"parents": ["temperature"]}), "only a discrete variable can be a parent"),
+        (pump(health={"parents": ["temperature"]}), "a discrete variable cannot have a continuous parent"),
         (pump(health={"parents": ["duty", "duty"]}), "duty is listed twice"),
         (
             pump(health={"initial": None}),
@@ -49,7 +49,7 @@ ROW = [0.5, 0.5, 0]
         (pump(duty={"parents": ["health"], "table": [[0.5, 0.5]] * 3}), "cannot be the parent of a static variable"),
         (pump(temperature={"gaussian": {"mean": [1, 2, 3], "sd": [1, 0, 1]}}), "gaussian.sd: found 0 for health=worn"),
         (pump(temperature={"gaussian": {"mean": [1, 2, 3]}}), "variables.temperature: numbers are missing"),
-        (pump(temperature={"gaussian": {"mean": 1, "sd": 1}}), "gaussian.mean: wrong shape"),
+        (pump(temperature={"gaussian": {"mean": [1], "sd": 1}}), "gaussian.mean: wrong shape"),
         (pump(temperature={"valid": [5, 1]}), "not a range"),
         (pump(time={"states": ["a"], "table": [1]}), "every record has a field called 'time'"),
         (pump(shift={"states": ["day"], "regime": {"default": "dya"}}), "regime.default.*Did you mean 'day'"),

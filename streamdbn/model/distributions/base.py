@@ -28,9 +28,14 @@ class Distribution(ABC):
     axes: tuple[Node, ...]
 
     @property
+    def inputs(self) -> tuple[Node, ...]:
+        """The continuous parents."""
+        return ()
+
+    @property
     def parents(self) -> tuple[Node, ...]:
-        """Every arc into the variable. A family that takes continuous inputs lists them here, after its axes."""
-        return self.axes
+        """Every arc into the variable."""
+        return self.axes + self.inputs
 
     @property
     @abstractmethod
@@ -43,7 +48,7 @@ class Distribution(ABC):
 
     @abstractmethod
     def draw(self, cells: Cells, count: int, random: np.random.Generator) -> Floats:
-        """[count]: readings, or indices of states."""
+        """[count]: indices of states, or readings as they would be if every input were 0."""
 
     @abstractmethod
     def packed(self) -> Floats:

@@ -1,10 +1,11 @@
-"""What the families of a continuous variable share: a mean and a scale for each state of the axes."""
+"""What the families of a continuous variable share: a mean, weights and a scale for each state of the axes."""
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,46 +13,27 @@ from streamdbn import limits
 from streamdbn.arrays import Floats
 from streamdbn.model.distributions.base import DIGITS, Cells, Distribution, rounded
 from streamdbn.model.distributions.packing import MOMENTS_FLOATS, moments_of
+from streamdbn.model.distributions.parameters import Parameter, compact, is_shared
 from streamdbn.model.distributions.priors import DensityPrior
+from streamdbn.model.distributions.weights import read_weights, written_weights
 from streamdbn.model.formats.conversion import Entry, distribution_entry
 from streamdbn.model.nodes import Node
-from streamdbn.model.schema import SHARED, DistributionEntry
-from streamdbn.model.tables import Axis, read_array, require
-from streamdbn.model.unknowns import Unknown
+from streamdbn.model.parents import Parents, Term
+from streamdbn.model.schema import DistributionEntry
+from streamdbn.model.unknowns import Part, Unknown
 
 # The prior on a scale is worth this many readings: enough for a state that has none, too few to widen a narrow one.
 _SCALE_READINGS = 0.01
 
 
-class Parameter(NamedTuple):
-    """One of a family's arrays, as a model file has it."""
-
-    key: str
-    lowest: float
-    highest: float
-    stand_in: float  # until it is learned
-    one_for_all: bool = True  # one number may stand for every state of the axes
-
-    def read(self, nested: object, axes: Sequence[Axis], place: str) -> Floats:
-        if self.one_for_all and np.isscalar(nested):
-            axes = []
-        numbers = read_array(nested, axes, place)
-        allowed = (self.lowest <= numbers) & (numbers <= self.highest)
-        require(allowed, numbers, axes, place, f"Write a number from {self.lowest:g} to {self.highest:g}.")
-        return numbers
-
-
-MEAN = Parameter("mean", -limits.PARAMETER, limits.PARAMETER, stand_in=0, one_for_all=False)
-# The stand-in is so wide that every reading has a likelihood under it.
-SCALE = Parameter("scale", 1 / limits.PARAMETER, limits.PARAMETER, stand_in=limits.PARAMETER)
-
-
 @dataclass(frozen=True, eq=False)
 class Density(Distribution):
-    """A reading is `mean` plus `scale` times the family's noise."""
+    """A reading is `mean`, plus each input times its weight, plus `scale` times the family's noise."""
 
     mean: Floats
     scale: Floats
+    weights: Floats = field(default_factory=lambda: np.zeros(0), kw_only=True)  # [*axes, inputs]
+    terms: tuple[Term, ...] = field(default=(), kw_only=True)  # the inputs, as the model file groups them
 
     KEY: ClassVar[str]  # in a model file
     PARAMETERS: ClassVar[Mapping[str, Parameter]]  # by the name of the field
@@ -65,29 +47,36 @@ class Density(Distribution):
         """The sum of the readings' precisions."""
 
     @classmethod
-    def read(
-        cls, entry: DistributionEntry, parents: tuple[Node, ...], axes: Sequence[Axis], place: str
-    ) -> tuple[Self, Unknown]:
+    def read(cls, entry: DistributionEntry, parents: Parents, place: str) -> tuple[Self, Unknown]:
         given = dict(getattr(entry, cls.KEY) or {})
-        scale = given.get(cls.PARAMETERS["scale"].key)
-        shared_scale = isinstance(scale, str) and scale == SHARED
-        shape = [len(axis.states) for axis in axes]
+        shape = [len(axis.states) for axis in parents.axes]
         absent = set()
+        shared = set()
         arrays = {}
         for name, parameter in cls.PARAMETERS.items():
             nested = given.get(parameter.key)
-            if nested is None or (name == "scale" and shared_scale):
+            if is_shared(nested) and (name == "scale" or (name == "mean" and parents.inputs)):
+                shared.add(name)
+            if nested is None or name in shared:
                 absent.add(name)
                 numbers = np.array(parameter.stand_in, float)
             else:
-                numbers = parameter.read(nested, axes, f"{place}.{cls.KEY}.{parameter.key}")
+                numbers = parameter.read(nested, parents.axes, f"{place}.{cls.KEY}.{parameter.key}")
             arrays[name] = np.broadcast_to(numbers, shape)
-        learned = frozenset(cls.PARAMETERS if entry.learn else absent)
-        return cls(parents, **arrays), Unknown(learned, frozenset(absent), shared_scale=shared_scale)
+        weights = read_weights(given.get("weights") or {}, parents, f"{place}.{cls.KEY}.weights")
+        left_out: frozenset[Part] = frozenset(absent) | weights.absent
+        everything: frozenset[Part] = frozenset(cls.PARAMETERS) | frozenset(parents.inputs)
+        learned = everything if entry.learn else left_out
+        density = cls(parents.discrete, **arrays, weights=weights.numbers, terms=parents.terms)
+        return density, Unknown(learned, left_out, shared=frozenset(shared) | weights.shared)
+
+    @cached_property
+    def inputs(self) -> tuple[Node, ...]:
+        return tuple(node for term in self.terms for node in term.inputs)
 
     @property
     def numbers(self) -> tuple[Floats, ...]:
-        return tuple(getattr(self, name) for name in self.PARAMETERS)
+        return (*(getattr(self, name) for name in self.PARAMETERS), self.weights)
 
     def written(self, given: Self, states: tuple[str, ...]) -> Entry:
         keys: dict[str, Any] = {}
@@ -95,9 +84,10 @@ class Density(Distribution):
             numbers = getattr(self, name)
             if numbers is not getattr(given, name):
                 numbers = self._rounded_mean() if name == "mean" else rounded(numbers)
-            alike = parameter.one_for_all and np.ptp(numbers) == 0
-            keys[parameter.key] = float(numbers.flat[0]) if alike else numbers.tolist()
-        return distribution_entry(self.parents, **{self.KEY: keys})
+            keys[parameter.key] = numbers.tolist() if name == "mean" and not self.inputs else compact(numbers)
+        if self.inputs:
+            keys["weights"] = written_weights(self.weights, self.terms)
+        return distribution_entry([*self.axes, *(term.written for term in self.terms)], **{self.KEY: keys})
 
     def _rounded_mean(self) -> Floats:
         """To the last place of the smallest scale, since a mean may be far larger than its scale."""
@@ -110,6 +100,8 @@ class Density(Distribution):
 
     def likelihood_range(self) -> tuple[float, float]:
         """The lowest and highest reading that is within reach of some state."""
+        if self.inputs:
+            return -limits.PARAMETER, limits.PARAMETER
         reach = self.scale * self.REACH
         return (self.mean - reach).min(), (self.mean + reach).max()
 
@@ -147,7 +139,7 @@ class Density(Distribution):
         squares = moments["second"] - 2 * shift * moments["first"] + shift**2 * self._precision(moments)
         squares = np.maximum(squares, 0) + _SCALE_READINGS * prior.sensor.spread**2
         readings = moments["readings"] + _SCALE_READINGS
-        if prior.unknown.shared_scale:
+        if "scale" in prior.unknown.shared:
             variance = np.full(readings.shape, squares.sum() / readings.sum())
         else:
             variance = squares / readings

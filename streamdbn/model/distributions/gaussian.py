@@ -9,8 +9,9 @@ import numpy as np
 from streamdbn import limits
 from streamdbn.arrays import Floats
 from streamdbn.model.distributions.base import Cells
-from streamdbn.model.distributions.density import MEAN, SCALE, Density
+from streamdbn.model.distributions.density import Density
 from streamdbn.model.distributions.packing import DensityFamily, pack
+from streamdbn.model.distributions.parameters import MEAN, SCALE
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,9 @@ import numpy as np
 from streamdbn import limits
 from streamdbn.arrays import Floats
 from streamdbn.model.distributions.base import Cells
-from streamdbn.model.distributions.density import MEAN, SCALE, Density, Parameter
+from streamdbn.model.distributions.density import Density
 from streamdbn.model.distributions.packing import DensityFamily, moments_of, pack
+from streamdbn.model.distributions.parameters import MEAN, SCALE, Parameter
 from streamdbn.model.distributions.priors import DensityPrior
 
 # Of learned degrees of freedom. Past 30 a Student-t is Gaussian to the eye, and would lose its guard against wild
