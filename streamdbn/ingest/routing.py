@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdbn.arrays import Floats, Ints
 from streamdbn.config import Config
@@ -21,11 +22,11 @@ from streamdbn.tape.evidence import Columns
 
 
 class Routed(NamedTuple):
-    """One entry for each record that can be used, in each but `rejected`."""
+    """One entry for each record that can be used and for each notice, in each but `rejected`."""
 
     indices: Ints  # of the message that it came from
     keys: list[bytes]
-    values: list[bytes]
+    values: list[bytes]  # empty for a notice
     times: Ints  # in microseconds or steps
     rejected: list[Rejection]
 
@@ -33,9 +34,11 @@ class Routed(NamedTuple):
 class Router:
     """Rejects whatever can be judged without an entity's history, while the original message is still at hand."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, notices: bool = False) -> None:
+        """With `notices`, an entity whose record is rejected gets an empty value, which says only that it exists."""
         self.counts: Counter[str] = Counter()
         self.reasons: Counter[str] = Counter()
+        self._notices = notices
         columns = Columns(config.model)
         self._clock = config.time.slice is not None
         self._intake = Intake(config, columns, self.counts, mapped=True)
@@ -54,6 +57,7 @@ class Router:
         keys: list[bytes] = []
         values: list[bytes] = []
         rejected: list[tuple[int, Rejection]] = []
+        last_rejected: dict[str, int] = {}  # by entity: the index of its record
         for start, decoded in self._intake.decode(unpacked, now, self._most):
             own = slice(start, start + len(decoded.entities))
             times[own] = decoded.batch.times
@@ -63,9 +67,12 @@ class Router:
             values += map(self._encode, compress(self._records(decoded), kept))
             for record, grounds in sorted(decoded.rejections.items()):
                 rejected.append((start + record, unpacked.rejection(start + record, *grounds)))
+                if self._notices and decoded.entities[record]:
+                    last_rejected[decoded.entities[record]] = start + record
         self.counts.update(records=len(usable), accepted=len(values))
         self.reasons.update(rejection.reason for _, rejection in rejected)
-        return Routed(unpacked.origins[usable], keys, values, times[usable], unpacked.condense(rejected))
+        routed = Routed(unpacked.origins[usable], keys, values, times[usable], unpacked.condense(rejected))
+        return _with_notices(routed, usable, unpacked.origins, last_rejected) if last_rejected else routed
 
     def _records(self, decoded: Decoded) -> Iterator[msgspec.Struct]:
         fields = decoded.fields
@@ -76,6 +83,18 @@ class Router:
         columns = [fields.variables.get(column, repeat(None)) for column in self._columns]
         readings = [_without_nan(values) if isinstance(values, np.ndarray) else values for values in columns]
         return map(self._record, decoded.entities, times, fields.resets, fields.deletes, *readings)
+
+
+def _with_notices(routed: Routed, usable: NDArray[np.bool_], origins: Ints, last_rejected: dict[str, int]) -> Routed:
+    """Each notice stands where its record did. It takes the time before it, since its own may be the fault."""
+    entities = sorted(last_rejected, key=last_rejected.__getitem__)
+    records = [last_rejected[entity] for entity in entities]
+    places = usable.cumsum()[records]
+    keys = np.insert(np.array(routed.keys, object), places, np.array(list(map(str.encode, entities)), object))
+    values = np.insert(np.array(routed.values, object), places, b"")
+    times = np.insert(routed.times, places, np.append(0, routed.times)[places])
+    indices = np.insert(routed.indices, places, origins[records])
+    return Routed(indices, keys.tolist(), values.tolist(), times, routed.rejected)
 
 
 def _without_nan(readings: Floats) -> list[float | None]:

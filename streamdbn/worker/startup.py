@@ -77,8 +77,9 @@ async def build_context(
     avro = await registry.call(lambda: _avro_encoder(config))
     router = placement = upstream = None
     if config.rekeyed:
-        router = Router(config)
-        if config.publish.when == "slice" or any(alert.after for alert in config.alerts.values()):
+        watches_silence = any(alert.after for alert in config.alerts.values())
+        router = Router(config, notices=watches_silence)
+        if watches_silence or config.publish.when == "slice":
             upstream = Upstream(clock)
     elif cluster.settings.check_keys and manifest.partitions > 1:
         check_topics = partial(topic_checks.check_unchanged, cluster, found, config)

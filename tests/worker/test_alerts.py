@@ -60,3 +60,15 @@ def test_an_outage_is_not_silence_but_a_quiet_entity_is_reported_and_published(b
         wait_for(one_more_round, PATIENCE, app.logs)
         assert list(map(itemgetter("entity", "state"), app.events())) == [("z", "firing")]
         wait_for(lambda: len(app.events()) == 5, PATIENCE, app.logs)
+
+
+def test_firing_alerts_are_resolved_when_the_config_no_longer_has_any(broker, tmp_path):
+    with Deployment(broker, tmp_path, **DECISIONS | {"alerts": {"failing": {"when": "soon", "raise": 0.5}}}) as app:
+        app.send([reading("p7", 1_700_000_040 + 60 * t, temperature=95) for t in range(5)])
+        worker = app.start()
+        app.wait_until_done()
+        worker.stop()
+        app.configure()
+        app.start()
+        wait_for(lambda: len(app.events()) == 2, PATIENCE, app.logs)
+        assert [event["state"] for event in app.events()] == ["firing", "resolved"]

@@ -144,3 +144,26 @@ def test_a_device_in_the_future_is_held_for_idle_wait_at_most():
         app.send(None, {"asset": "ahead", "time": app.now, "temperature": 60}, 1)
         app.advance(1)
     assert any(json.loads(record.value)["entity"] == "ahead" for record in app.records("app-rekeyed"))
+
+
+@pytest.mark.parametrize(
+    "fault", [{"temperature": "hot"}, {"time": "never"}, {"time": START + 10**9}, {"temperature": None}]
+)
+def test_a_machine_whose_every_record_is_rejected_before_rekeying_fires_silent(fault):
+    app = Driver(partitions=2, **QUIET, **REKEYED)
+    for _ in range(20):
+        for _ in range(2):
+            app.send(None, {"asset": "broken", "time": app.now, "temperature": 60} | fault)
+        report(app, 1)
+    assert firing(app) == ["broken"]
+    assert len(app.rejections()) == 40
+    assert [record.key for record in app.records("app-rekeyed") if not record.value] == [b"broken"] * 20
+    assert len(app.posteriors()) == 20 * len(FLEET)
+
+
+def test_no_notice_of_a_rejection_is_sent_without_an_alert_of_silence():
+    app = Driver(**REKEYED)
+    app.send(None, {"asset": "broken", "time": app.now, "temperature": "hot"})
+    app.advance(6)
+    assert len(app.rejections()) == 1
+    assert app.records("app-rekeyed") == []
