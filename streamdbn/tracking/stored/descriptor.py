@@ -144,10 +144,7 @@ def _checked_meanings(model: Model, descriptor: Descriptor, stored: Descriptor |
 
 
 def _described(model: Model, changes: list[Change]) -> str:
-    phrases = []
-    for change in changes:
-        states = model.variables[change.variable].states
-        phrases.append(f"{change.variable}={states[change.state]} is now like the former {states[change.resembles]}")
+    phrases = [change.described(model) for change in changes]
     return f"hidden states have changed their meaning ({listed(phrases, 12)})"
 
 

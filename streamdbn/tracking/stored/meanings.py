@@ -15,10 +15,11 @@ from streamdbn.arrays import Floats
 from streamdbn.errors import StateError
 from streamdbn.model import Model
 from streamdbn.tracking.stored.traits import WIDEST, Aspect, Trait, TraitFinder, TraitKey, Traits, folded
+from streamdbn.tracking.stored.units import unit_traits, units_changed
 
 # Two states are judged by the first of these that tells them apart. So a state that reads as it did keeps its meaning,
 # whatever becomes of its transitions.
-_PRECEDENCE = ((Aspect.MEAN, Aspect.SCALE, Aspect.READING), (Aspect.EFFECT,), (Aspect.TRANSITION,))
+_PRECEDENCE = ((Aspect.MEAN, Aspect.SCALE, Aspect.WEIGHT, Aspect.READING), (Aspect.EFFECT,), (Aspect.TRANSITION,))
 
 # How far a state may move toward another, in standard deviations. The more states a variable has, the less a step
 # between neighbours matters, and the less firmly a fit places each.
@@ -45,12 +46,19 @@ class Meanings(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Change(NamedTuple):
     variable: str
-    state: int
-    resembles: int  # the state that meant what this one means now
+    state: int | None = None  # None for a continuous variable
+    resembles: int | None = None  # the state that meant what this one means now
+
+    def described(self, model: Model) -> str:
+        if self.state is None or self.resembles is None:
+            return f"{self.variable} now has another sign, size or zero"
+        states = model.variables[self.variable].states
+        return f"{self.variable}={states[self.state]} is now like the former {states[self.resembles]}"
 
 
 def traits_of(model: Model, believed: Collection[str]) -> Traits:
-    return TraitFinder(model, believed).traits()
+    """`believed` are the discrete variables that beliefs are over. The model says which continuous ones are."""
+    return TraitFinder(model, believed).traits() | dict(unit_traits(model))
 
 
 def record_meanings(label: str, traits: Traits, stored: Meanings | None, room: int) -> Meanings:
@@ -109,6 +117,10 @@ def _changes(variable: str, pairs: list[_Pair]) -> Iterator[Change]:
     """Every square array here is [a state, another state], and holds squared distances."""
     if all(np.array_equal(pair.old.values, pair.new.values) for pair in pairs):
         return
+    if pairs[0].aspect == Aspect.UNITS:
+        if units_changed([pair.old for pair in pairs], [pair.new for pair in pairs]):
+            yield Change(variable)
+        return
     states = len(pairs[0].old.units)
     tolerance = min(_TOLERANCE_PER_STATE * states, _MOST_TOLERANCE)
     clearest = np.zeros((states, states))
@@ -150,7 +162,7 @@ def _recalibrated(pair: _Pair) -> Floats:
         return new
     gains = [1.0]
     weights = np.ones(len(old))
-    if pair.aspect == Aspect.MEAN:
+    if pair.aspect in (Aspect.MEAN, Aspect.WEIGHT):
         weights = pair.old.units**-2  # a narrow state places the shift more surely
         gains.append(float(np.median(pair.old.units / pair.new.units)))
 

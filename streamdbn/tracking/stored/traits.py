@@ -29,6 +29,8 @@ class Aspect(IntEnum):
     READING = 2  # the probabilities of a discrete sensor
     EFFECT = 3  # the probabilities of another variable that beliefs are over
     TRANSITION = 4  # the probabilities of the variable's own next state
+    WEIGHT = 5  # a continuous child's weights on its continuous parents
+    UNITS = 6  # of a continuous variable that beliefs are over: see `units.py`
 
 
 class TraitKey(NamedTuple):
@@ -83,11 +85,14 @@ def _trait(values: Floats, units: Floats) -> Trait:
 
 
 def _density_traits(moments: Floats, centre: float) -> Iterator[tuple[Aspect, Trait]]:
-    """`moments` is [states, contexts, (mean, mean square, squared scale)], the first two about `centre`."""
-    mean, mean_square, squared_scale = np.split(moments, 3, axis=-1)
+    """`moments` is [states, contexts, (mean, mean square, squared scale, weights...)], the first two about `centre`."""
+    mean, mean_square, squared_scale, weights = np.split(moments, [1, 2, 3], axis=-1)
     log_scale = np.log(squared_scale + np.maximum(mean_square - mean**2, 0)) / 2
-    yield Aspect.MEAN, _trait(mean + centre, np.exp(log_scale.mean(axis=(1, 2))))
+    units = np.exp(log_scale.mean(axis=(1, 2)))
+    yield Aspect.MEAN, _trait(mean + centre, units)
     yield Aspect.SCALE, _trait(math.sqrt(2) * log_scale, np.ones(len(moments)))
+    if weights.size:
+        yield Aspect.WEIGHT, _trait(weights, units)
 
 
 def _table_units(probabilities: Floats) -> Floats:
@@ -138,6 +143,9 @@ class TraitFinder:
             centre = float(np.median(distribution.mean))
             mean = distribution.mean - centre
             numbers = np.stack(np.broadcast_arrays(mean, mean**2, distribution.scale**2), axis=-1)
+            if distribution.inputs:
+                spreads = [self._spread(node.name) for node in distribution.inputs]
+                numbers = np.concatenate([numbers, distribution.weights * spreads], axis=-1)
         expectation = _Expectation(distribution.axes, numbers)
         expectation = self._without_intermediates(expectation, self._model.steady_age if steady else age)
         for variable, context, given in self._by_variable(expectation):
@@ -151,6 +159,12 @@ class TraitFinder:
                 traits = []
             for aspect, trait in traits:
                 yield TraitKey(variable, aspect, child, None if steady else age, context), trait
+
+    def _spread(self, name: str) -> float:
+        """Roughly how much a continuous parent varies."""
+        variable = self._model.variables[name]
+        scales = [float(np.median(density.scale)) for density in variable.densities]
+        return max(scales, default=abs(variable.covariate or 1.0))
 
     def _by_variable(self, expectation: _Expectation) -> Iterator[tuple[str, tuple[str, ...], Floats]]:
         """Each believed parent, its context, and [its states, contexts, numbers].
