@@ -9,7 +9,8 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from streamdbn import limits
-from streamdbn.errors import StreamDBNError, listed, shown, suggest
+from streamdbn.environment import expand, hiding_values
+from streamdbn.errors import ConfigError, StreamDBNError, listed, shown, suggest
 
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
@@ -95,21 +96,29 @@ def read_bytes(path: Path, error: type[StreamDBNError]) -> bytes:
 
 
 def read_document(path: Path, error: type[StreamDBNError]) -> object:
-    """The contents of a YAML file, or of a JSON one if its name ends in .json."""
+    """The contents of a YAML file, or of a JSON one if its name ends in .json.
+
+    One with the key `model` is a config, and its references to the environment are replaced.
+    """
     data = read_bytes(path, error)
     try:
         if path.suffix.lower() == ".json":
-            return json.loads(data, object_pairs_hook=_without_repeats)
-        return _parse_yaml(data)
+            document = json.loads(data, object_pairs_hook=_without_repeats)
+        else:
+            document = _parse_yaml(data)
+        return expand(document) if isinstance(document, dict) and "model" in document else document
+    except ConfigError as cause:
+        raise ConfigError(f"{path}: {cause}") from None
     except RecursionError:
         raise error(f"{path} is nested more than {limits.FILE_NESTING} levels deep. Check its brackets.") from None
     except (yaml.reader.ReaderError, UnicodeDecodeError) as cause:
         raise error(f"{path} is not UTF-8 text ({cause.reason}). Save it as UTF-8.") from None
     except yaml.MarkedYAMLError as cause:
         place = f", line {cause.problem_mark.line + 1}" if cause.problem_mark else ""
+        hint = ' Within {} or [], a variable needs quotes: "${NAME}".' if b"${" in data else ""
         raise error(
             f"{path}{place}: not valid YAML: {cause.problem}. Check the brackets and quotes, and indent with spaces. "
-            "Remove any tabs, no-break spaces and ``` lines."
+            f"Remove any tabs, no-break spaces and ``` lines.{hint}"
         ) from None
     except ValueError as cause:
         raise error(f"{path}: {cause}.") from None
@@ -141,7 +150,8 @@ def validate(schema: type[DocumentT], data: object, error: type[StreamDBNError])
     try:
         return schema.model_validate(data)
     except ValidationError as faults:
-        raise error("\n".join(_describe(fault) for fault in faults.errors()[:10])) from None
+        with hiding_values(data):
+            raise error("\n".join(_describe(fault) for fault in faults.errors()[:10])) from None
 
 
 def _describe(fault: Mapping[str, Any]) -> str:

@@ -7,6 +7,7 @@ from streamdbn.config.http import Http
 from streamdbn.config.kafka import Kafka, Sasl, Tls, broker_addresses
 from streamdbn.config.loading import Config, ConfigFile, Publish, build_config, load_config
 from streamdbn.config.mapping import Input, Source
+from streamdbn.config.notify import Notify
 
 __all__ = [
     "Avro",
@@ -17,6 +18,7 @@ __all__ = [
     "Http",
     "Input",
     "Kafka",
+    "Notify",
     "Publish",
     "Sasl",
     "Source",

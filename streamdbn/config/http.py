@@ -3,8 +3,9 @@
 import contextlib
 import ipaddress
 import re
+from typing import Annotated
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field
 
 from streamdbn.documents import Document
 
@@ -15,15 +16,17 @@ def is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
+def _not_the_secret(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("this takes the name of an environment variable, in capitals, not the secret itself.")
+    return name
+
+
+VariableName = Annotated[str, AfterValidator(_not_the_secret)]
+
+
 class Http(Document):
     host: str = "127.0.0.1"
     port: int | None = Field(None, ge=0, le=65535)
     advertise: str | None = None
-    token_env: str = "STREAMDBN_HTTP_TOKEN"
-
-    @field_validator("token_env")
-    @classmethod
-    def _not_the_token(cls, name: str) -> str:
-        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
-            raise ValueError("this takes the name of an environment variable, in capitals, not the token.")
-        return name
+    token_env: VariableName = "STREAMDBN_HTTP_TOKEN"

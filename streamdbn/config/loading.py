@@ -20,8 +20,10 @@ from streamdbn.config.http import Http
 from streamdbn.config.kafka import Kafka
 from streamdbn.config.learning import Learn
 from streamdbn.config.mapping import Input
+from streamdbn.config.notify import Notify
 from streamdbn.documents import Document, Name, OneOrMore, Switch, read_document, validate
 from streamdbn.durations import SECOND
+from streamdbn.environment import hiding_values
 from streamdbn.errors import ConfigError, shown
 from streamdbn.formats import Format
 from streamdbn.model import Model, load_model
@@ -47,6 +49,7 @@ class ConfigFile(Document):
     inference: Inference = Inference()
     kafka: Kafka | None = None
     http: Http = Http()
+    notify: Notify | None = None
     input: Input | None = None
     file: File = File()
     avro: Avro | None = None
@@ -62,6 +65,7 @@ class Config:
     inference: Inference
     kafka: Kafka | None
     http: Http
+    notify: Notify | None
     directory: Path
     files: tuple[Path, ...]  # those that it was read from
     input: Input | None
@@ -129,6 +133,11 @@ def build_config(data: object, path: Path | None = None) -> Config:
     if isinstance(data, Mapping) and "variables" in data and "model" not in data:
         raise ConfigError("this is a model, not a config. Pass a config that names it, with `model:` and `time:`.")
     file = validate(ConfigFile, data, ConfigError)
+    with hiding_values(data):
+        return _fit_to_model(file, path)
+
+
+def _fit_to_model(file: ConfigFile, path: Path | None) -> Config:
     if not isinstance(file.model, Model | str | PathLike):
         raise ConfigError(f"model: found {shown(file.model)}. Give the path of a model file.")
     directory = path.parent if path else Path()
@@ -148,26 +157,28 @@ def build_config(data: object, path: Path | None = None) -> Config:
         )
     if file.input:
         file.input.check(model)
-    foreseen, surprise = read_forecasts(file.forecasts, model, file.time), file.surprise or Surprise()
+    forecasts = read_forecasts(file.forecasts, model, file.time)
+    surprise = file.surprise or Surprise()
     watched = any(each.when.strip().partition(".")[0] == "surprise" for each in file.alerts.values())
     scored = surprise.chosen(model) if file.surprise or watched else ()
     return Config(
-        model,
-        file.time,
-        published,
-        file.publish.smooth,
-        file.inference,
-        file.kafka,
-        file.http,
-        directory,
-        tuple(filter(None, [path, model_path])),
-        file.input,
-        file.file,
-        file.avro,
-        file.learn,
-        file.publish,
-        foreseen,
-        read_alerts(file.alerts, model, file.time, foreseen, scored),
-        surprise,
-        scored,
+        model=model,
+        time=file.time,
+        published=published,
+        smooth=file.publish.smooth,
+        inference=file.inference,
+        kafka=file.kafka,
+        http=file.http,
+        notify=file.notify,
+        directory=directory,
+        files=tuple(filter(None, [path, model_path])),
+        input=file.input,
+        file=file.file,
+        avro=file.avro,
+        learn=file.learn,
+        publish=file.publish,
+        forecasts=forecasts,
+        alerts=read_alerts(file.alerts, model, file.time, forecasts, scored),
+        surprise=surprise,
+        scored=scored,
     )
