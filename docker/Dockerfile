@@ -9,6 +9,7 @@ FROM python:3.12-slim
 RUN useradd --uid 10001 --create-home streamdbn
 COPY --from=build /opt/streamdbn /opt/streamdbn
 COPY config /etc/streamdbn
+COPY docker/worker.yaml /etc/streamdbn/
 ENV PATH=/opt/streamdbn/bin:$PATH NUMBA_CACHE_DIR=/home/streamdbn/numba
 USER 10001
 WORKDIR /home/streamdbn
@@ -17,4 +18,4 @@ RUN streamdbn demo --entities 1 --slices 1
 EXPOSE 8066
 HEALTHCHECK --start-period=2m CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8066/live')"]
 ENTRYPOINT ["streamdbn"]
-CMD ["run", "/etc/streamdbn/pump.yaml"]
+CMD ["run", "/etc/streamdbn/worker.yaml"]

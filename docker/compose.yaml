@@ -8,12 +8,12 @@ name: streamdbn
 x-streamdbn: &streamdbn
   build: {context: .., dockerfile: docker/Dockerfile}
   volumes: ["./worker.yaml:/etc/streamdbn/worker.yaml:ro"]
+  read_only: true
   depends_on: {kafka: {condition: service_healthy}}
   cap_drop: [ALL]
 
 x-worker: &worker
   <<: *streamdbn
-  command: [run, /etc/streamdbn/worker.yaml]
   environment: [STREAMDBN_HTTP_TOKEN] # from the shell; there is no default, and a worker does not start without it
   restart: on-failure
   stop_grace_period: 30s

@@ -6,7 +6,11 @@ import pytest
 
 from tests.support.broker import Broker, missing_tools
 
-_SLOW_FIXTURES = {"java", "chromium"}
+_SLOW_FIXTURES = {"java", "chromium", "promtool"}
+
+# The workers that tests start would inherit a developer's own.
+for _variable in ("STREAMDBN_BROKERS", "STREAMDBN_HTTP_TOKEN", "STREAMDBN_LOG_FORMAT"):
+    os.environ.pop(_variable, None)
 
 
 def pytest_collection_modifyitems(items):
@@ -28,11 +32,23 @@ def public():
     return Path(folder).resolve()
 
 
+def _program(*names):
+    return next(filter(None, map(shutil.which, names)), None) or _lacking(f"This needs {names[0]} on the PATH")
+
+
 @pytest.fixture(scope="session")
 def chromium():
-    return (
-        shutil.which("chromium") or shutil.which("chromium-browser") or _lacking("The page needs chromium on the PATH")
-    )
+    return _program("chromium", "chromium-browser")
+
+
+@pytest.fixture(scope="session")
+def alertmanager_program():
+    return _program("prometheus-alertmanager", "alertmanager")
+
+
+@pytest.fixture(scope="session")
+def promtool():
+    return _program("promtool")
 
 
 @pytest.fixture(scope="session")

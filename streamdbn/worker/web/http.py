@@ -52,6 +52,7 @@ class Server:
         self._access = Access(settings)
         self._id = secrets.token_hex(8)
         self._beat: float | None = None
+        self._has_been_ready = False
         self._partitions: Partitions | None = None
 
     def attach(
@@ -67,6 +68,12 @@ class Server:
 
     def beat(self) -> None:
         self._beat = time.monotonic()
+        self._check_ready()
+
+    def _check_ready(self) -> bool:
+        ready = bool(self._partitions and self._partitions.ready)
+        self._has_been_ready |= ready
+        return ready
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
@@ -94,6 +101,7 @@ class Server:
         app = web.Application(middlewares=[self._guard], client_max_size=limits.RECORD_BYTES)
         app.router.add_get("/live", self._live)
         app.router.add_get("/ready", self._ready)
+        app.router.add_get("/serving", self._serving)
         app.router.add_get("/metrics", self._metrics)
         add_files(app.router)
         # Those above name no entity. Everything else needs the token, paths that do not exist included.
@@ -147,9 +155,14 @@ class Server:
         return json_response({"live": live}, 200 if live else 503)
 
     async def _ready(self, request: web.Request) -> web.Response:
-        ready = bool(self._partitions and self._partitions.ready)
+        ready = self._check_ready()
         served = sorted(each.partition for each in self._partitions.shards) if self._partitions else []
         return json_response({"ready": ready, "partitions": served}, 200 if ready else 503)
+
+    async def _serving(self, request: web.Request) -> web.Response:
+        """For a load balancer. A rebalance makes all workers unready at once, which would leave it with none."""
+        serving = self._check_ready() or self._has_been_ready
+        return json_response({"serving": serving}, 200 if serving else 503)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         text = generate_latest(self._context.metrics.registry) if self._partitions else b"streamdbn_ready 0\n"
@@ -207,8 +220,9 @@ class Server:
     def _answer(self, entity: str, query: _Query | None) -> object | None:
         if self._partitions is None or entity not in self._table:
             return None
-        trackers = (shard.operator.tracker for shard in self._partitions.shards.values())
-        tracker = next(tracker for tracker in trackers if entity in tracker.store.rows)
+        shard = self._partitions.shard_of(entity)
+        assert shard
+        tracker = shard.operator.tracker
         return self._queries.current(tracker, entity) if query is None else self._run(tracker, entity, query)
 
     def _run(self, tracker: Tracker, entity: str, query: _Query) -> dict[str, Any] | None:
