@@ -81,8 +81,10 @@ class _Reader:
             self._held = lines.part(0, 0)
 
     def _headers_among(self, rows: Rows) -> Iterator[tuple[int, Layout]]:
-        """Only the rows that have no time are looked at."""
+        """Only the rows that have no time are looked at. Most times begin with a digit, which sorts before a colon."""
         times = rows.cells(self._time_column)
+        if min(times.values, default="0") >= "0" and max(times.values, default="0") < ":":
+            return
         odd = [k for k, cell in enumerate(times.values) if not "0" <= cell < ":" and not _WITHIN_TIME.search(cell)]
         enough = min(2, max(1, self._layout.matches(self._wanted.names)))
         for row in times.rows_with(odd).tolist():

@@ -134,5 +134,5 @@ def _numbers(frame: pl.DataFrame, column: int) -> Floats | None:
 def _instants(frame: pl.DataFrame, column: int) -> Ints | None:
     cells = frame.to_series(column)
     if isinstance(cells.dtype, pl.Datetime) and cells.dtype.time_zone and not cells.has_nulls():
-        return cells.dt.epoch("us").to_numpy()
+        return cells.dt.epoch("us").to_numpy(writable=True)
     return None

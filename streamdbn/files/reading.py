@@ -29,7 +29,8 @@ from streamdbn.ingest.unpacked import Unpacked
 from streamdbn.tape.evidence import Columns
 
 # Messages must be parsed whole to find their times, so a survey takes a file's first blocks, and then one in so many.
-SURVEYED_BLOCKS = 16
+_FIRST_BLOCKS = 8
+_ONE_BLOCK_IN = 32
 
 Block = TypeVar("Block")
 
@@ -124,7 +125,7 @@ class Reader:
     def _sample(self, blocks: Iterator[Block]) -> Iterator[Block]:
         if not self._surveying:
             return blocks
-        return (block for k, block in enumerate(blocks) if k < SURVEYED_BLOCKS or k % SURVEYED_BLOCKS == 0)
+        return (block for k, block in enumerate(blocks) if k < _FIRST_BLOCKS or k % _ONE_BLOCK_IN == 0)
 
     def _parse(self, part: Part, batches: Iterable[Messages]) -> Iterator[Unpacked]:
         for batch in batches:

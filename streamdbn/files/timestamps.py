@@ -1,5 +1,6 @@
 """A file's times. Unlike a topic's, they are read with the help of the rows round them."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable
@@ -17,6 +18,9 @@ from streamdbn.ingest.times import UNREADABLE, RepeatedTimeError, TimeReader
 
 Series = Callable[[int], Hashable]  # from a row to its entity, and its sensor if it has just one
 
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?P<utc>Z|)", re.ASCII)
+_AS_FORM = bytes.maketrans(b"123456789", b"000000000")
+
 
 class _Progress(NamedTuple):
     """How far one series has come through a repeated hour."""
@@ -31,6 +35,7 @@ class Timestamps:
 
     def __init__(self, settings: Time, dates: Dates) -> None:
         self._reader = TimeReader(settings)
+        self._zone = settings.zone
         self._dates = dates
         self._progress: dict[Hashable, _Progress] = {}
         self._last: int | None = None  # the last time that was read on its own
@@ -44,8 +49,11 @@ class Timestamps:
 
     def read(self, cells: Cells, file: str, series: Series, rejections: Rejections) -> Ints:
         """UNREADABLE for the rows that it adds to `rejections`."""
-        values = self.standard(cells.values, file)
-        distinct = np.array(self._reader.read_all(values), np.int64)
+        values = cells.values
+        distinct = self._of_one_form(values)
+        if distinct is None:
+            values = self.standard(values, file)
+            distinct = np.array(self._reader.read_all(values), np.int64)
         distinct[self._reader.out_of_range(distinct, _now())] = UNREADABLE
         times = distinct[cells.codes]
         readable = np.flatnonzero(times != UNREADABLE)
@@ -60,6 +68,22 @@ class Timestamps:
         if len(readable):
             self._last = int(times[readable[-1]])
         return times
+
+    def _of_one_form(self, values: list[Any]) -> Ints | None:
+        """numpy reads ISO times in UTC several times as fast as datetime does. None unless all are like the first."""
+        first = _ISO.fullmatch(values[0]) if isinstance(values[0], str) and self._reader.clock else None
+        if not first or not (first["utc"] or self._zone == "UTC"):
+            return None
+        try:
+            text = ("\n".join(values) + "\n").encode()
+            form = (values[0] + "\n").encode().translate(_AS_FORM)
+            if text.translate(_AS_FORM) != form * len(values):
+                return None
+            characters = np.frombuffer(text, np.uint8).reshape(len(values), -1)
+            texts = characters[:, : first.start("utc")].copy().view(f"S{first.start('utc')}")
+            return texts.ravel().astype("datetime64[us]").view(np.int64)
+        except (TypeError, ValueError):
+            return None
 
     def _repeated(self, value: object) -> tuple[int, int] | None:
         try:

@@ -26,7 +26,6 @@ _EARLIEST = (datetime(1600, 1, 1, tzinfo=UTC) - EPOCH) // MICROSECOND
 _FAR_FUTURE = 2**62
 _NUMBER = re.compile(r"[+-]?\d{1,30}(\.\d*)?([eE][+-]?\d+)?")
 _ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+\d\d")  # as a spreadsheet shows a long number
-_ISO_WITH_NO_OFFSET = re.compile(r"(?:\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*+\n)*+")
 _NAMED_ZONE = re.compile(r"(.*\d) ([A-Za-z]{2,5})")
 _FORMS = "Send ISO 8601, such as 2026-01-01T10:00:12Z, or a Unix time."
 
@@ -88,11 +87,9 @@ class TimeReader:
     def read_all(self, values: list[Any]) -> list[int]:
         """UNREADABLE where `read` would raise."""
         if self.clock:
-            # ISO times that all have an offset, or are all in UTC, need no Python code for each.
+            # ISO times that all have an offset need no Python code for each.
             with contextlib.suppress(TypeError, ValueError):
-                plain = self._zone is UTC and _ISO_WITH_NO_OFFSET.fullmatch("\n".join(values) + "\n")
-                epoch = EPOCH.replace(tzinfo=None) if plain else EPOCH
-                elapsed = map(operator.sub, map(datetime.fromisoformat, values), repeat(epoch))
+                elapsed = map(operator.sub, map(datetime.fromisoformat, values), repeat(EPOCH))
                 return list(map(operator.floordiv, elapsed, repeat(MICROSECOND)))
         return list(map(self._read_or_mark, values))
 

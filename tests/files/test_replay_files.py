@@ -400,3 +400,18 @@ def test_a_local_time_in_parquet_is_in_the_configured_zone(replay):
     frame = pl.DataFrame({"entity": "p", "time": [datetime(2020, 1, 13, 11)], "current": 9})
     output = replay(parquet(frame.cast({"time": pl.Datetime("ns")})), "in.parquet", time={"slice": "1m", "zone": "CET"})
     assert json.loads(output)["time"] == "2020-01-13T10:00:00Z"
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["2020-01-13 10:00", "2020-02-30 10:00", "2020-03-01 24:00"],
+        ["2020-01-13T10:00:59.999999Z", "2020-01-13T10:01:00.000000Z", "9020-01-13T10:01:00.000000Z"],
+        ["2020-01-13T10:00:00", "2020-01-13T12:00+01", "2020-01-13T23:59:60"],
+    ],
+)
+def test_a_column_of_times_is_read_as_each_would_be_alone(replay, times):
+    records = [{"entity": "p", "time": time, "current": 9} for time in times]
+    alone = streamdbn.Operator({"model": MODEL, "time": {"slice": "1m"}}).process(records)
+    assert replay(pl.DataFrame(records).write_csv()) == alone.lines
+    assert [each["message"] for each in replay.rejected] == [each["message"] for each in alone.rejections] != []
