@@ -21,7 +21,7 @@ class Bindings:
     """
 
     def __init__(self, config: Config, header: Header, part: Part, alone: bool, findings: Findings) -> None:
-        """`alone` says that this is the history's only file."""
+        """`alone` says that no other table of the history can hold another entity."""
         self.header = header
         self._findings = findings
         self._input = config.input or Input()

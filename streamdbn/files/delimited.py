@@ -9,7 +9,7 @@ import numpy as np
 from streamdbn.config.files import File
 from streamdbn.errors import EvidenceError, shown
 from streamdbn.files.headers import Wanted, loosely
-from streamdbn.files.layout import HEADER_WITHIN_LINES, Layout, find_layout, naming_most
+from streamdbn.files.layout import HEADER_WITHIN_LINES, Layout, find_layout, has_value, naming_most
 from streamdbn.files.lines import Lines
 from streamdbn.files.numbers import Numbers
 from streamdbn.files.rows import Header, Originals, Rows
@@ -87,20 +87,38 @@ class _Reader:
             return
         odd = [k for k, cell in enumerate(times.values) if not "0" <= cell < ":" and not _WITHIN_TIME.search(cell)]
         enough = min(2, max(1, self._layout.matches(self._wanted.names)))
-        for row in times.rows_with(odd).tolist():
-            text = rows.messages.values[row].decode(errors="replace")
-            loose = loosely(text)
-            if sum(name in loose for name in self._wanted.names) < enough:
-                continue
-            layout = naming_most(text.split("\n"), self._settings, self._wanted.names)
-            if layout.matches(self._wanted.names) < enough:
-                continue
-            if not self._settings.columns:
+        timeless = times.rows_with(odd).tolist()
+        not_data = {-1, *timeless, rows.height}
+        for row in timeless:
+            text = rows.messages.values[row].decode(errors="replace").removeprefix("\ufeff")
+            layout = self._as_header(text, enough)
+            if layout is None:
+                if times[row] and not_data.isdisjoint([row - 1, row + 1]) and self._has_only_names(rows, row):
+                    raise self._other_header(
+                        rows, row, "whose names the config does not know. Give both the same names"
+                    )
+            elif not self._settings.columns:
                 yield row, layout
             elif list(map(loosely, layout.names)) == list(map(loosely, self._layout.names)):
                 yield row, self._layout
             elif rows.messages.positions[row] > HEADER_WITHIN_LINES or row > 0:
-                raise EvidenceError(
-                    f"{self._file} has another header at line {rows.messages.positions[row]}, {shown(text, 200)}, "
-                    "which differs from `file.columns`. Remove `file.columns`, or split the file there."
-                )
+                raise self._other_header(rows, row, "which differs from `file.columns`. Remove that setting")
+
+    def _as_header(self, text: str, enough: int) -> Layout | None:
+        """None unless the row has so many of the names that are wanted."""
+        loose = loosely(text)
+        if sum(name in loose for name in self._wanted.names) < enough:
+            return None
+        layout = naming_most(text.split("\n"), self._settings, self._wanted.names)
+        return layout if layout.matches(self._wanted.names) >= enough else None
+
+    def _has_only_names(self, rows: Rows, row: int) -> bool:
+        cells = [rows.cells(column)[row] for column in range(len(self._header.names))]
+        return all(cells) and len(set(cells)) == len(cells) and not has_value(cells)
+
+    def _other_header(self, rows: Rows, row: int, trouble: str) -> EvidenceError:
+        text = rows.messages.values[row].decode(errors="replace")
+        return EvidenceError(
+            f"{self._file} has another header at line {rows.messages.positions[row]}, {shown(text, 200)}, {trouble}, "
+            "or split the file there."
+        )

@@ -3,7 +3,8 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from streamdbn.codecs.json_codec import LINE_PROTOCOL, LINE_PROTOCOL_REMEDY
@@ -54,9 +55,20 @@ def find_layout(lines: list[str], file: str, settings: File, wanted: frozenset[s
 
 
 def naming_most(lines: list[str], settings: File, wanted: frozenset[str]) -> Layout:
-    """The first of the rows that name the most of those columns."""
-    layouts = _candidates(lines, settings.separator or _SEPARATORS)
-    return max(layouts, key=lambda each: (each.matches(wanted), -each.first_row))
+    """The first of the rows that name the most of those columns, unless an earlier header has rows of its own."""
+    layouts = list(_candidates(lines, settings.separator or _SEPARATORS))
+    best = max(layouts, key=lambda each: (each.matches(wanted), -each.first_row))
+    earlier = [
+        header
+        for header, row in pairwise(layouts)
+        if header.first_row < row.first_row < best.first_row and header.matches(wanted) > 1 and has_value(row.names)
+    ]
+    return min(earlier, key=lambda each: (each.first_row, -each.matches(wanted)), default=best)
+
+
+def has_value(cells: Iterable[str]) -> bool:
+    """Whether any is a number or a time."""
+    return any(_VALUE.fullmatch(cell.strip()) for cell in cells)
 
 
 def _candidates(lines: list[str], separators: str) -> Iterator[Layout]:

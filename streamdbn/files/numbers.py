@@ -18,6 +18,7 @@ _MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, and the
 _UNSURE = {"point": b",", "comma": b".", None: b".,"}
 _AS_ARRAY = bytes.maketrans(b",\n", b".,")
 _decode_numbers = msgspec.json.Decoder(list[float | None]).decode
+_AS_ASCII = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,")  # float() reads full-width digits, but not these
 _SPACES = " '\u00a0\u202f"
 
 
@@ -92,7 +93,7 @@ class Numbers:
     def plain(self, cell: str) -> str:
         """The number as Python spells it. Any other text stays as it is."""
         style = self._style or "point"
-        text = cell.replace("\u2212", "-")
+        text = cell.translate(_AS_ASCII)
         mark, group = _MARKS[style]
         if _GROUPED[style].match(text):
             text = re.sub(f"[{group}{_SPACES}]", "", text)

@@ -39,7 +39,8 @@ class ParquetFile:
         self._scan = scan.with_columns(_in_utc(scan.collect_schema(), path))
         self.schema = self._scan.collect_schema()
         durations = frozenset(place for place, kind in enumerate(self.schema.dtypes()) if kind == pl.Duration)
-        self._header = Header(name, self.schema.names(), Numbers(name, "point"), durations)
+        float32s = frozenset(place for place, kind in enumerate(self.schema.dtypes()) if kind == pl.Float32)
+        self._header = Header(name, self.schema.names(), Numbers(name, "point"), durations, float32s)
         self._done = 0
 
     def share(self) -> float:

@@ -109,10 +109,12 @@ class Reader:
 
     def _tabulate(self, part: Part, batches: Iterable[Rows]) -> Iterator[Unpacked]:
         header = None
+        alone = len(self._history.parts) == 1
         for rows in batches:
             if rows.header is not header:
                 header = rows.header
-                bindings = Bindings(self._config, header, part, len(self._history.parts) == 1, self._findings)
+                bindings = Bindings(self._config, header, part, alone, self._findings)
+                alone = alone and bindings.sources["entity"].constant is not None
                 table = Table(self._config, bindings, self._findings, self._timestamps)
             if records := table.unpack(rows, self._surveying):
                 yield records

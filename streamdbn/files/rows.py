@@ -21,6 +21,7 @@ class Header:
     names: list[str]
     numbers: Numbers
     durations: frozenset[int] = frozenset()  # the columns that hold lengths of time, in seconds
+    float32s: frozenset[int] = frozenset()  # those that hold only seven digits
 
 
 class Rows(NamedTuple):

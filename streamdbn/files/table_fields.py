@@ -54,7 +54,8 @@ class Table:
             if not rows.height:
                 return None
         entities = self._converted(rows, "entity")
-        entities = Cells(entities_in(entities.values, self._file), entities.codes)
+        float32 = self._bindings.column(self._bindings.sources["entity"]) in rows.header.float32s
+        entities = Cells(entities_in(entities.values, self._file, float32), entities.codes)
         times = self._times(rows, lambda row: (entities[row], sensors and sensors[row]))
         resets, deletes = (self._flags(rows, flag) for flag in FLAGS)
         readings = self._bindings.readings

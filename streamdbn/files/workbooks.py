@@ -29,7 +29,7 @@ def read_workbook(file: io.BufferedIOBase, name: str, settings: File, wanted: Wa
                 f"{name} has no sheet {shown(settings.sheet)}. {suggest(settings.sheet, workbook.sheet_names)}"
             )
         titles = [settings.sheet] if settings.sheet else workbook.sheet_names
-        sheets = [workbook.get_sheet_by_name(title) for title in titles]
+        sheets = [workbook.get_sheet_by_name(title, load_merged_cells=False) for title in titles]
     except CalamineError as error:
         raise EvidenceError(
             f"Cannot read {name} as a workbook: {error}. Check that it is whole and has no password, or save it as CSV."

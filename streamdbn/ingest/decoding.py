@@ -227,7 +227,10 @@ def _keyed(key: bytes | None, field: object) -> str:
 
 def _checked(name: str) -> str:
     if not name:
-        raise ValueError("The record has no `entity`. Add the machine's name, or say where it is with `input.entity`.")
+        raise ValueError(
+            "The record has no `entity`. Add the machine's name, or say where it is with `input.entity`. If the "
+            "records are within one of its fields, name that in `input.each`."
+        )
     if len(name.encode()) > limits.ENTITY_NAME_BYTES:
         raise ValueError(
             f"The entity {shown(name)} is longer than {limits.ENTITY_NAME_BYTES:,} bytes. Use a shorter name."

@@ -34,6 +34,7 @@ _Scalar = str | float | bool | None
 _Shallow = _Scalar | list[_Scalar] | dict[str, _Scalar | list[_Scalar] | dict[str, _Scalar]]
 _SoftEvidence = dict[str, dict[str, int | float]]
 _LONGEST_LEARNED_NAME = 200
+_SHORTEST_ROUNDED = 1e11  # a spreadsheet rounds a number of twelve digits
 # Few enough that their objects are made, read and freed within the CPU's cache.
 _FIELDS_AT_ONCE, _FEWEST_AT_ONCE = 8192, 64
 TOO_LARGE = f"The record is over the limit of {limits.RECORD_BYTES:,} bytes. Send one slice's readings in each."
@@ -169,7 +170,9 @@ class Parser:
 
     def _fit(self, record: int, fields: dict[str, Any], rejections: Rejections) -> Any:
         fitted: Any = self._struct()
-        entity = whole_if_exact(fields.pop("entity", None))
+        entity = fields.pop("entity", None)
+        if isinstance(entity, float) and entity < _SHORTEST_ROUNDED:
+            entity = whole_if_exact(entity)
         time = fields.pop("time", None)
         if entity is None or type(entity) in (str, int):
             fitted.entity = entity

@@ -40,6 +40,9 @@ SAVED = {
     "year first": CLEAN.replace("2020-01-13", "2020/1/13"),
     "header repeated": CLEAN.replace("\npümpe", "\n" + CLEAN.partition("\n")[0] + "\npümpe"),
     "second header": CLEAN.rpartition("p1")[0] + "Low Inlet;Time;Entity;Vibration\nfalse;2020-01-13 15:01:00;p1;2,25\n",
+    "joined with its mark": CLEAN.replace("\npümpe", "\n\ufeff" + CLEAN.partition("\n")[0] + "\npümpe"),
+    "names padded with NUL": CLEAN.replace("p1,", "p1\0\0,"),
+    "full-width digits": CLEAN.replace("55.5", "\uff15\uff15\uff0e\uff15"),
     "date and time": CLEAN.replace("time,", "Date,Time,").replace("13 1", "13,1"),
     "unnamed time": CLEAN.replace(",time,", ",,"),
     "booleans as numbers": CLEAN.replace("true", "1.0").replace("false", "0"),
@@ -108,6 +111,8 @@ def test_an_ambiguous_table_stops_with_the_option_that_settles_it(replay, conten
         (CLEAN.replace("time", "timestamp"), "in.csv", "no column 'time' for `input.time`. Did you mean 'timestamp'"),
         (CLEAN.replace("vibration", "temperature"), "in.csv", "more than once"),
         ("time,value\n1600000000,1", "in.csv", "No column .* is a variable"),
+        (CLEAN.replace("\npümpe", "\nid,at,vib,temp,low\npümpe"), "in.csv", "another header at line 3"),
+        (CLEAN + "time,current\n1600000000,9", "in.csv", "no `entity` column"),
         ("", "in.csv", "holds no records"),
         (CLEAN.partition("\n")[0], "in.csv", "holds no records"),
         (CLEAN, "in.log", "--from"),
@@ -115,7 +120,7 @@ def test_an_ambiguous_table_stops_with_the_option_that_settles_it(replay, conten
         (CLEAN, "in.xlsx", "as a workbook"),
         (LINES.encode("utf-16"), "in.jsonl", "file.encoding"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_file_that_cannot_be_used_says_why(replay, content, name, words):
     with pytest.raises(StreamDBNError, match=words):
@@ -373,6 +378,14 @@ def test_an_entity_that_was_a_float_keeps_its_name_or_is_refused(replay):
     assert replay(parquet(frame), "in.parquet") == expected(records)
     with pytest.raises(StreamDBNError, match="has rounded it"):
         replay(parquet(frame.with_columns(entity=8.9e18)), "in.parquet")
+    with pytest.raises(StreamDBNError, match="has rounded it"):
+        replay(parquet(frame.with_columns(entity=pl.lit(123456789, pl.Float32))), "in.parquet")
+
+
+def test_a_fuller_header_below_does_not_hide_the_rows_above_it(replay):
+    table = "entity,time,current\np,1600000000,9\nentity,time,temperature,current\np,1600000060,60,8\n"
+    first = {"entity": "p", "time": 1600000000, "current": 9}
+    assert replay(table) == expected([first, first | {"time": 1600000060, "current": 8, "temperature": 60}])
 
 
 def test_a_quality_column_makes_its_own_reading_missing(replay):

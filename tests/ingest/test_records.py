@@ -40,6 +40,7 @@ BAD = [
     (with_(entity=...), "no_entity", "no `entity`"),
     (with_(entity="", time="soon"), "no_entity", "no `entity`"),
     (with_(entity=["p"]), "no_entity", "a list"),
+    (with_(entity=3.56938e14), "no_entity", "a string or a whole number"),
     (with_(entity=True), "no_entity", "True"),
     (with_(entity="é" * 513), "no_entity", "1,024 bytes"),
     (with_(time=...), "bad_time", "no `time`"),
