@@ -76,7 +76,8 @@ def continue_from(past: Past, config: Config, found: Topics, afresh: bool) -> Co
         if not afresh:
             raise
         log.warning("Starting every entity afresh: %s.", error.difference)
-        return Continuation(CompiledModel(config), generation + 1, past.group_offsets)
+        former_alerts = stored.descriptor.alerts if stored else ()
+        return Continuation(CompiledModel(config, former_alerts=former_alerts), generation + 1, past.group_offsets)
     return Continuation(compiled, generation, stored.starts if stored else {})
 
 
