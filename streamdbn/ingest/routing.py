@@ -86,7 +86,7 @@ class Router:
 
 
 def _with_notices(routed: Routed, usable: NDArray[np.bool_], origins: Ints, last_rejected: dict[str, int]) -> Routed:
-    """Each notice stands where its record did. It takes the time before it, since its own may be the fault."""
+    """Each notice stands where its record did. It takes the time before it, since its own may be wrong."""
     entities = sorted(last_rejected, key=last_rejected.__getitem__)
     records = [last_rejected[entity] for entity in entities]
     places = usable.cumsum()[records]
