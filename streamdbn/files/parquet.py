@@ -39,7 +39,8 @@ class ParquetFile:
         self._scan = scan.with_columns(_in_utc(scan.collect_schema(), path))
         self.schema = self._scan.collect_schema()
         durations = frozenset(place for place, kind in enumerate(self.schema.dtypes()) if kind == pl.Duration)
-        self._header = Header(name, self.schema.names(), Numbers(name, "point"), durations)
+        float32s = frozenset(place for place, kind in enumerate(self.schema.dtypes()) if kind == pl.Float32)
+        self._header = Header(name, self.schema.names(), Numbers(name, "point"), durations, float32s)
         self._done = 0
 
     def share(self) -> float:
@@ -134,5 +135,5 @@ def _numbers(frame: pl.DataFrame, column: int) -> Floats | None:
 def _instants(frame: pl.DataFrame, column: int) -> Ints | None:
     cells = frame.to_series(column)
     if isinstance(cells.dtype, pl.Datetime) and cells.dtype.time_zone and not cells.has_nulls():
-        return cells.dt.epoch("us").to_numpy()
+        return cells.dt.epoch("us").to_numpy(writable=True)
     return None
