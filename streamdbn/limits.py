@@ -20,6 +20,7 @@ AVERAGE = 1_000
 # Compiled templates
 TOTAL_STATE_SPACE = 50_000_000
 BELIEF_CELLS = 2_000_000
+GAUSSIAN_CELLS = 20_000_000  # of all the components that one slice filters
 ENTITY_BYTES = 1024 * MIB
 QUERY_CELLS = 65_536
 JOINT_WORK = 4 * TOTAL_STATE_SPACE  # a joint's cells times the largest clique's, where no clique holds it
@@ -48,3 +49,6 @@ UNKNOWN_FIELDS = 256
 GAUSSIAN_DEVIATIONS = 1e8
 STUDENT_T_SCALES = 1e60
 FEATURE_READING = 1e100
+LINKED_READING = 1e50  # of a covariate, or of a variable with a continuous parent or child
+CONTINUOUS_VALUE = 1e60  # a mean or sd beyond this is lost
+MOST_SURPRISE = 10.0  # of one reading, so that a wild one is soon forgotten

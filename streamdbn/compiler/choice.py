@@ -52,6 +52,7 @@ def compile_template(model: Model, inference: Inference | None = None) -> Templa
         named = (each for each in _exact_sectionings(model) if inference.sectioning in ("auto", each.method))
         candidates = _distinct(named)
     quick = [Template(model, sectioning) for sectioning in candidates]
+    quick[0].check_blocks()
     feasible = [template for template in quick if template.belief_cells <= limits.BELIEF_CELLS]
     if not feasible:
         min(quick, key=lambda template: template.belief_cells).check_belief()

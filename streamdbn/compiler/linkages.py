@@ -43,12 +43,13 @@ def independent_clusters(model: Model) -> tuple[Scope, ...]:
 
     Every table and every reading lies within one subsystem, so summing out the past never couples two of them.
     """
-    static = {name for name, variable in model.variables.items() if variable.static}
+    static = {name for name, variable in model.variables.items() if variable.static and variable.discrete}
+    shared = static.union(model.covariates)
     subsystems = UnionFind(model.variables)
     for name, variable in model.variables.items():
         subsystems.union(
             name,
-            *({parent.name for distribution in variable.distributions for parent in distribution.parents} - static),
+            *({parent.name for distribution in variable.distributions for parent in distribution.parents} - shared),
         )
     clusters: dict[str, set[Node]] = defaultdict(set)
     for node in all_interface_nodes(model):

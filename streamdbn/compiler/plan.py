@@ -1,16 +1,18 @@
 """The plans of one slice: forward for filtering, reverse for smoothing, and a collection for decoding."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from streamdbn.compiler.contraction import Contractor
+from streamdbn.compiler.gaussian_terms import GaussianTerms
 from streamdbn.compiler.junction_tree import Scope, Sizes, cells, scope_of
 from streamdbn.compiler.linkages import Linkage
 from streamdbn.compiler.propagation import Message, Propagation
 from streamdbn.compiler.sectioning import Family
 from streamdbn.compiler.template import Subnet, Template
 from streamdbn.compiler.terms import (
+    Components,
     ConditionalTable,
     Contraction,
     Finding,
@@ -24,7 +26,7 @@ from streamdbn.compiler.terms import (
     Term,
     in_order,
 )
-from streamdbn.model import Density, Node
+from streamdbn.model import Density, Node, Role
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,15 @@ class Plan:
     age: int
     messages: tuple[Message, ...]
     belief: tuple[Normalised, ...]  # one for each linkage handed on; the first one's total is the slice's likelihood
-    posteriors: tuple[Contraction, ...]  # one for each query
+    posteriors: tuple[Term, ...]  # one for each query
+    gaussians: tuple[Term, ...] = ()  # those that write the blocks' part of the belief
 
     def multiply_adds(self, sizes: Sizes) -> int:
-        terms = in_order([*self.belief, *self.posteriors])
+        terms = list(in_order([*self.belief, *self.gaussians, *self.posteriors]))
         steps = (term for term in terms if isinstance(term, Contraction) and not term.constant)
-        return sum(cells(step.scope + step.eliminated, sizes) for step in steps)
+        blocks = (term for term in terms if isinstance(term, Components))
+        in_tables = sum(cells(step.scope + step.eliminated, sizes) for step in steps)
+        return in_tables + sum(cells(term.scope, sizes) * term.block.multiply_adds for term in blocks)
 
 
 class Planner:
@@ -50,15 +55,17 @@ class Planner:
         self._subnet: Subnet = template.subnets[min(age, template.steady_age)]
 
     def forward(self, observed: Collection[str], queries: Sequence[Scope]) -> Plan:
-        factors = self.tables(observed, queries) + self.evidence(observed) + self.prior()
-        return self._plan(factors, self._subnet.forward, queries)
+        blocks = self.blocks(observed, queries)
+        factors = self.tables(observed, blocks.for_tree(queries)) + self.evidence(observed) + self.prior()
+        return self._plan(factors, self._subnet.forward, queries, blocks)
 
     def reverse(self, observed: Collection[str], queries: Sequence[Scope]) -> Plan:
         """UpdateBelief against the flow of time: each forward linkage absorbs the ratio of its new table to its old."""
         old = self._linkage_tables(self._subnet.forward, Register.FILTERED)
         ratio = [*self._linkage_tables(self._subnet.forward, Register.LATER), *(Reciprocal(t.scope, t) for t in old)]
-        factors = self.tables(observed, queries) + self.evidence(observed) + self.prior() + ratio
-        return self._plan(factors, self._subnet.backward, queries)
+        blocks = self.blocks(observed, queries, backward=True)
+        factors = self.tables(observed, blocks.for_tree(queries)) + self.evidence(observed) + self.prior() + ratio
+        return self._plan(factors, self._subnet.backward, queries, blocks)
 
     def expectations(self, observed: Collection[str], queries: Sequence[Scope], direct: Sequence[Scope] = ()) -> Plan:
         """What `reverse` gives, with less work where the belief is one linkage.
@@ -67,7 +74,7 @@ class Planner:
         read from its new table. Queries that are `direct` are contracted beside the backward linkage, without
         the tree, whose separators would pair up states that a sparse table never joins.
         """
-        if len(self._subnet.forward) > 1 or len(self._subnet.backward) > 1:
+        if len(self._subnet.forward) > 1 or len(self._subnet.backward) > 1 or self._template.blocks:
             return self.reverse(observed, queries)
         (later,) = self._linkage_tables(self._subnet.forward, Register.LATER)
         within = set(later.scope).issuperset
@@ -78,7 +85,7 @@ class Planner:
         factors += [later, Reciprocal(old.scope, old)]
         inside = list(filter(within, queries))
         outside = [query for query in queries if not within(query) and query not in direct]
-        plan = self._plan(factors, () if direct else self._subnet.backward, outside)
+        plan = self._plan(factors, () if direct else self._subnet.backward, outside, self.blocks((), ()))
         found = dict(zip(outside, plan.posteriors, strict=True))
         found |= zip(inside, contractor.marginals(later, inside) if inside else (), strict=True)
         for query in direct:
@@ -91,11 +98,11 @@ class Planner:
     def best_forward(self, observed: Collection[str], decoded: Collection[str]) -> Plan:
         """The forward plan in the max-product semiring."""
         factors = self._factors_to_maximise(observed, decoded)
-        return self._plan(factors, self._subnet.forward, (), maximise=True)
+        return self._plan(factors, self._subnet.forward, (), self.blocks(observed, ()), maximise=True)
 
     def best_score(self, observed: Collection[str], decoded: Collection[str], last: bool) -> Term:
         """One collection in the max-product semiring. Except in the last slice, the next has fixed the interface."""
-        factors = self._factors_to_maximise(observed, decoded)
+        factors = self._factors_to_maximise(observed, decoded) + self.blocks(observed, ()).factors
         if last:
             factors = [factor for factor in factors if all(node.lag >= 0 for node in factor.scope)]
         else:
@@ -104,6 +111,9 @@ class Planner:
 
     def propagation(self, factors: Iterable[Term], maximise: bool = False) -> Propagation:
         return Propagation(self._subnet.tree, Contractor(self._sizes, maximise), factors)
+
+    def blocks(self, observed: Collection[str], queries: Sequence[Scope], backward: bool = False) -> GaussianTerms:
+        return GaussianTerms(self._template, self._subnet.age, observed, queries, backward)
 
     def prior(self) -> list[Term]:
         return self._linkage_tables(self._subnet.backward, Register.PRIOR)
@@ -124,11 +134,13 @@ class Planner:
         return tables if surplus == 1 else [*tables, Scalar((), 1 / surplus)]
 
     def evidence(self, observed: Collection[str]) -> list[Term]:
-        """A regime is known in every slice, so it always counts as observed. A feature counts if its source does."""
+        """All but the blocks'. A regime always counts as observed, and a feature does if its source does."""
         terms = self.repeats(observed)
         by_parents = defaultdict(list)
         given = set(observed)
         for name in sorted(name for name, v in self._variables.items() if v.regime or v.source in given):
+            if self._variables[name].role in (Role.LINKED, Role.COVARIATE):
+                continue
             term = self.evidence_on(name)
             if isinstance(term, Readings):
                 by_parents[term.scope].append(name)
@@ -184,20 +196,32 @@ class Planner:
         return others + [summing.contract(terms, terms[0].scope[:-1]) for terms in own.values()]
 
     def _plan(
-        self, factors: list[Term], linkages: Sequence[Linkage], queries: Sequence[Scope], maximise: bool = False
+        self,
+        factors: list[Term],
+        linkages: Sequence[Linkage],
+        queries: Sequence[Scope],
+        blocks: GaussianTerms,
+        maximise: bool = False,
     ) -> Plan:
-        propagation = self.propagation(factors, maximise)
+        propagation = self.propagation(factors + blocks.factors, maximise)
         belief = tuple(propagation.contractor.normalised(propagation.joint(nodes), given) for nodes, given in linkages)
-        posteriors: dict[int, Contraction] = {}
-        for joint, positions in self._grouped(queries, linkages).items():
+        posteriors: dict[int, Term] = {}
+        discrete = {}
+        for position, query in enumerate(queries):
+            if blocks.answers(query):
+                posteriors[position] = blocks.answer(query, propagation)
+            else:
+                discrete[position] = query
+        for joint, positions in self._grouped(discrete, linkages).items():
             scopes = [queries[position] for position in positions]
             posteriors |= zip(
                 positions, propagation.contractor.marginals(propagation.joint(joint), scopes), strict=True
             )
         ordered = tuple(posteriors[position] for position in range(len(queries)))
-        return Plan(self._subnet.age, tuple(propagation.passed), belief, ordered)
+        gaussians = blocks.handed_on(propagation)
+        return Plan(self._subnet.age, tuple(propagation.passed), belief, ordered, gaussians)
 
-    def _grouped(self, queries: Sequence[Scope], linkages: Sequence[Linkage]) -> dict[Scope, list[int]]:
+    def _grouped(self, queries: Mapping[int, Scope], linkages: Sequence[Linkage]) -> dict[Scope, list[int]]:
         """The joints to read the queries from. A linkage's table is made anyway; the rest share one for each clique."""
         holders = defaultdict(list)
         for linkage in linkages:
@@ -205,7 +229,7 @@ class Planner:
                 holders[node].append(linkage.nodes)
         groups = defaultdict(list)
         by_host = defaultdict(list)
-        for position, query in enumerate(queries):
+        for position, query in queries.items():
             if joint := next((nodes for nodes in holders[query[0]] if set(query).issubset(nodes)), None):
                 groups[joint].append(position)
             else:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import networkx as nx
 
 from streamdbn.compiler.dummies import Dummy
+from streamdbn.compiler.gaussian_blocks import gaussian_blocks, shifted
 from streamdbn.compiler.junction_tree import Scope, scope_of
 from streamdbn.model import Model, Node, Role
 
@@ -37,11 +38,6 @@ class Family(NamedTuple):
     scope: Scope
 
 
-def shifted(model: Model, nodes: Iterable[Node], by: int) -> Scope:
-    """The same nodes, as seen from `by` slices later."""
-    return tuple(node if model.variables[node.name].static else Node(node.name, node.lag + by) for node in nodes)
-
-
 def _families_of(model: Model, names: Iterable[str], age: int, lag: int) -> list[Family]:
     families = []
     for name in sorted(names):
@@ -59,7 +55,8 @@ def subnet_families(model: Model, advanced: Iterable[str], age: int) -> list[Fam
 
 def interface_after(model: Model, advanced: tuple[str, ...], age: int) -> Scope:
     """The nodes that the subnet of this age hands to the next."""
-    nodes = {Node(name) for name, variable in model.variables.items() if variable.static}
+    nodes = {Node(name) for name, variable in model.variables.items() if variable.static and variable.discrete}
+    nodes.update(node for block in gaussian_blocks(model) for node in block.given(age))
     for family in _families_of(model, advanced, age + 1, -1):
         nodes.update(node for node in family.scope if node.lag < 0)
     for ahead in range(1, model.steady_age + 1):

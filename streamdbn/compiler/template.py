@@ -7,9 +7,11 @@ from functools import cached_property
 
 from streamdbn import limits
 from streamdbn.compiler.dummies import with_dummies
+from streamdbn.compiler.gaussian_blocks import GaussianBlock, gaussian_blocks, shifted
 from streamdbn.compiler.junction_tree import JunctionTree, Scope, Sizes, build_tree, cells, scope_of
 from streamdbn.compiler.linkages import Linkage, linkage_tree
-from streamdbn.compiler.sectioning import Family, Sectioning, interface_after, shifted, subnet_families
+from streamdbn.compiler.queries import MOMENT_CELLS, PREDICTION_CELLS, Asked, continuous_query, packed_width
+from streamdbn.compiler.sectioning import Family, Sectioning, interface_after, subnet_families
 from streamdbn.errors import ModelError, listed
 from streamdbn.model import Model, Node, Role
 
@@ -19,8 +21,20 @@ class _Sizes(dict[Node, int]):
         self._model = model
 
     def __missing__(self, node: Node) -> int:
-        size = self[node] = len(self._model.variables[node.name].states)
+        size = self[node] = self._size(node)
         return size
+
+    def _size(self, node: Node) -> int:
+        match continuous_query(self._model, node):
+            case (_, Asked.MOMENTS):
+                return MOMENT_CELLS
+            case (_, Asked.PREDICTION):
+                return PREDICTION_CELLS
+            case (name, Asked.JOINT):
+                (block,) = (block for block in gaussian_blocks(self._model) if name in block.names)
+                ages = range(self._model.steady_age + 1)
+                return max(cells(block.scope(age), self) * packed_width(len(block.joint_nodes(age))) for age in ages)
+        return len(self._model.variables[node.name].states)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +53,12 @@ class Template:
     """
 
     def __init__(self, model: Model, sectioning: Sectioning, effort: int = 0) -> None:
-        if model.blocks or model.covariates or any(v.feature and v.feature.scale for v in model.variables.values()):
-            raise ModelError("Continuous parents, covariates and `scale` cannot be tracked yet. Remove them.")
         self.model, self.sectioning, self._effort = model, sectioning, effort
         self.network = with_dummies(model, sectioning.dummies)
         self.sizes: Sizes = _Sizes(self.network)
         self.steady_age = self.network.steady_age
+        self.blocks = gaussian_blocks(self.network)
+        self.block_of = {name: block for block in self.blocks for name in block.names}
         self.repeated: tuple[str, ...] = ()  # the variables whose every reading in a slice is evidence
         self._linkages = [self._linkages_after(age) for age in range(self.steady_age)]
 
@@ -69,6 +83,10 @@ class Template:
     def linkages(self, age: int) -> tuple[Linkage, ...]:
         """The tables of the belief that a slice of this age hands on."""
         return self._linkages[min(age, self.steady_age - 1)]
+
+    def gaussians(self, block: GaussianBlock) -> int:
+        """How many a belief holds for this block."""
+        return cells(block.given(self.steady_age), self.sizes)
 
     @cached_property
     def interface(self) -> Scope:
@@ -95,6 +113,7 @@ class Template:
         )
         forward = self.linkages(age)
         complete = [family.scope for family in families] + [linkage.nodes for linkage in backward + forward]
+        complete += [block.scope(age) for block in self.blocks]
         complete += [(Node(name),) for name, variable in self.network.variables.items() if variable.regime]
         return Subnet(age, families, backward, forward, build_tree(complete, self.sizes, forward[0].nodes, effort))
 
@@ -114,6 +133,28 @@ class Template:
                 f"Each entity's belief would hold {count(self.belief_cells)} numbers, past the limit of "
                 f"{limits.BELIEF_CELLS:,}. The largest clique holds at least {listed(largest)}. {self._remedy}"
             )
+
+    def _component_cells(self, block: GaussianBlock) -> int:
+        """What filtering a block holds at once, at the age where that is most."""
+        components = max(cells(block.scope(age), self.sizes) for age in range(self.steady_age + 1))
+        return components * (packed_width(len(block.carried)) + len(block.names))
+
+    def check_blocks(self) -> None:
+        held = sum(self.gaussians(block) * packed_width(len(block.carried)) for block in self.blocks)
+        filtered = sum(map(self._component_cells, self.blocks))
+        for found, limit, what in [
+            (held, limits.BELIEF_CELLS, "Each entity's Gaussians would hold"),
+            (filtered, limits.GAUSSIAN_CELLS, "Filtering one slice's Gaussians would take"),
+        ]:
+            if found > limit:
+                block = max(self.blocks, key=self._component_cells)
+                scope = max(map(block.scope, range(self.steady_age + 1)), key=lambda nodes: cells(nodes, self.sizes))
+                raise ModelError(
+                    f"variables.{block.names[0]}: {what} {count(found)} numbers, past the limit of {limit:,}. The "
+                    f"block of {listed(block.names)} carries {len(block.carried):,} values for each of the "
+                    f"{count(cells(scope, self.sizes))} states of [{listed(scope)}]. Give these variables fewer "
+                    "discrete parents, fewer lags, or fewer arcs among them."
+                )
 
     def check_limits(self) -> None:
         self.check_belief()

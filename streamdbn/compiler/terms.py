@@ -4,7 +4,9 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from streamdbn.compiler.gaussian_blocks import GaussianBlock
 from streamdbn.compiler.junction_tree import Scope
+from streamdbn.compiler.queries import Asked
 
 
 class Register(Enum):
@@ -121,6 +123,52 @@ class Reciprocal(Derived):
 @dataclass(frozen=True, eq=False)
 class Plain(Derived):
     """A normalised table in ordinary floats, for publishing. It never feeds a belief."""
+
+
+@dataclass(frozen=True, eq=False)
+class Components(Term):
+    """The likelihood of a block's readings in each component. Working it out also filters each one's Gaussian."""
+
+    block: GaussianBlock
+    age: int
+    observed: frozenset[str]
+    asked: tuple[tuple[str, Asked], ...]
+    backward: bool  # each Gaussian is smoothed too, and that of the slice before is handed on
+
+    @property
+    def hands_on(self) -> bool:
+        return bool(self.block.carried) and not (self.backward and self.age == 0)
+
+    @property
+    def handed_given(self) -> Scope:
+        return self.block.given_before(self.age) if self.backward else self.block.given(self.age)
+
+    @property
+    def merges(self) -> bool:
+        return self.hands_on and self.handed_given != self.scope
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted(Term):
+    components: Components
+    weights: Term | None  # of the components, or None if they need none
+
+    @property
+    def inputs(self) -> tuple[Term, ...]:
+        return (self.components, self.weights) if self.weights else (self.components,)
+
+
+@dataclass(frozen=True, eq=False)
+class Merged(Weighted):
+    """Writes the Gaussians that a block hands on. It is no table."""
+
+
+@dataclass(frozen=True, eq=False)
+class Mixed(Weighted):
+    """The answer to a query on a continuous variable."""
+
+    variable: str
+    asked: Asked
 
 
 def in_order(roots: Iterable[Term], done: Container[Term] = ()) -> Iterator[Term]:

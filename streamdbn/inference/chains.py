@@ -14,8 +14,9 @@ import opt_einsum
 from numpy.typing import NDArray
 
 from streamdbn.arrays import Floats
+from streamdbn.compiler.gaussian_blocks import shifted
 from streamdbn.compiler.junction_tree import Scope, scope_of
-from streamdbn.compiler.sectioning import interface_after, shifted
+from streamdbn.compiler.sectioning import interface_after
 from streamdbn.model import Model, Node, Table, Variable
 
 MOST_SQUARED = 1024  # cells

@@ -33,7 +33,7 @@ _MOST_STAGED_CELLS = 16_384
 
 @dataclass(frozen=True)
 class Result:
-    posterior: dict[str, Floats]  # [entities, slices, states]
+    posterior: dict[str, Floats]  # [entities, slices, states], or [entities, slices, (mean, sd)] if it is continuous
     log_likelihood: Floats  # [entities, slices]: ln P(this slice's evidence | all earlier evidence)
     approximate: bool
 
@@ -62,7 +62,7 @@ class Engine:
     ) -> None:
         choices = {"sectioning": sectioning, "approximate": approximate, "clusters": clusters}
         self.model = model
-        self.variables = model.published(variables, ConfigError)
+        self.variables = model.published(variables, ConfigError, continuous=True)
         self.template = compile_template(model, validate(Inference, choices, ConfigError))
         self._columns = Columns(model)
         self._planners = [Planner(self.template, age) for age in range(self.template.steady_age + 1)]
@@ -81,6 +81,8 @@ class Engine:
         """The most likely joint path (Viterbi) of `variables` and of every other variable that has children."""
         if not self.template.sectioning.exact:
             raise ConfigError("An approximate engine cannot find the most likely path. Leave out `approximate`.")
+        if continuous := [name for name in self.variables if not self.model.variables[name].discrete]:
+            raise ConfigError(f"{continuous[0]} is continuous, so it has no path of states. Use `smooth` for it.")
         given = Readings(self.model, self._columns, readings)
         program, writer = self._decoder(frozenset(readings))
         program, sweep, pools = self._prepare(program, given, keep_history=True)
@@ -91,6 +93,11 @@ class Engine:
             self._raise(given, sweeps.propagate(program, sweep, pools, first, end, 1))
             sweeps.decode(program, sweep, pools, first, end, trace)
             first = end
+        if sweep.approximate.any():
+            raise EvidenceError(
+                f"Entity {sweep.approximate.argmax()}: its continuous state is uncertain and has no exact filter, so "
+                "the most likely path cannot be found. Use `smooth`."
+            )
         states = {name: trace.paths[:, writer.number[name]] for name in self.variables}
         for name in filter(lambda name: self.model.variables[name].static, states):
             states[name][:] = states[name][:, :1]
@@ -115,15 +122,18 @@ class Engine:
     def _propagate(self, readings: Mapping[str, ArrayLike], passes: int) -> Result:
         given = Readings(self.model, self._columns, readings)
         has_lone_entities = 0 < given.entities % WIDE < FEWEST_FOR_WIDE
-        staged = has_lone_entities and given.slices > _FEWEST_STAGED_SLICES
+        is_discrete = not self.template.blocks and all(self.model.variables[name].discrete for name in self.variables)
+        staged = is_discrete and has_lone_entities and given.slices > _FEWEST_STAGED_SLICES
         program, stages = self._program(frozenset(readings), passes, staged)
         program, sweep, pools = self._prepare(program, given, keep_history=passes > 1)
         if program.wide:
             sweep = sweep._replace(stages=stages)
         self._raise(given, sweeps.propagate(program, sweep, pools, 0, given.entities, passes))
-        ends = np.cumsum([len(self.model.variables[name].states) for name in self.variables], dtype=int)
+        ends = np.cumsum([self.template.sizes[Node(name)] for name in self.variables], dtype=int)
         posterior = dict(zip(self.variables, np.split(sweep.results, ends, axis=-1), strict=False))
-        return Result(posterior, sweep.results[..., -1], not self.template.sectioning.exact)
+        return Result(
+            posterior, sweep.results[..., -1], not self.template.sectioning.exact or bool(sweep.approximate.any())
+        )
 
     def _compile(self, observed: frozenset[str], passes: int, staged: bool) -> tuple[Program, Stages]:
         queries = [(Node(name),) for name in self.variables]
@@ -172,6 +182,7 @@ class Engine:
             history=np.empty(history * lanes),
             results=np.empty((given.entities, given.slices, width)),
             stages=NO_STAGES,
+            approximate=np.zeros(given.entities),
         )
         return program, sweep, pools
 
@@ -180,7 +191,7 @@ class Engine:
         if fault.kind == sweeps.FaultKind.IMPOSSIBLE:
             raise EvidenceError(
                 f"{place}: the evidence has probability zero, given the earlier slices. "
-                "Correct or blank its discrete readings, or use a model that allows them."
+                "Correct or blank its discrete or static readings, or use a model that allows them."
             )
         if fault.kind == sweeps.FaultKind.BAD_READING:
             stream = given.streams[fault.stream]

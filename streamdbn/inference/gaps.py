@@ -12,14 +12,17 @@ import numpy as np
 from streamdbn.arrays import Floats, Ints, Records, int_fields
 from streamdbn.compiler import Template
 from streamdbn.compiler.junction_tree import cells
+from streamdbn.inference.gaussian_gaps import GaussianLeaps, leap_gaussians, new_gaussian_leaps
 from streamdbn.native.extended import NEARLY_ZERO, ZERO, split, weight
 from streamdbn.native.jit import inline
-from streamdbn.native.lanes import WIDE, Pointer, aligned_zeros, as_wide, fma, larger, like, pointer, shift
+from streamdbn.native.lanes import WIDE, Pointer, aligned_zeros, as_wide, copy, fma, larger, like, pointer, shift
 from streamdbn.tape.operations import TOTAL_CELL, TOTAL_EXPONENT_CELL
 from streamdbn.tape.program import Program, run
 
 _MOST_MATRIX_CELLS = 512 * 512
 _LEVELS = 62
+# A switching block has no powers, so it goes slice by slice for this much of the end of a gap.
+SWITCHING_SLICES = 4096
 _LINKAGE = int_fields("first_cell", "cells", "matrix")  # `matrix` is its place within a level
 
 
@@ -32,6 +35,7 @@ class Powers(NamedTuple):
     built: Ints  # [configurations]: the levels made so far
     row: Floats  # scratch: one row as blocks of WIDE mantissas and WIDE exponents
     vector: Floats  # scratch: one row as mantissas, then exponents
+    gaussians: GaussianLeaps
 
 
 def _shape(template: Template) -> tuple[list[int], list[int], int]:
@@ -57,7 +61,9 @@ def new_powers(template: Template) -> Powers:
     longest = 2 * (max(sizes, default=0) + WIDE)
     totals = np.zeros((configurations, sum(sizes), 2))
     built = np.zeros(configurations, np.int64)
-    return Powers(linkages, matrices, totals, built, aligned_zeros(longest), np.zeros(longest))
+    return Powers(
+        linkages, matrices, totals, built, aligned_zeros(longest), np.zeros(longest), new_gaussian_leaps(template)
+    )
 
 
 @inline
@@ -155,10 +161,18 @@ def _apply(powers: Powers, configuration: int, level: int, belief: Floats, cells
 
 
 @inline
-def leap(
+def _step_by_step(program: Program, empty: int, pool: Floats, belief: Floats, slices: int) -> None:
+    layout = program.layout
+    for _ in range(slices):
+        copy(pointer(belief), shift(pointer(pool), layout.prior), layout.belief.width)
+        run(program, empty, program.tapes.shape[1], pool, 1)
+        copy(shift(pointer(pool), layout.next), pointer(belief), layout.belief.width)
+
+
+@inline
+def _leap_tables(
     program: Program, empty: int, pool: Floats, powers: Powers, configuration: int, belief: Floats, slices: int
 ) -> None:
-    """Advances `belief` in place, leaving it unnormalised. The narrow `pool` must hold this configuration's regimes."""
     level = 0
     while slices >> level:
         if powers.built[configuration] == level:
@@ -170,3 +184,17 @@ def leap(
         if slices >> level & 1:
             _apply(powers, configuration, level, belief, program.layout.belief.cells)
         level += 1
+
+
+@inline
+def leap(
+    program: Program, empty: int, pool: Floats, powers: Powers, configuration: int, belief: Floats, slices: int
+) -> None:
+    """Advances `belief` in place, leaving it unnormalised. The narrow `pool` must hold this configuration's regimes."""
+    # The Gaussians' powers take the regimes from the belief, and need them to be the same at every lag.
+    first = min(slices, program.tapes.shape[1]) if powers.gaussians.address else 0
+    last = min(slices - first, SWITCHING_SLICES) if powers.gaussians.switching else 0
+    _step_by_step(program, empty, pool, belief, first)
+    _leap_tables(program, empty, pool, powers, configuration, belief, slices - first - last)
+    leap_gaussians(powers.gaussians, belief, slices - first - last)
+    _step_by_step(program, empty, pool, belief, last)

@@ -49,6 +49,7 @@ class Sweep(NamedTuple):
     history: Floats  # [slices * belief * lanes], or empty if there is no backward pass
     results: Floats  # [entities, slices, results]
     stages: Stages
+    approximate: Floats  # [entities]: 1 where a Gaussian block has been inexact
 
 
 class _Block(NamedTuple):
@@ -249,6 +250,16 @@ def _pass(program: Program, sweep: Sweep, pools: Pools, block: _Block, backward:
     return _no_fault()
 
 
+@inline
+def _note_approximate(program: Program, sweep: Sweep, pools: Pools, block: _Block) -> None:
+    flag = program.layout.belief.approximate
+    if flag.width and sweep.results.shape[1]:
+        pool = pools.narrow if block.lanes == 1 else pools.wide
+        for lane in range(block.size):
+            if pool[(program.layout.next + flag.start) * block.lanes + lane]:
+                sweep.approximate[block.first + lane] = 1.0
+
+
 @entry
 def propagate(program: Program, sweep: Sweep, pools: Pools, first: int, end: int, passes: int) -> Fault:
     """Filters the entities from `first` to `end`, and with a second pass smooths them."""
@@ -258,6 +269,7 @@ def propagate(program: Program, sweep: Sweep, pools: Pools, first: int, end: int
             fault = _pass(program, sweep, pools, block, done > 0)
             if fault.kind != FaultKind.NONE:
                 return fault
+            _note_approximate(program, sweep, pools, block)
         first += block.size
     return _no_fault()
 

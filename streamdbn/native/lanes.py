@@ -125,6 +125,29 @@ def nearest(typing: Any, a: Any) -> Any:
 
 
 @intrinsic
+def root(typing: Any, a: Any) -> Any:
+    return _signature((a,)), _generator(_call("sqrt"))
+
+
+@intrinsic
+def anywhere(typing: Any, a: Any) -> Any:
+    """Whether any lane is not zero. Branch on it only to skip work that would change no bit in any lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        flags = builder.fcmp_unordered("!=", values[0], values[0].type(None))
+        word = ir.IntType(a.width)
+        return builder.icmp_unsigned("!=", builder.bitcast(flags, word), word(0))
+
+    return types.boolean(a), generate
+
+
+@intrinsic
+def is_wide(typing: Any, pool: Any) -> Any:
+    """1 for a pointer to several lanes, or else 0."""
+    return types.int64(pool), lambda context, builder, signature, values: _INT64(int(pool.dtype.width > 1))
+
+
+@intrinsic
 def if_greater(typing: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
     return _signature((a, b, yes, no)), _generator(_select(">"))
 
@@ -198,12 +221,18 @@ def floats_at(typing: Any, address: Any) -> Any:
     return types.CPointer(types.float64)(types.int64), generate
 
 
+def _cast(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.bitcast(values[0], context.get_value_type(signature.return_type))
+
+
 @intrinsic
 def as_wide(typing: Any, base: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.bitcast(values[0], context.get_value_type(signature.return_type))
+    return types.CPointer(Lanes(WIDE))(base), _cast
 
-    return types.CPointer(Lanes(WIDE))(base), generate
+
+@intrinsic
+def as_integers(typing: Any, base: Any) -> Any:
+    return types.CPointer(types.int64)(base), _cast
 
 
 @intrinsic

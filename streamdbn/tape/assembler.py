@@ -100,6 +100,10 @@ class Assembler:
             self._tables[key] = self.index.add(self.offsets(nodes, views))
         return self._tables[key], cells(nodes, self.sizes)
 
+    def add_records(self, dtype: np.dtype[Any], records: Iterable[Mapping[str, int]]) -> int:
+        """Returns their place in the index table. A field that is left out is 0."""
+        return self.index.add([[record.get(name, 0) for name in dtype.names or ()] for record in records])
+
     def emit(
         self,
         code: Code,

@@ -7,10 +7,11 @@ import numpy as np
 
 from streamdbn import limits
 from streamdbn.arrays import Floats, Ints
-from streamdbn.model import Model, Variable
+from streamdbn.model import Model, Role, Variable
 from streamdbn.native.jit import shared
 
 _NOTHING = (math.inf, -math.inf)  # the valid range of a variable that takes another's readings
+_LINKED = (Role.LINKED, Role.COVARIATE)
 
 
 class Rules(NamedTuple):
@@ -30,6 +31,7 @@ class Columns:
         self.soft_at = len(self.states) + self.states.cumsum() - self.states
         self.width = len(self.states) + int(self.states.sum())
         self.regimes = model.regimes
+        self.covariates = model.covariates
         self.features = {name: v.feature for name, v in sorted(model.variables.items()) if v.feature}
         self.sources = np.array([self.number[variable.source] for variable in self.variables], np.int64)
         self.rules = Rules(
@@ -50,6 +52,11 @@ class Columns:
         if math.isinf(value):
             return f"{variable.name} is infinite. Send a finite number, or null if there is no reading."
         low, high = self.rules.usable[column]
+        if variable.role in _LINKED:
+            return (
+                f"{variable.name} = {value:g} is past the limits of {low:g} and {high:g}. If it marks a faulty "
+                "reading, give the variable `valid` or `missing` in the model."
+            )
         return (
             f"{variable.name} = {value:g} is too far from every state's mean for an exact likelihood (the limits are "
             f"{low:.3g} and {high:.3g}). If it marks a faulty reading, give the variable `valid` or `missing` in "
@@ -65,6 +72,8 @@ def _usable_range(variable: Variable) -> tuple[float, float]:
 
 def likelihood_range(variable: Variable) -> tuple[float, float]:
     """The values whose likelihood is exact at every age."""
+    if variable.role in _LINKED:
+        return -limits.LINKED_READING, limits.LINKED_READING
     lows, highs = zip(*(density.likelihood_range() for density in variable.densities), strict=True)
     return max(lows), min(highs)
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from streamdbn.arrays import Record
 from streamdbn.model.network import Feature
 from streamdbn.native.jit import inline
-from streamdbn.native.lanes import Pointer, Vector, if_equal, if_greater, shift
+from streamdbn.native.lanes import Pointer, Vector, if_equal, if_greater, root, shift
 from streamdbn.tape.operations import Code
 
 
@@ -27,6 +27,8 @@ class Stage(NamedTuple):
 def stages(feature: Feature) -> Iterator[Stage]:
     if feature.baseline:
         yield Stage(Code.TRIMMED, feature.baseline, 4) if feature.trim else Stage(Code.BASELINE, feature.baseline, 2)
+    if feature.scale:
+        yield Stage(Code.SCALE, feature.baseline, 5)
     if feature.change:
         yield Stage(Code.CHANGE, 1, 2)
     if feature.average:
@@ -79,6 +81,35 @@ def subtract_trimmed(op: Record, pool: Pointer) -> None:
     pool[op.next_memory + 1] = low
     pool[op.next_memory + 2] = high
     pool[op.next_memory + 3] = total
+
+
+@inline
+def divide_by_spread(op: Record, pool: Pointer) -> None:
+    """Divides `a` by the sample standard deviation of the first readings in `b`, or by 1 while they have none.
+
+    The memory is their count, their lowest and highest, and the mean and the sum of squares of those that count.
+    """
+    reading = pool[op.b]
+    old_count = pool[op.memory]
+    old_low = pool[op.memory + op.memory_stride]
+    old_high = pool[op.memory + 2 * op.memory_stride]
+    old_mean = pool[op.memory + 3 * op.memory_stride]
+    squares = pool[op.memory + 4 * op.memory_stride]
+    taken = _taken(op, reading, old_count)
+    count = old_count + taken
+    low = if_equal(old_count, 0.0, reading, old_low)
+    high = if_equal(old_count, 0.0, reading, old_high)
+    counted = count - 2.0 if op.trim else count
+    joining = _clamped(reading, low, high) if op.trim else reading
+    # Welford's update, which keeps its digits when the spread is small beside the mean.
+    mean = if_greater(counted * taken, 0.0, old_mean + (joining - old_mean) / counted, old_mean)
+    squares = if_greater(counted * taken, 0.0, squares + (joining - old_mean) * (joining - mean), squares)
+    pool[op.out] = pool[op.a] / if_greater(squares, 0.0, root(squares / (counted - 1.0)), 1.0)
+    pool[op.next_memory] = count
+    pool[op.next_memory + 1] = if_equal(taken, 1.0, if_greater(low, reading, reading, low), old_low)
+    pool[op.next_memory + 2] = if_equal(taken, 1.0, if_greater(reading, high, reading, high), old_high)
+    pool[op.next_memory + 3] = mean
+    pool[op.next_memory + 4] = squares
 
 
 @inline

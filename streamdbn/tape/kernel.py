@@ -12,14 +12,33 @@ from numba import types
 from streamdbn.arrays import Record
 from streamdbn.native.extended import NEARLY_ZERO, ZERO, exp2, extend, log2, plain, split, weight
 from streamdbn.native.jit import inline, routine
-from streamdbn.native.lanes import Lanes, Pointer, Vector, fma, if_equal, if_greater, larger, like, nearest, shift
-from streamdbn.native.records import records_of
+from streamdbn.native.lanes import (
+    Lanes,
+    Pointer,
+    Vector,
+    call_routine,
+    fma,
+    if_equal,
+    if_greater,
+    is_wide,
+    larger,
+    like,
+    nearest,
+    shift,
+)
 from streamdbn.tape.density import density_at, log2_density
-from streamdbn.tape.feature_operations import average, clip, subtract_baseline, subtract_previous, subtract_trimmed
-from streamdbn.tape.operations import OPERATION, SOFT, Code
+from streamdbn.tape.feature_operations import (
+    average,
+    clip,
+    divide_by_spread,
+    subtract_baseline,
+    subtract_previous,
+    subtract_trimmed,
+)
+from streamdbn.tape.operations import SOFT, Code, Field, operation_at
 
 _LN2 = math.log(2)
-_operation_at = records_of(OPERATION)
+_FIELDS = len(Field)
 
 
 @inline
@@ -262,15 +281,15 @@ def _finding(op: Record, pool: Pointer) -> None:
 
 
 @inline
-def _hold(op: Record, pool: Pointer) -> None:
-    """A regime keeps its state until it is given another."""
+def _hold(op: Record, pool: Pointer, constants: Pointer) -> None:
+    """An input keeps its value until it is given another. A first slice adds its default to a memory of 0."""
     given = pool[op.a]
-    pool[op.next_memory] = if_equal(given, given, given, pool[op.memory] + float(op.default_state))
+    pool[op.next_memory] = if_equal(given, given, given, pool[op.memory] + constants[op.parameters])
 
 
 def _interpret(ops: Pointer, count: int, index: Pointer, constants: Pointer, pool: Pointer) -> None:
     for position in range(count):
-        op = _operation_at(ops, position)
+        op = operation_at(ops, position)
         code = op.code
         rows = shift(index, op.rows)
         terms = shift(index, op.terms)
@@ -299,7 +318,7 @@ def _interpret(ops: Pointer, count: int, index: Pointer, constants: Pointer, poo
         elif code == Code.FINDING:
             _finding(op, pool)
         elif code == Code.HOLD:
-            _hold(op, pool)
+            _hold(op, pool, constants)
         elif code == Code.BASELINE:
             subtract_baseline(op, pool)
         elif code == Code.CHANGE:
@@ -310,6 +329,11 @@ def _interpret(ops: Pointer, count: int, index: Pointer, constants: Pointer, poo
             clip(op, pool, constants)
         elif code == Code.TRIMMED:
             subtract_trimmed(op, pool)
+        elif code == Code.SCALE:
+            divide_by_spread(op, pool)
+        elif code == Code.CALL:
+            address = int(constants[op.routine + is_wide(pool)])
+            call_routine(address, (shift(ops, position * _FIELDS), index, constants, pool))
 
 
 @cache

@@ -6,9 +6,12 @@ from streamdbn.compiler.junction_tree import Scope, cells
 from streamdbn.compiler.plan import Plan
 from streamdbn.compiler.template import Template
 from streamdbn.compiler.terms import (
+    Components,
     Contraction,
     Finding,
     LinkageTable,
+    Merged,
+    Mixed,
     Normalised,
     Plain,
     Readings,
@@ -23,6 +26,7 @@ from streamdbn.tape.assembler import Assembler, View, at
 from streamdbn.tape.constants import Constants
 from streamdbn.tape.evidence import Columns, likelihood_range
 from streamdbn.tape.feature_operations import stages
+from streamdbn.tape.gaussian.lowering import GaussianLowering
 from streamdbn.tape.operations import EVIDENCE, TOTAL_CELL, TOTAL_EXPONENT_CELL, ZERO_CELL, Code, Field, Tape
 from streamdbn.tape.pool_layout import lay_out, result_addresses
 from streamdbn.tape.repeats import table_places
@@ -46,11 +50,21 @@ class Lowering:
         self._floats: dict[Term, View] = {}
         self._targets: dict[Term, Value] = {}
         self._first_linkage: Term | None = None
+        self._gaussians = GaussianLowering(template, self.layout, self.assembler, self.value_cell)
+
+    def value_cell(self, name: str) -> int:
+        """Where a tape has a variable's value: an input as it is held, a feature, or else the reading."""
+        belief = self.layout.belief
+        if name in self.columns.regimes:
+            return self.layout.next + belief.regimes.start + self.columns.regimes.index(name)
+        if name in self.columns.covariates:
+            return self.layout.next + belief.covariates.start + self.columns.covariates.index(name)
+        return self.features.get(name, EVIDENCE + self.columns.number[name])
 
     def plan(self, plan: Plan) -> Tape:
         """The tape that writes the plan's belief to `next`, and its posteriors and log likelihood to `results`."""
         self.aim(plan)
-        self.lower([*plan.belief, *plan.posteriors])
+        self.lower([*plan.belief, *plan.gaussians, *plan.posteriors])
         self.report(SLICE_LIKELIHOOD)
         return self.assembler.finish()
 
@@ -81,37 +95,46 @@ class Lowering:
         )
 
     def start(self, age: int) -> None:
-        """Begins a tape by settling the regimes' states and the features' values."""
+        """Begins a tape by settling the inputs and the features' values."""
         self.values = {}
         self._floats = {}
         self._targets = {}
-        self._hold_regimes(age)
+        self._hold_inputs(age)
+        self._gaussians.hand_on_flag(age)
         self._compute_features(age)
 
-    def _hold_regimes(self, age: int) -> None:
-        for name in self.columns.regimes:
-            regime = self._template.model.variables[name].regime
-            assert regime
+    def _hold_inputs(self, age: int) -> None:
+        for name in self.columns.regimes + self.columns.covariates:
+            variable = self._template.model.variables[name]
+            default = variable.regime.default if variable.regime else variable.covariate
+            held = self.value_cell(name)
             operands = {
                 Field.A: at(EVIDENCE + self.columns.number[name]),
-                Field.MEMORY: self._held(name, self.layout.prior) if age else at(ZERO_CELL),
-                Field.NEXT_MEMORY: self._held(name, self.layout.next),
+                Field.MEMORY: at(held - self.layout.next + self.layout.prior if age else ZERO_CELL),
+                Field.NEXT_MEMORY: at(held),
+                Field.PARAMETERS: at(self.assembler.constants.add([0 if age else default])),
             }
-            self.assembler.emit(Code.HOLD, operands, {Field.DEFAULT_STATE: 0 if age else regime.default})
+            self.assembler.emit(Code.HOLD, operands)
 
     def _compute_features(self, age: int) -> None:
         memory = self.layout.belief.features.start
         for name, feature in self.columns.features.items():
-            value = at(EVIDENCE + self.columns.number[feature.source])
+            reading = at(EVIDENCE + self.columns.number[feature.source])
+            value = reading
             out = at(self.features[name])
             for stage in stages(feature):
                 operands = {
                     Field.OUT: out,
                     Field.A: value,
+                    Field.B: reading,
                     Field.MEMORY: at(self.layout.prior + memory if age else ZERO_CELL),
                     Field.NEXT_MEMORY: at(self.layout.next + memory),
                 }
-                fields = {Field.READING_COUNT: stage.readings, Field.MEMORY_STRIDE: 1 if age else 0}
+                fields = {
+                    Field.READING_COUNT: stage.readings,
+                    Field.MEMORY_STRIDE: 1 if age else 0,
+                    Field.TRIM: feature.trim,
+                }
                 self.assembler.emit(stage.code, operands, fields)
                 value = out
                 memory += stage.memory
@@ -139,6 +162,15 @@ class Lowering:
                 return self._readings(term)
             case Repeats():
                 return self._repeated(term)
+            case Components():
+                return self._gaussians.components(term)
+            case Merged():
+                self._gaussians.merged(term, self.in_pool(term.inputs[-1]).mantissa)
+                return ONE
+            case Mixed():
+                out = self._targets.get(term) or Value(self.assembler.view(term.scope))
+                self._gaussians.mixed(term, self.in_pool(term.weights).mantissa if term.weights else None, out.mantissa)
+                return out
             case Normalised():
                 return self._normalised(term)
             case Reciprocal():
@@ -167,12 +199,10 @@ class Lowering:
     def _finding(self, term: Finding) -> Value:
         column = self.columns.number[term.variable]
         out = self._fresh(term.scope)
-        regime = self.columns.variables[column].regime
-        value = self._held(term.variable, self.layout.next) if regime else at(EVIDENCE + column)
         operands = {
             Field.OUT: out.mantissa,
             Field.OUT_EXPONENT: out.exponent,
-            Field.A: value,
+            Field.A: at(self.value_cell(term.variable)),
             Field.LIKELIHOODS: at(EVIDENCE + self.columns.soft_at[column]),
         }
         self.assembler.emit(Code.FINDING, operands, {Field.ROW_COUNT: self.columns.states[column]})
@@ -181,9 +211,7 @@ class Lowering:
     def _readings(self, term: Readings) -> Value:
         out = self._fresh(term.scope)._replace(low=-0.5, high=0.5)
         densities = at(self.assembler.constants.add(self._constants.densities(term)))
-        sensors = self.assembler.index.add(
-            [self.features.get(name, EVIDENCE + self.columns.number[name]) for name in term.sensors]
-        )
+        sensors = self.assembler.index.add([self.value_cell(name) for name in term.sensors])
         fields = {Field.ROW_COUNT: out.mantissa.buffer.size, Field.TERMS: sensors, Field.TERM_COUNT: len(term.sensors)}
         self.assembler.emit(
             Code.DENSITY,
@@ -204,6 +232,3 @@ class Lowering:
         return Value(
             self.assembler.view(scope, address), self.assembler.view(scope, address + self.layout.belief.cells)
         )
-
-    def _held(self, regime: str, register: int) -> View:
-        return at(register + self.layout.belief.regimes.start + self.columns.regimes.index(regime))

@@ -9,6 +9,8 @@ from enum import IntEnum, auto
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdbn.native.records import records_of
+
 
 class Code(IntEnum):
     """In a `_TABLE` operation, the operand `b` is in the constants and not in the pool."""
@@ -31,6 +33,8 @@ class Code(IntEnum):
     AVERAGE = auto()
     CLIP = auto()
     TRIMMED = auto()
+    SCALE = auto()
+    CALL = auto()  # one of the routines in `tape.gaussian`
 
 
 class Field(IntEnum):
@@ -56,19 +60,30 @@ class Field(IntEnum):
     FLOATS = auto()  # NORMALISE: the result again, as plain floats
     TOTAL = auto()  # NORMALISE: what the last row was divided by
     TOTAL_EXPONENT = auto()
-    PARAMETERS = auto()  # DENSITY and CLIP, in the constants
+    PARAMETERS = auto()  # DENSITY, CLIP and HOLD, in the constants
     LIKELIHOODS = auto()  # FINDING: the cells of soft evidence
-    DEFAULT_STATE = auto()  # HOLD: added to the remembered state, which is 0 in a history's first slice
     # HOLD and the features
     MEMORY = auto()  # what the slice before remembered
     MEMORY_STRIDE = auto()  # 0 in a history's first slice, where all the memory is one cell of zero
     NEXT_MEMORY = auto()
     READING_COUNT = auto()  # in a baseline or an average
+    TRIM = auto()  # SCALE: leave out the highest and the lowest reading
+    # CALL
+    ROUTINE = auto()  # in the constants: its address for one lane, then for many
+    BLOCK = auto()  # in the index table
+    SCRATCH = auto()
+    APPROXIMATE = auto()
+    MOMENTS = auto()  # the components' packed Gaussians
+    LINKS = auto()
+    SUMMARIES = auto()  # what queries ask of each component
+    SUMMARY_WIDTH = auto()
+    SUMMARY = auto()  # one query's place among those
 
 
 # Python writes a tape as an array [operations, fields]. Compiled code reads each row of it as this record.
 Tape = NDArray[np.int32]
 OPERATION = np.dtype([(field.name.lower(), np.int32) for field in Field], align=True)
+operation_at = records_of(OPERATION)
 
 # The first cells of every pool
 ZERO_CELL = 0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from streamdbn.compiler.junction_tree import Scope, Sizes, cells
 from streamdbn.compiler.template import Template
-from streamdbn.tape.belief import BeliefLayout, lay_out_belief
+from streamdbn.tape.belief import BeliefLayout, belief_layout
 from streamdbn.tape.evidence import Columns
 from streamdbn.tape.operations import EVIDENCE
 from streamdbn.tape.repeats import table_places
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
 
 
 def lay_out(template: Template, columns: Columns, queries: Sequence[Scope]) -> Layout:
-    belief = lay_out_belief(template.belief_cells, len(columns.regimes), columns.features.values())
+    belief = belief_layout(template)
     result_width = 1 + sum(cells(query, template.sizes) for query in queries)
     widths = {
         "repeats": table_places(template)[1],
