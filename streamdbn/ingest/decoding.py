@@ -21,7 +21,7 @@ from streamdbn.ingest.times import UNREADABLE, TimeReader
 from streamdbn.ingest.values import PADDING, BadValueError, entity_name, read_state
 from streamdbn.native.jit import entry
 from streamdbn.tape.evidence import Columns, Rules, screen
-from streamdbn.tracking.state import DELETE, RESET, Batch
+from streamdbn.tracking.state import Batch, Kind
 
 log = logging.getLogger("streamdbn")
 
@@ -38,10 +38,6 @@ class Decoded(NamedTuple):
     batch: Batch
     rejections: Rejections
     fields: Fields
-
-    @property
-    def faults(self) -> Rejections:
-        return self.rejections
 
 
 @entry
@@ -92,7 +88,7 @@ class Decoder:
         else:
             times = self._read_times(list(fields.times), messages.timestamp, now, rejections)
         kinds = np.zeros(count, np.int8)
-        for kind, flags in [(RESET, fields.resets), (DELETE, fields.deletes)]:
+        for kind, flags in [(Kind.RESET, fields.resets), (Kind.DELETE, fields.deletes)]:
             if any(flags):
                 kinds[np.array(flags, bool)] = kind
         evidence = self._read_evidence(fields.variables, count, rejections)

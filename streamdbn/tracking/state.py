@@ -25,9 +25,6 @@ class Kind(IntEnum):
     HAND_OVER = 8  # give the open slices to learning
 
 
-RESET, DELETE = Kind.RESET, Kind.DELETE
-
-
 class Batch(NamedTuple):
     times: Ints
     evidence: Floats  # [records, variables], and the likelihood columns too if any record is soft

@@ -14,7 +14,7 @@ from streamdbn import limits
 from streamdbn.arrays import Floats
 from streamdbn.config import Config
 from streamdbn.errors import ConfigError, EvidenceError, listed
-from streamdbn.files.playback import Progress
+from streamdbn.files.playback import Progress, share_of
 from streamdbn.learning.evaluate.alert_scores import candidates, read_budget
 from streamdbn.learning.evaluate.backtest import Backtest, joined, run_backtest
 from streamdbn.learning.evaluate.remaining import Lives, Remaining, by_entity, read_remaining
@@ -24,7 +24,7 @@ from streamdbn.learning.evaluate.truth import Truth
 from streamdbn.learning.fit.fitting import checked_outline, fit_histories, read_without_sentinels
 from streamdbn.learning.history.endings import Target, ended, read_ending
 from streamdbn.learning.history.histories import Histories
-from streamdbn.learning.history.inputs import Source, no_progress, share_of
+from streamdbn.learning.history.inputs import no_progress
 from streamdbn.learning.history.recording import Ending
 from streamdbn.learning.settings import ConfigSource, Settings
 from streamdbn.model import Model, load_model
@@ -59,7 +59,7 @@ def evaluate(
 
 
 def evaluate_with(settings: Settings, history: Any, options: Options, progress: Progress) -> Report:
-    _check(options, history)
+    _check(options)
     given = options.model if isinstance(options.model, Model | None) else load_model(options.model)
     config = settings.config(checked_outline(settings).model if options.folds else given)
     budget = None if options.false_alarms is None else read_budget(str(options.false_alarms), config.time)
@@ -78,7 +78,7 @@ def evaluate_with(settings: Settings, history: Any, options: Options, progress: 
     return scoring.report(trial.alerts, budget, options.early, options.folds)
 
 
-def _check(options: Options, history: Any) -> None:
+def _check(options: Options) -> None:
     if options.early is not None and not 0 <= options.early <= limits.HORIZON:
         raise ConfigError(f"`early` is {options.early}. Give 0 to {limits.HORIZON:,} slices.")
     if options.folds is None:
@@ -87,8 +87,6 @@ def _check(options: Options, history: Any) -> None:
         raise ConfigError(f"`folds` is {options.folds}. Choose from 2 to {MOST_FOLDS}.")
     if options.model is not None:
         raise ConfigError("`folds` fits its own models, so `model` would not be used. Leave out one of them.")
-    if isinstance(history, Source):
-        raise ConfigError("`folds` reads the history once for each fold. Give a file, in place of a pipe.")
 
 
 def _target(config: Config, needed: bool) -> Target | None:

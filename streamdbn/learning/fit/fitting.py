@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from streamdbn.config.learning import Learn
 from streamdbn.documents import as_yaml
 from streamdbn.errors import ModelError
-from streamdbn.files.playback import Progress
+from streamdbn.files.playback import Progress, share_of
 from streamdbn.learning.fit.em import EM
 from streamdbn.learning.fit.em_network import Network, with_features
 from streamdbn.learning.fit.findings import findings
@@ -24,7 +24,7 @@ from streamdbn.learning.fit.sensors import summarise
 from streamdbn.learning.fit.sentinels import Sentinels
 from streamdbn.learning.history.endings import ended, read_ending, with_endings
 from streamdbn.learning.history.histories import Histories
-from streamdbn.learning.history.inputs import no_progress, opened, play, share_of
+from streamdbn.learning.history.inputs import no_progress, opened, play
 from streamdbn.learning.history.layout import lay_out
 from streamdbn.learning.history.recording import Recorder
 from streamdbn.learning.settings import ConfigSource, Settings
@@ -109,12 +109,12 @@ def read_without_sentinels(
     config = settings.config(outline.model)
     unmerged = copy.copy(settings)
     unmerged.data = {**settings.data, "time": {**settings.data.get("time", {}), "repeats": "last"}}
-    with rereadable(history, config) as from_start:
-        histories, repeated = _read_histories(unmerged, outline, from_start(), share_of(progress, 0, 0.5))
+    with rereadable(history, config) as source:
+        histories, repeated = _read_histories(unmerged, outline, source, share_of(progress, 0, 0.5))
         sentinels = Sentinels(outline, histories)
         outline = sentinels.applied()
         if sentinels.missing or (repeated and config.time.repeats != "last"):
-            histories, _ = _read_histories(settings, outline, from_start(), share_of(progress, 0.5, 1))
+            histories, _ = _read_histories(settings, outline, source, share_of(progress, 0.5, 1))
     return outline, histories, list(sentinels.notes())
 
 

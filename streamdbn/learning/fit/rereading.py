@@ -1,16 +1,13 @@
 """Lets a history be read more than once, even from a pipe."""
 
 import contextlib
-import io
 import logging
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from os import PathLike
-from typing import Any, cast
+from typing import Any
 
 from streamdbn.config import Config
-from streamdbn.learning.history.inputs import Source, opened
+from streamdbn.learning.history.inputs import opened
 
 log = logging.getLogger("streamdbn")
 
@@ -29,25 +26,12 @@ class _OnlyOnce(logging.Filter):
 
 
 @contextlib.contextmanager
-def rereadable(history: Any, config: Config) -> Iterator[Callable[[], Any]]:
-    """Gives a function that returns the history, ready to be read from its start."""
+def rereadable(history: Any, config: Config) -> Iterator[Any]:
+    """Gives the history in a form that can be read any number of times."""
     with contextlib.ExitStack() as stack:
         only_once = _OnlyOnce()
         log.addFilter(only_once)
         stack.callback(log.removeFilter, only_once)
-        if not isinstance(history, Source | str | PathLike):
-            yield lambda: history
-            return
-        source, _ = stack.enter_context(opened(history, config))
-        if not source.file.seekable():
-            copy = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(source.file, copy)
-            copy.seek(0)
-            source = Source(cast(io.BufferedReader, copy), source.name)
-        start = source.file.tell()
-
-        def rewound() -> Source:
-            source.file.seek(start)
-            return source
-
-        yield rewound
+        if isinstance(history, str | PathLike):
+            history, _ = stack.enter_context(opened(history, config))
+        yield history

@@ -1,14 +1,13 @@
 """Files and data frames, taken through an Operator as `replay` takes them."""
 
 import contextlib
-import io
 import logging
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,23 +15,10 @@ from streamdbn.config import Config
 from streamdbn.errors import EvidenceError, shown
 from streamdbn.files.parts import History, open_history
 from streamdbn.files.playback import Playback, Progress
-from streamdbn.files.playback import share_of as share_of
 from streamdbn.formats import Format
 from streamdbn.operator.stream import Operator
 
 log = logging.getLogger("streamdbn")
-
-
-class Source(NamedTuple):
-    """A history that is open, and can be read any number of times. Its files are opened anew, so `file` is empty."""
-
-    file: io.BufferedReader
-    name: str
-    history: History = History("", [], [])
-
-    @classmethod
-    def of(cls, history: History) -> "Source":
-        return cls(io.BufferedReader(io.BytesIO()), history.name, history)
 
 
 def no_progress(done: float) -> None:
@@ -40,20 +26,20 @@ def no_progress(done: float) -> None:
 
 
 @contextlib.contextmanager
-def opened(history: Any, config: Config) -> Iterator[tuple[Source, Config]]:
+def opened(history: Any, config: Config) -> Iterator[tuple[History, Config]]:
     """`history` is a path, several, a data frame, or already open. Gives it with the config that reads it."""
-    if isinstance(history, Source | History):
-        yield history if isinstance(history, Source) else Source.of(history), config
+    if isinstance(history, History):
+        yield history, config
     elif isinstance(history, str | PathLike) or _are_paths(history):
         with open_history(history, rereadable=True) as files:
-            yield Source.of(files), config
+            yield files, config
     else:
         with tempfile.TemporaryDirectory() as folder:
             copy = Path(folder) / "the data frame"
             _as_polars(history).write_parquet(copy, compression="uncompressed")
             with open_history(copy) as files:
                 part = replace(files.parts[0], name=copy.name)
-                yield Source.of(History(copy.name, [part], [])), config.reading(Format.parquet)
+                yield History(copy.name, [part], []), config.reading(Format.parquet)
 
 
 def _are_paths(history: object) -> bool:
@@ -85,9 +71,9 @@ def _from_pandas(cells: Any) -> Any:
     return cells.to_numpy() if plain else cells.astype(object).where(cells.notna(), None).tolist()
 
 
-def play(source: Source, operator: Operator, progress: Progress) -> None:
+def play(history: History, operator: Operator, progress: Progress) -> None:
     """Says at the end what was rejected, and raises if that was everything."""
-    playback = Playback(operator, source.history)
+    playback = Playback(operator, history)
     for _ in playback.run(progress):
         pass
     for line in playback.reasons():
