@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from streamdbn.config import Avro, Config
+from streamdbn.config import Config
+from streamdbn.config.registry import SchemaRegistry
 from streamdbn.errors import ConfigError, RegistryError
 
 try:
@@ -29,7 +30,7 @@ class UnusableSchemaError(ValueError):
 class Registry:
     def __init__(self, config: Config) -> None:
         assert config.avro
-        self._url = config.avro.registry
+        self._url = config.avro.url
         # The caller does the retrying, since it may have other work that must not wait.
         options: dict[str, Any] = {"url": self._url, "timeout": TIMEOUT_SECONDS, "max.retries": 0}
         options |= {"basic.auth.user.info": _login(config.avro)} if config.avro.username else {}
@@ -112,7 +113,7 @@ def _takes_bytes(schema: Any, named: dict[str, Any], known: dict[str, bool], dep
     return bool(schema["type"] != "null" and schema.get("size") != 0)
 
 
-def _login(settings: Avro) -> str:
+def _login(settings: SchemaRegistry) -> str:
     if (password := os.environ.get(settings.password_env)) is None:
         raise ConfigError(f"`avro.username` is set, but {settings.password_env} is not. Put the password there.")
     return f"{settings.username}:{password}"

@@ -1,6 +1,5 @@
 """The config file."""
 
-from streamdbn.config.avro import Avro
 from streamdbn.config.clock import Duration, Time
 from streamdbn.config.files import File
 from streamdbn.config.http import Http
@@ -10,7 +9,6 @@ from streamdbn.config.mapping import Input, Source
 from streamdbn.config.notify import Notify
 
 __all__ = [
-    "Avro",
     "Config",
     "ConfigFile",
     "Duration",

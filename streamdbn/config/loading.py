@@ -12,7 +12,6 @@ from pydantic import Field
 from streamdbn import limits
 from streamdbn.compiler import Inference
 from streamdbn.config.alerts import Alert, AlertEntry, read_alerts
-from streamdbn.config.avro import Avro
 from streamdbn.config.clock import Duration, Time
 from streamdbn.config.files import File
 from streamdbn.config.forecasts import QUANTILES, Forecast, ForecastEntry, NumberPath, Surprise, read_forecasts
@@ -21,6 +20,7 @@ from streamdbn.config.kafka import Kafka
 from streamdbn.config.learning import Learn
 from streamdbn.config.mapping import Input
 from streamdbn.config.notify import Notify
+from streamdbn.config.registry import Avro, SchemaRegistry
 from streamdbn.documents import Document, Name, OneOrMore, Switch, read_document, validate
 from streamdbn.durations import SECOND
 from streamdbn.environment import hiding_values
@@ -52,6 +52,7 @@ class ConfigFile(Document):
     notify: Notify | None = None
     input: Input | None = None
     file: File = File()
+    registry: SchemaRegistry | None = None
     avro: Avro | None = None
     learn: Learn = Learn()
 
@@ -70,7 +71,7 @@ class Config:
     files: tuple[Path, ...]  # those that it was read from
     input: Input | None
     file: File
-    avro: Avro | None
+    avro: SchemaRegistry | None  # either section
     learn: Learn
     publish: Publish
     forecasts: dict[str, Forecast]
@@ -140,6 +141,8 @@ def build_config(data: object, path: Path | None = None) -> Config:
 def _fit_to_model(file: ConfigFile, path: Path | None) -> Config:
     if not isinstance(file.model, Model | str | PathLike):
         raise ConfigError(f"model: found {shown(file.model)}. Give the path of a model file.")
+    if file.registry and file.avro:
+        raise ConfigError("`registry` and `avro` are two names for one section. Remove `avro`.")
     directory = path.parent if path else Path()
     model_path = None if isinstance(file.model, Model) else directory / file.model
     if model_path and file.learn.structure and not model_path.exists():
@@ -174,7 +177,7 @@ def _fit_to_model(file: ConfigFile, path: Path | None) -> Config:
         files=tuple(filter(None, [path, model_path])),
         input=file.input,
         file=file.file,
-        avro=file.avro,
+        avro=file.registry or file.avro,
         learn=file.learn,
         publish=file.publish,
         forecasts=forecasts,
