@@ -33,6 +33,8 @@ HORIZON = 10_000_000
 FORECAST_CELLS = 1_000_000
 FORECAST_NUMBERS = 1 << 25
 SCHEDULED_FORECAST_NUMBERS = 1 << 18
+FORECAST_MOVES = 65_536  # of a continuous variable's discrete ancestors, from one slice to the next
+FORECAST_WORK = 10**10  # multiplications, to prepare a continuous variable's forecast
 
 # Time
 REORDER = 10_000

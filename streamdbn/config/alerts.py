@@ -1,19 +1,21 @@
 """The `alerts` section."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic import Field, FiniteFloat
 
 from streamdbn import limits
 from streamdbn.config.clock import Duration, Time
-from streamdbn.config.forecasts import STATISTICS, Forecast, NumberPath, state_numbers
+from streamdbn.config.forecasts import PREDICTED, STATISTICS, Forecast, Level, NumberPath, state_numbers
 from streamdbn.documents import Document, Name
 from streamdbn.errors import ConfigError, shown, suggest
 from streamdbn.model import Model
 
 _FEWEST_EXPLAINED, _MOST_EXPLAINED = 4, 32
+_COMPARISON = re.compile(r"(?P<name>[^<>]*)(?P<sign>[<>])=?(?P<level>[^<>]*)")
 
 
 class AlertEntry(Document):
@@ -28,10 +30,11 @@ class AlertEntry(Document):
 class Subject:
     """What an alert watches. A posterior is a forecast 0 slices ahead."""
 
-    kind: Literal["probability", "life", "surprise", "silent"]
+    kind: Literal["probability", "life", "value", "surprise", "silent"]
     forecast: Forecast | None = None
     states: tuple[int, ...] = ()  # of an `ahead` forecast: those whose probabilities are added
-    path: NumberPath = ()  # for a life or a surprise
+    path: NumberPath = ()  # if it is a number that records have, and no probability
+    statistic: str = ""  # for a value: one of PREDICTED
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Alert:
     @property
     def falling(self) -> bool:
         """Whether a lower value is worse."""
-        return self.subject.kind == "life"
+        return self.subject.kind == "life" or (self.subject.kind == "value" and self.clear_at > self.raise_at)
 
     @property
     def explained_slices(self) -> int:
@@ -76,13 +79,24 @@ def _subject(when: str, model: Model, forecasts: Mapping[str, Forecast], scored:
     whole = {"silent": Subject("silent"), "surprise": Subject("surprise", path=("surprise", "overall"))}
     whole |= {f"surprise.{name}": Subject("surprise", path=("surprise", "sensors", name)) for name in scored}
     for name, forecast in forecasts.items():
-        if forecast.kind == "reaches":
+        if forecast.is_chance:
             whole[name] = Subject("probability", forecast)
         elif forecast.kind == "until":
             whole |= {f"{name}.{key}": Subject("life", forecast, path=("forecast", name, key)) for key in STATISTICS}
             whole[name] = whole[f"{name}.mean"]
+    by_value = {name: Forecast(name, "value", 0) for name, variable in model.variables.items() if variable.densities}
+    by_value |= {name: forecast for name, forecast in forecasts.items() if forecast.kind == "value"}
+    for name, forecast in by_value.items():
+        for key in PREDICTED:
+            path = ("forecast", name, key) if name in forecasts else ()
+            whole.setdefault(f"{name}.{key}", Subject("value", forecast, path=path, statistic=key))
+        whole.setdefault(name, whole[f"{name}.mean"])
     if when in whole:
         return whole[when]
+    comparison = _COMPARISON.fullmatch(when)
+    if comparison and (compared := by_value.get(comparison["name"].strip())):
+        level = Level(_number(comparison["level"]), 1 if comparison["sign"] == ">" else -1)
+        return Subject("probability", replace(compared, kind="past", level=level))
     by_state = {name: Forecast(name, "ahead", 0) for name, variable in model.variables.items() if variable.discrete}
     by_state |= {name: forecast for name, forecast in forecasts.items() if forecast.kind == "ahead"}
     for name, forecast in by_state.items():
@@ -95,12 +109,29 @@ def _subject(when: str, model: Model, forecasts: Mapping[str, Forecast], scored:
     if when in by_state:
         state = model.variables[by_state[when].variable].states[-1]
         raise ConfigError(f"`when: {when}` names no state. Write one, such as {when}={state}.")
+    if comparison:
+        name = comparison["name"].strip()
+        raise ConfigError(
+            f"{shown(name)} is not a continuous variable or an `ahead` forecast of one. {suggest(name, by_value)}"
+        )
     name, equals, _ = when.partition("=")
+    if name.strip() in by_value:
+        raise ConfigError(f"{name.strip()} is continuous. Compare it with a level, as in {name.strip()} > 7.1.")
     if equals:
         raise ConfigError(
             f"{shown(name)} is not a discrete variable or an `ahead` forecast. {suggest(name.strip(), by_state)}"
         )
     raise ConfigError(f"there is nothing called {shown(when)} to watch. {suggest(when, [*whole, *by_state])}")
+
+
+def _number(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        raise ConfigError(f"the level {shown(text.strip())} is not a number. Write one, with no unit.") from None
+    if not abs(number) <= limits.PARAMETER:
+        raise ConfigError(f"the level {number:g} is out of range. Use one within ±{limits.PARAMETER:g}.")
+    return number
 
 
 def _silence(entry: AlertEntry, time: Time) -> Alert:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -10,14 +10,22 @@ from streamdbn import limits
 from streamdbn.config.clock import Time
 from streamdbn.documents import Document, Name, OneOrMore
 from streamdbn.errors import ConfigError, listed, shown, suggest
-from streamdbn.model import Model, Role
+from streamdbn.model import Model, Role, Variable
 
 QUANTILES = {"p05": 0.05, "p50": 0.5, "p95": 0.95}
 STATISTICS = ("mean", *QUANTILES)
+MOMENTS = ("mean", "sd")  # of a continuous variable
+PREDICTED = (*MOMENTS, *QUANTILES)
+EXPECTED = (*MOMENTS, "read")
 RESERVED = ("surprise", "silent")
 
 States = Annotated[list[Name], OneOrMore, Field(min_length=1)]
 NumberPath = tuple[str, ...]  # the keys that lead to a number in a posterior record
+LevelValue = Annotated[float, Field(ge=-limits.PARAMETER, le=limits.PARAMETER)]
+
+# The keys that go together, for a discrete variable and for a continuous one
+_OF_STATES = [{"ahead"}, {"reaches", "within"}, {"until"}, {"until", "cap"}]
+_OF_NUMBERS = [{"ahead"}, {"ahead", "above"}, {"ahead", "below"}, {"until_above", "cap"}, {"until_below", "cap"}]
 
 
 class ForecastEntry(Document):
@@ -27,16 +35,38 @@ class ForecastEntry(Document):
     within: Name | None = None
     until: States | None = None
     cap: Name | None = None
+    above: LevelValue | None = None
+    below: LevelValue | None = None
+    until_above: LevelValue | None = None
+    until_below: LevelValue | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         given = {key for key, value in self if value is not None} - {"variable"}
-        if given not in ({"ahead"}, {"reaches", "within"}, {"until"}, {"until", "cap"}):
+        if given not in _OF_STATES + _OF_NUMBERS:
             raise ValueError(
                 f"found {listed(sorted(given)) or 'only `variable`'}. Give `ahead`; or `reaches` and `within`; or "
-                "`until`, with or without `cap`."
+                "`until`, with or without `cap`. For a continuous variable give `ahead`, alone or with `above` or "
+                "`below`; or `cap` with `until_above` or `until_below`."
             )
         return self
+
+
+def is_linked_sensor(variable: Variable) -> bool:
+    """Any of these may be read, so each is taken for a sensor."""
+    return variable.role is Role.LINKED and not variable.static
+
+
+def read_expected(wanted: bool | list[str], model: Model) -> tuple[str, ...]:
+    """The sensors that `publish.expected` names."""
+    able = [name for name, variable in model.variables.items() if variable.densities and not variable.static]
+    if isinstance(wanted, bool):
+        return tuple(name for name in able if wanted and not model.variables[name].latent)
+    if unknown := [name for name in wanted if name not in able]:
+        raise ConfigError(
+            f"publish.expected: {shown(unknown[0])} is not a continuous sensor. {suggest(unknown[0], able)}"
+        )
+    return tuple(dict.fromkeys(wanted))
 
 
 class Surprise(Document):
@@ -52,7 +82,7 @@ class Surprise(Document):
 
     def chosen(self, model: Model) -> tuple[str, ...]:
         """The variables that are scored."""
-        able = [name for name, v in model.variables.items() if v.role is Role.SENSOR]
+        able = [name for name, v in model.variables.items() if v.role is Role.SENSOR or is_linked_sensor(v)]
         if unknown := [name for name in self.sensors or () if name not in able]:
             raise ConfigError(f"surprise.sensors: {shown(unknown[0])} is not a sensor. {suggest(unknown[0], able)}")
         if not able:
@@ -60,17 +90,40 @@ class Surprise(Document):
         return tuple(dict.fromkeys(self.sensors or able))
 
 
+class Level(NamedTuple):
+    """A continuous variable is past it when it is at `value` or beyond."""
+
+    value: float
+    sign: int  # 1 for above, and -1 for below
+
+    def __str__(self) -> str:
+        return f"{'above' if self.sign > 0 else 'below'} {self.value:g}"
+
+
 @dataclass(frozen=True)
 class Forecast:
     variable: str
-    kind: Literal["ahead", "reaches", "until"]
+    # `ahead` and `reaches` are of a discrete variable, `value` and `past` of a continuous one, and `until` of either.
+    kind: Literal["ahead", "reaches", "until", "value", "past"]
     slices: int | None  # None for `until` with no cap
     states: tuple[int, ...] = ()
+    level: Level | None = None
+
+    @property
+    def continuous(self) -> bool:
+        return self.kind == "value" or self.level is not None
+
+    @property
+    def is_chance(self) -> bool:
+        """Whether it is one probability."""
+        return self.kind in ("reaches", "past")
 
     def keys(self, model: Model) -> list[NumberPath]:
         """Of its numbers, below its own name."""
-        if self.kind == "reaches":
+        if self.is_chance:
             return [()]
+        if self.kind == "value":
+            return [(key,) for key in PREDICTED]
         return [(key,) for key in (STATISTICS if self.kind == "until" else model.variables[self.variable].states)]
 
 
@@ -94,7 +147,17 @@ def read_forecasts(entries: Mapping[str, ForecastEntry], model: Model, time: Tim
 
 
 def _read(entry: ForecastEntry, model: Model, time: Time) -> Forecast:
-    model.published([entry.variable], ConfigError)
+    variable = model.variable(entry.variable, ConfigError)
+    given = {key for key, value in entry if value is not None} - {"variable"}
+    if not variable.discrete:
+        if given not in _OF_NUMBERS:
+            raise ConfigError(
+                f"{entry.variable} is continuous, so it has no states. Give a level, as in {{until_above: 7.1, cap: "
+                "365}, or {ahead: 30, above: 7.1}."
+            )
+        return _read_continuous(entry, model, time)
+    if given not in _OF_STATES:
+        raise ConfigError(f"{entry.variable} has states, and no level. Name a state, with `reaches` or `until`.")
     states = state_numbers(model, entry.variable, entry.reaches or entry.until or [])
     if entry.until:
         return Forecast(
@@ -103,6 +166,25 @@ def _read(entry: ForecastEntry, model: Model, time: Time) -> Forecast:
     if entry.reaches:
         return Forecast(entry.variable, "reaches", _horizon("within", str(entry.within), time), states)
     return Forecast(entry.variable, "ahead", _horizon("ahead", str(entry.ahead), time))
+
+
+def _read_continuous(entry: ForecastEntry, model: Model, time: Time) -> Forecast:
+    if entry.variable in model.covariates:
+        raise ConfigError(
+            f"{entry.variable} is a covariate, which stays as it was last reported. Forecast a child of it."
+        )
+    if entry.cap is not None:
+        level = _level(entry.until_above, entry.until_below)
+        return Forecast(entry.variable, "until", _horizon("cap", entry.cap, time), level=level)
+    level = _level(entry.above, entry.below)
+    slices = _horizon("ahead", str(entry.ahead), time)
+    return Forecast(entry.variable, "past" if level else "value", slices, level=level)
+
+
+def _level(above: float | None, below: float | None) -> Level | None:
+    if above is not None:
+        return Level(above, 1)
+    return None if below is None else Level(below, -1)
 
 
 def _horizon(key: str, text: str, time: Time) -> int:

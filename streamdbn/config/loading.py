@@ -14,7 +14,18 @@ from streamdbn.compiler import Inference
 from streamdbn.config.alerts import Alert, AlertEntry, read_alerts
 from streamdbn.config.clock import Duration, Time
 from streamdbn.config.files import File
-from streamdbn.config.forecasts import QUANTILES, Forecast, ForecastEntry, NumberPath, Surprise, read_forecasts
+from streamdbn.config.forecasts import (
+    EXPECTED,
+    MOMENTS,
+    QUANTILES,
+    Forecast,
+    ForecastEntry,
+    NumberPath,
+    Surprise,
+    is_linked_sensor,
+    read_expected,
+    read_forecasts,
+)
 from streamdbn.config.http import Http
 from streamdbn.config.kafka import Kafka
 from streamdbn.config.learning import Learn
@@ -33,6 +44,7 @@ RuleName = Annotated[Name, Field(min_length=1, max_length=limits.RULE_NAME)]
 
 class Publish(Document):
     variables: Annotated[list[Name], OneOrMore] | None = None
+    expected: bool | Annotated[list[Name], OneOrMore] = False
     smooth: int = Field(0, ge=0, le=limits.SMOOTH)
     when: Literal["record", "slice"] = "record"
     wait: Duration = Field(5 * SECOND, ge=SECOND, le=limits.STEP)  # for more of a slice that has ended
@@ -78,17 +90,29 @@ class Config:
     alerts: dict[str, Alert]
     surprise: Surprise
     scored: tuple[str, ...]  # the sensors whose surprise is published
+    expected: tuple[str, ...]  # the sensors whose expected reading is
 
     @cached_property
     def numbers(self) -> list[NumberPath]:
         """Where each number is in a posterior record, in order."""
         paths: list[NumberPath] = [
-            ("posterior", name, state) for name in self.published for state in self.model.variables[name].states
+            ("posterior", name, key) for name in self.published for key in self.model.variables[name].states or MOMENTS
         ]
         paths.append(("log_likelihood",))
         paths += [("forecast", name, *keys) for name, each in self.forecasts.items() for keys in each.keys(self.model)]
         paths += [("surprise", "overall")] * bool(self.scored)
-        return paths + [("surprise", "sensors", name) for name in self.scored]
+        paths += [("surprise", "sensors", name) for name in self.scored]
+        for name in self.expected:
+            keys = (*EXPECTED, "stuck") if name in self.scored else EXPECTED
+            paths += [("expected", name, key) for key in keys]
+        return paths
+
+    @cached_property
+    def explained(self) -> tuple[str, ...]:
+        """The sensors whose expected reading is worked out: for records, or for the drivers of alerts."""
+        has_drivers = any(alert.subject.kind != "silent" for alert in self.alerts.values())
+        linked = [name for name, variable in self.model.variables.items() if has_drivers and is_linked_sensor(variable)]
+        return tuple(dict.fromkeys([*self.expected, *linked]))
 
     def reading(self, form: Format | None, sort: bool = False) -> "Config":
         """With these, where they are given, in place of `file.format` and `file.sort`."""
@@ -151,7 +175,7 @@ def _fit_to_model(file: ConfigFile, path: Path | None) -> Config:
         )
     model: Any = load_model(model_path) if model_path else file.model
     try:
-        published = model.published(file.publish.variables, ConfigError)
+        published = model.published(file.publish.variables, ConfigError, continuous=True)
     except ConfigError as error:
         raise ConfigError(f"publish.variables: {error}") from None
     if file.time.slice is None and (scheduled := [name for name, v in model.variables.items() if v.scheduled]):
@@ -184,4 +208,5 @@ def _fit_to_model(file: ConfigFile, path: Path | None) -> Config:
         alerts=read_alerts(file.alerts, model, file.time, forecasts, scored),
         surprise=surprise,
         scored=scored,
+        expected=read_expected(file.publish.expected, model),
     )

@@ -52,10 +52,11 @@ def choose(history: History, choice: Choice) -> tuple[Ints, int]:
 def _orders(history: History, choice: Choice, places: Ints) -> Ints:
     """Integers of 32 bits that sort as the values do, with no value last."""
     values = history.latest[places, choice.by]
-    lowest_first = (history.layout.measures[choice.by].unit == "slices") != choice.reverse
+    lowest_first = history.layout.measures[choice.by].falling != choice.reverse
     bits = values.view(np.int32).astype(np.int64)
     rising = np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
-    return np.where(np.isnan(values), 0x7FFFFFFF, rising if lowest_first else -rising)
+    absent = np.isnan(values) | (np.isinf(values) & (history.layout.measures[choice.by].unit == "value"))
+    return np.where(absent, 0x7FFFFFFF, rising if lowest_first else -rising)
 
 
 def describe(history: History, choice: Choice, places: Ints, matching: int) -> Ranking:

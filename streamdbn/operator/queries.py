@@ -11,6 +11,7 @@ import numpy as np
 from streamdbn import limits
 from streamdbn.arrays import Floats
 from streamdbn.compiler.junction_tree import Scope, cells
+from streamdbn.config.forecasts import MOMENTS
 from streamdbn.errors import EvidenceError, listed, shown
 from streamdbn.inference.on_demand import Calibration, SliceTree
 from streamdbn.ingest.values import BadValueError, read_number, read_state
@@ -47,7 +48,12 @@ class ActiveTree:
         self._root: Scope = ()
 
     def posterior(self, variable: str, given: Evidence | None = None) -> dict[str, float]:
-        return {states[0]: probability for states, probability in self.joint([variable], given).items()}
+        """By state or, for a continuous variable, its `mean` and `sd`."""
+        if self._compiled.config.model.variable(variable, EvidenceError).discrete:
+            return {states[0]: probability for states, probability in self.joint([variable], given).items()}
+        self._root = (Node(variable),)
+        tree = self._with(self._read(given)) if given else self._tree
+        return dict(zip(MOMENTS, self._ask(tree, given).tolist(), strict=True))
 
     def joint(self, variables: Sequence[str], given: Evidence | None = None) -> dict[tuple[str, ...], float]:
         """By tuples of states. `given` is what-if evidence for this one query."""
@@ -82,12 +88,15 @@ class ActiveTree:
         before = tree.messages_passed
         table = tree.joint(self._root)
         self.messages_passed += tree.messages_passed - before
-        if not table.any():
+        if not (table.any() if self._is_discrete(self._root) else tree.is_possible()):
             raise EvidenceError(
                 f"The evidence on {listed(evidence or ())} has probability zero, given this entity's history and the "
                 "evidence so far. Leave it out, or ask about a state that is still possible."
             )
         return table
+
+    def _is_discrete(self, scope: Scope) -> bool:
+        return all(self._compiled.config.model.variables[node.name].discrete for node in scope)
 
     def _with(self, row: Floats) -> SliceTree:
         tree = self._tree.fork()

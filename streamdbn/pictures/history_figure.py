@@ -124,11 +124,18 @@ def _draw_chart(axes: Axes, layout: Layout, chart: Chart, view: EntityView) -> N
         axes.stackplot(times, series, colors=chart.colours, labels=labels, step="post", linewidth=0, rasterized=large)
     else:
         axes.step(times, series[0], where="post", color=colour, linewidth=1, label=measures[0].key, rasterized=large)
+    shading: dict[str, Any] = {"step": "post", "color": colour, "alpha": 0.16, "rasterized": large}
     if chart.kind == "life":
         finite = series[np.isfinite(series)].max(initial=1)
         low, high = np.minimum(series[[1, 3]], finite)
-        axes.fill_between(times, low, high, step="post", color=colour, alpha=0.16, label="p05 to p95", rasterized=large)
-        axes.set_ylim(0, 1.05 * finite)
+        axes.fill_between(times, low, high, label="p05 to p95", **shading)
+        if measures[0].unit == "slices":
+            axes.set_ylim(0, 1.05 * finite)
+    if chart.kind == "band":
+        mean, sd, *read = series
+        axes.fill_between(times, mean - 2 * sd, mean + 2 * sd, label="± 2 sd", **shading)
+        for values in read:
+            axes.step(times, values, where="post", color=_GREY, linewidth=0.6, label="read", rasterized=large)
     if measures[0].unit == "probability":
         axes.set_ylim(0, 1.02)
         axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))

@@ -12,12 +12,23 @@ from streamdbn.publish.posteriors import Number, Posteriors
 
 import fastavro  # isort: skip (after the registry, which explains its absence)
 
+_EXPECTED = {
+    "type": "record",
+    "name": "Expected",
+    "fields": [
+        {"name": "mean", "type": "double"},
+        {"name": "sd", "type": "double"},
+        {"name": "read", "type": ["null", "double"]},
+        {"name": "stuck", "type": ["null", "boolean"], "default": None},
+    ],
+}
+
 
 class AvroEncoder:
     """Registers the posteriors' schema when it is made, so that `encode` never waits for the registry."""
 
     def __init__(self, config: Config) -> None:
-        schema = avro_schema(clock=config.time.slice is not None)
+        schema = avro_schema(clock=config.time.slice is not None, expected=bool(config.expected))
         schema_id = Registry(config).register(f"{config.require_kafka().output}-value", schema)
         self._frame = b"\0" + schema_id.to_bytes(4)
         self._schema = fastavro.parse_schema(schema)
@@ -62,6 +73,8 @@ def _nested(posteriors: Posteriors, numbers: Sequence[Number], depth: int = 0) -
 
 def _values(posteriors: Posteriors, number: Number) -> list[Any]:
     values: list[Any] = posteriors.values(number).tolist()
+    if number.flag:
+        return list(map(bool, values))
     return [None if value == math.inf else value for value in values] if number.nullable else values
 
 
@@ -75,7 +88,7 @@ def _smoothed(posteriors: Posteriors) -> list[Any]:
     ]
 
 
-def avro_schema(clock: bool) -> dict[str, Any]:
+def avro_schema(clock: bool, expected: bool = False) -> dict[str, Any]:
     """Variables and states are maps' keys, so any name will do, and a new model needs no new schema."""
     posterior = {"name": "posterior", "type": {"type": "map", "values": {"type": "map", "values": "double"}}}
     smoothed = {"type": "record", "name": "Smoothed", "fields": [{"name": "slice", "type": "long"}, posterior]}
@@ -95,4 +108,6 @@ def avro_schema(clock: bool) -> dict[str, Any]:
         {"name": "approximate", "type": "boolean", "default": False},
         {"name": "model", "type": "string"},
     ]
+    if expected:
+        fields.append({"name": "expected", "type": {"type": "map", "values": _EXPECTED}, "default": {}})
     return {"type": "record", "name": "Posterior", "namespace": "streamdbn", "fields": fields}

@@ -22,7 +22,7 @@ from streamdbn.tracking.state import NEVER
 _PADDING = bytes(8)  # pieces are copied 8 bytes at a time
 _NEWLINE = ord("\n")
 _BLOCK_BYTES = 256 * 1024
-_NUMBER = np.dtype([("column", np.int64), ("whole", np.bool_)], align=True)
+_NUMBER = np.dtype([("column", np.int64), ("whole", np.bool_), ("flag", np.bool_)], align=True)
 _encode = msgspec.json.Encoder()
 
 
@@ -39,6 +39,8 @@ class Fixed(IntEnum):
     APPROXIMATE = 7
     END = 8
     NULL = 9
+    FALSE = 10
+    TRUE = 11
 
 
 _FIRST_KEY = len(Fixed)
@@ -124,9 +126,13 @@ def _template(schema: PosteriorSchema) -> Template:
         Fixed.APPROXIMATE: b',"approximate":true',
         Fixed.END: b',"model":' + _encode.encode(schema.model) + b"}\n",
         Fixed.NULL: b"null",
+        Fixed.FALSE: b"false",
+        Fixed.TRUE: b"true",
     }
     texts = [*(fixed[piece] for piece in Fixed), *keys, *smoothed_keys]
-    numbers = np.array([(number.column, number.whole) for number in schema.numbers + schema.smoothed], _NUMBER)
+    numbers = np.array(
+        [(number.column, number.whole, number.flag) for number in schema.numbers + schema.smoothed], _NUMBER
+    )
     # A name's control characters take six bytes each in JSON.
     longest = sum(map(len, texts)) + LONGEST * (len(numbers) + 4) + 6 * limits.ENTITY_NAME_BYTES
     pieces = Pieces(np.frombuffer(b"".join([*texts, _PADDING]), np.uint8), np.cumsum([0, *map(len, texts)]))
@@ -194,6 +200,8 @@ def _write_numbers(text: Pointer, at: int, template: Template, first: int, end: 
         at = _write_piece(text, at, template.pieces, _FIRST_KEY + k)
         if value == math.inf:
             at = _write_piece(text, at, template.pieces, Fixed.NULL.value)
+        elif number.flag:
+            at = _write_piece(text, at, template.pieces, Fixed.TRUE.value if value else Fixed.FALSE.value)
         elif number.whole:
             at = write_integer(text, at, int(value))
         else:

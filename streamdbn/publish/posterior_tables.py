@@ -47,10 +47,14 @@ def _table(posteriors: Posteriors) -> pl.DataFrame:
 
 def _column(posteriors: Posteriors, number: Number, prefix: str = "") -> pl.Series:
     section, *keys = number.path
-    name = "=".join(keys) if section == "posterior" else ".".join(number.path)
+    name = ".".join(number.path)
+    if section == "posterior":
+        name = ("=" if number.of_state else ".").join(keys)
     column = pl.Series(prefix + name, posteriors.values(number))
     if number.nullable:
         column = column.set(column == math.inf, None)
+    if number.flag:
+        return column.cast(pl.Boolean)
     return column.cast(pl.Int64) if number.whole else column
 
 

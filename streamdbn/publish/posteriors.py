@@ -22,7 +22,17 @@ class Number(NamedTuple):
     path: NumberPath  # such as ("posterior", "health", "worn")
     column: int  # in `Posteriors.results`
     whole: bool = False  # a count of slices
-    nullable: bool = False  # a wait that may never end, which is infinite in the column and null when written
+    nullable: bool = (
+        False  # an endless wait or a missing reading, which is infinite in the column and null when written
+    )
+    flag: bool = False  # 0 or 1 in the column, and false or true when written
+    of_state: bool = False  # a state's posterior probability
+
+
+def _is_nullable(config: Config, path: NumberPath) -> bool:
+    if path[0] == "forecast":
+        return config.forecasts[path[1]].kind == "until"
+    return path[0] == "expected" and path[-1] == "read"
 
 
 class PosteriorSchema:
@@ -38,7 +48,9 @@ class PosteriorSchema:
                 path,
                 layout.columns[path],
                 whole=config.is_whole(path),
-                nullable=path[0] == "forecast" and config.forecasts[path[1]].kind == "until",
+                nullable=_is_nullable(config, path),
+                flag=path[0] == "expected" and path[-1] == "stuck",
+                of_state=path[0] == "posterior" and config.model.variables[path[1]].discrete,
             )
             for path in config.numbers
         ]
@@ -46,7 +58,7 @@ class PosteriorSchema:
         posterior = [number for number in self.numbers if self.smooths and number.path[0] == "posterior"]
         # Their paths start below a record's `smoothed`.
         self.smoothed = [number._replace(column=layout.smoothed + number.column) for number in posterior]
-        self.may_approximate = bool(config.inference.approximate)
+        self.may_approximate = bool(config.inference.approximate or config.model.blocks)
         self._exact = exact
         self._width = layout.width
 
@@ -60,7 +72,7 @@ class PosteriorSchema:
             results=results,
             smoothed_slices=posteriors["smoothed"].copy(),
             restarted=posteriors["restarted"].astype(np.bool_),
-            approximate=np.full(len(posteriors), not self._exact),
+            approximate=(posteriors["approximate"] > 0) | (not self._exact),
         )
 
     def empty(self) -> "Posteriors":

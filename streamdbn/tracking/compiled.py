@@ -8,17 +8,22 @@ import numpy as np
 
 from streamdbn import limits
 from streamdbn.arrays import Ints
+from streamdbn.compiler import Template
 from streamdbn.compiler.plan import Planner
 from streamdbn.config import Config
 from streamdbn.errors import ConfigError, listed
 from streamdbn.inference.gaps import new_powers
-from streamdbn.model import Node
+from streamdbn.model import Node, Role
+from streamdbn.tape.belief import belief_layout, block_shapes
 from streamdbn.tape.lowering import Lowering
 from streamdbn.tape.program import Program, link, new_pools
 from streamdbn.tape.repeats import new_repeat_tables
 from streamdbn.tracking import steps
 from streamdbn.tracking.active import ActiveEntities
 from streamdbn.tracking.cache import CacheShape, new_cache
+from streamdbn.tracking.continuous.expected import expected_joints, list_expected
+from streamdbn.tracking.continuous.mixture_plan import MixturePlan
+from streamdbn.tracking.continuous.places import gaussian_places
 from streamdbn.tracking.native_model import NativeModel
 from streamdbn.tracking.result_columns import ResultColumns
 from streamdbn.tracking.signals.forecast_plan import ForecastPlan
@@ -62,7 +67,11 @@ class CompiledModel:
         self.sections = list_sections(config, self.alert_names)
         self._forecasts = ForecastPlan(config, self.template, self.result_columns)
         of_surprise = partial(surprise_joints, config, self.template)
-        self._joints = Joints(config, self.template, [self._forecasts.joints, of_surprise])
+        self._mixtures = MixturePlan(config, self.template, self.result_columns)
+        of_expected = partial(expected_joints, config)
+        self._joints = Joints(
+            config, self.template, [self._forecasts.joints, self._mixtures.joints, of_surprise, of_expected]
+        )
         lowering = Lowering(self.template, self._joints.widest)
         self.columns = lowering.columns
         self.layout = lowering.layout
@@ -133,19 +142,23 @@ class CompiledModel:
         model = self.config.model
         program = self._compile(lowering)
         address = self._joints.addresses(self.layout)
+        hidden = [name for name, variable in model.variables.items() if variable.role is Role.HIDDEN or variable.latent]
         return NativeModel(
             program=program,
             pools=new_pools(program),
             powers=new_powers(self.template),
             slicing=self.slicing,
             calendar=read_calendar(model, self.config.time, self.columns),
-            hidden=np.array([self.columns.number[name] for name in model.hidden], np.int64),
+            hidden=np.array([self.columns.number[name] for name in hidden], np.int64),
             repeats=new_repeat_tables(self.template, self.columns),
             forecaster=self._forecasts.forecaster(address),
+            continuous_forecaster=self._mixtures.forecaster(lowering, address),
+            expected=list_expected(self.config, self.template, self.result_columns, lowering, address),
             scorer=new_scorer(self.config, self.template, self.result_columns, lowering, address),
             rules=self.rules,
             thinning=self._thinning,
-            probabilities=self.result_columns.probabilities,
+            posterior_width=self.result_columns.posterior_width,
+            variances=_variance_cells(self.template),
         )
 
     def _compile(self, lowering: Lowering) -> Program:
@@ -163,3 +176,10 @@ class CompiledModel:
             plans[Tape.REVERSE_SENSORS] = [planner.reverse(sensors, published) for planner in planners]
             plans[Tape.REVERSE_GENERAL] = [planner.reverse(everything, published) for planner in planners]
         return link(lowering, [list(map(lowering.plan, plans[tape])) for tape in sorted(plans)])
+
+
+def _variance_cells(template: Template) -> Ints:
+    shapes = block_shapes(template)
+    blocks = zip(shapes, gaussian_places(belief_layout(template), shapes), strict=True)
+    cells = [place.variances + node for shape, places in blocks for place in places for node in range(shape.size)]
+    return np.array(cells, np.int64)

@@ -11,6 +11,8 @@ from streamdbn.tape.operations import EVIDENCE
 from streamdbn.tape.program import lanes_for, run
 from streamdbn.tape.repeats import fill_repeats
 from streamdbn.tracking.cache import EntityCache
+from streamdbn.tracking.continuous.expected import report_expected
+from streamdbn.tracking.continuous.mixtures import forecast_continuous
 from streamdbn.tracking.lists import items_of
 from streamdbn.tracking.native_model import NativeModel
 from streamdbn.tracking.signals.forecasts import forecast
@@ -32,6 +34,21 @@ def _from_lane(lane: Pointer, cell: int, lanes: int, count: int, target: Pointer
     source = shift(lane, cell * lanes)
     for k in range(count):
         target[k] = source[k * lanes]
+
+
+@inline
+def _width_in_use(model: NativeModel, belief: Pointer, lanes: int) -> int:
+    """The links of a belief's Gaussians come last, and mean nothing while all that they are over is known."""
+    layout = model.program.layout.belief
+    uncertain = 0.0
+    for cell in model.variances:
+        uncertain += belief[cell * lanes]
+    return int(layout.width if uncertain else layout.links.start)
+
+
+@inline
+def _load_belief(model: NativeModel, belief: Floats, lane: Pointer, cell: int, lanes: int) -> None:
+    _to_lane(pointer(belief), lane, cell, lanes, _width_in_use(model, pointer(belief), 1))
 
 
 @inline
@@ -68,12 +85,11 @@ def _load_evidence(model: NativeModel, cache: EntityCache, step: Record, lane: P
 def _load(model: NativeModel, cache: EntityCache, step: Record, lane: Pointer, lanes: int) -> None:
     """Puts a step's inputs in one lane of a pool."""
     layout = model.program.layout
-    width = layout.belief.width
     _load_evidence(model, cache, step, lane, lanes)
-    _to_lane(pointer(cache.beliefs[step.source]), lane, layout.prior, lanes, width)
+    _load_belief(model, cache.beliefs[step.source], lane, layout.prior, lanes)
     if _goes_back(step):
-        _to_lane(pointer(cache.beliefs[step.filtered]), lane, layout.filtered, lanes, width)
-        _to_lane(pointer(cache.beliefs[step.later]), lane, layout.later, lanes, width)
+        _to_lane(pointer(cache.beliefs[step.filtered]), lane, layout.filtered, lanes, layout.belief.width)
+        _to_lane(pointer(cache.beliefs[step.later]), lane, layout.later, lanes, layout.belief.width)
 
 
 @inline
@@ -87,11 +103,10 @@ def _advance(job: Record, step: Record, slices: int) -> None:
 
 
 @inline
-def _write_results(
-    model: NativeModel, cache: EntityCache, step: Record, lane: Pointer, lanes: int, results: Floats
-) -> None:
+def _write_results(model: NativeModel, cache: EntityCache, work: Work, step: Record, lane: Pointer, lanes: int) -> None:
     layout = model.program.layout
-    count = model.probabilities
+    count = model.posterior_width
+    results = work.results[step.posterior]
     out = pointer(results)
     if _goes_back(step):
         _from_lane(lane, layout.results, lanes, count, shift(out, len(results) - count))
@@ -99,6 +114,10 @@ def _write_results(
     _from_lane(lane, layout.results, lanes, count, out)
     out[count] = _log_likelihood(model, lane, lanes)
     forecast(model.forecaster, step.age, step.number, lane, lanes, out)
+    forecast_continuous(model.continuous_forecaster, step.age, lane, lanes, out)
+    report_expected(model.expected, step.age, lane, lanes, out)
+    merged = layout.belief.approximate
+    work.posteriors[step.posterior].approximate = merged.width > 0 and cache.beliefs[step.target, merged.start] > 0
     if _is_scored(cache, step):
         report_scores(model.scorer, pointer(cache.scores[step.target]), out)
 
@@ -117,13 +136,14 @@ def _is_scored(cache: EntityCache, step: Record) -> bool:
 def _finish_step(model: NativeModel, cache: EntityCache, work: Work, job: Record, lane: Pointer, lanes: int) -> None:
     layout = model.program.layout
     step = work.steps[job.next_step]
-    _from_lane(lane, layout.next, lanes, layout.belief.width, pointer(cache.beliefs[step.target]))
+    width = layout.belief.width if _goes_back(step) else _width_in_use(model, shift(lane, layout.next * lanes), lanes)
+    _from_lane(lane, layout.next, lanes, width, pointer(cache.beliefs[step.target]))
     if _is_scored(cache, step):
         before = pointer(cache.scores[step.previous])
         after = pointer(cache.scores[step.target])
         score(model.scorer, step.age, lane, lanes, before, after)
     if step.posterior != NONE:
-        _write_results(model, cache, step, lane, lanes, work.results[step.posterior])
+        _write_results(model, cache, work, step, lane, lanes)
     _advance(job, step, 1)
     if step.position != NONE and _log_likelihood(model, lane, lanes) < NEARLY_ZERO:
         job.impossible_at = step.position

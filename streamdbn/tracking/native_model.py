@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from streamdbn.arrays import Ints
+from streamdbn.arrays import Ints, Records
 from streamdbn.inference.gaps import Powers
 from streamdbn.tape.program import Pools, Program
 from streamdbn.tape.repeats import RepeatTables
+from streamdbn.tracking.continuous.mixtures import ContinuousForecaster
 from streamdbn.tracking.signals.forecasts import Forecaster
 from streamdbn.tracking.signals.rules import AlertRules
 from streamdbn.tracking.signals.surprise import Scorer
@@ -25,7 +26,10 @@ class NativeModel(NamedTuple):
     hidden: Ints  # the columns on which evidence needs the general tape
     repeats: RepeatTables
     forecaster: Forecaster
+    continuous_forecaster: ContinuousForecaster
+    expected: Records
     scorer: Scorer
     rules: AlertRules
     thinning: Thinning
-    probabilities: int  # how many of the results are those of published states; they come first
+    posterior_width: int  # how many of the results are those of the published variables; they come first
+    variances: Ints  # the cells of a belief that hold one

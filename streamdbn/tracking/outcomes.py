@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdbn.arrays import Floats, Ints, Records
+from streamdbn.config.forecasts import EXPECTED
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.lists import read_items
 from streamdbn.tracking.waves import posteriors_in_order
 from streamdbn.tracking.window.explanations import Rejected, explain
-from streamdbn.tracking.work import Work
+from streamdbn.tracking.work import NONE, Work
 
 
 class Departures(NamedTuple):
@@ -43,6 +44,8 @@ def read_outcome(
     places = np.empty(counts["posteriors"], np.int64)
     places = places[: posteriors_in_order(work.outcomes[: len(rows)], places)]
     events = work.alert_events[: counts["alert_events"]]
+    if len(events):
+        _describe_events(compiled, work, events)
     return Outcome(
         entities,
         origins,
@@ -54,6 +57,25 @@ def read_outcome(
         alert_events=events[events["record"].argsort(kind="stable")],
         departures=_departures(work) if work.hands_over else None,
     )
+
+
+def _describe_events(compiled: CompiledModel, work: Work, events: Records) -> None:
+    """Copies in what their posteriors say of their drivers."""
+    columns = compiled.result_columns
+    judged = events["judged"] != NONE
+    events["approximate"] = judged & (work.posteriors["approximate"][events["judged"]] > 0)
+    events["stuck"] = False
+    events["expected"] = np.nan
+    if not (columns.stuck or columns.expected):
+        return
+    names = list(compiled.config.model.variables)
+    for event in np.flatnonzero(events["driver_count"]).tolist():
+        results = work.results[events["judged"][event]]
+        for place, column in enumerate(events["drivers"][event, : events["driver_count"][event]].tolist()):
+            if (stuck := columns.stuck.get(names[column])) is not None:
+                events["stuck"][event, place] = results[stuck]
+            if (first := columns.expected.get(names[column])) is not None:
+                events["expected"][event, place] = results[first : first + len(EXPECTED)]
 
 
 def _rejections(compiled: CompiledModel, work: Work, entities: Sequence[str]) -> list[Rejected]:

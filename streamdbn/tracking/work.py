@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdbn.arrays import Floats, Ints, Records, int_fields
+from streamdbn.config.forecasts import EXPECTED
 from streamdbn.tape.repeats import READING
 from streamdbn.tracking.cache import CacheShape
 from streamdbn.tracking.lists import Lists, new_lists
@@ -96,6 +97,7 @@ POSTERIOR = int_fields(
     "smoothed",  # the number of the smoothed slice, or NEVER
     "shown",  # false if it is held back
     "newest",  # whether alerts take it for the entity's newest slice
+    "approximate",  # whether any of the entity's Gaussians have been merged
 )
 # What became of a record. Its posteriors are together.
 RESULT = int_fields("first_posterior", "posteriors", "accepted", "successor")
@@ -118,7 +120,13 @@ ALERT_EVENT = np.dtype(
         ("value", np.float64),
         ("drivers", np.int64, MOST_DRIVERS),
         ("effects", np.float64, MOST_DRIVERS),
-    ]
+        ("judged", np.int64),  # the posterior that has its value, or NONE
+        # These are filled in from its posterior, once the batch is done.
+        ("approximate", np.bool_),
+        ("stuck", np.int8, MOST_DRIVERS),
+        ("expected", np.float64, (MOST_DRIVERS, len(EXPECTED))),  # NaN for a driver that has no prediction
+    ],
+    align=True,
 )
 DEPARTURE = int_fields("record", "kind", "number", "age", "log_length")
 TRIAL = int_fields("event", "left_out")  # one for each job that looks for an alert's drivers

@@ -19,6 +19,7 @@ from streamdbn.config import build_config
 from streamdbn.publish import posterior_tables
 from streamdbn.publish.avro_posteriors import AvroEncoder
 from streamdbn.publish.json_posteriors import Encoder
+from tests.support.gaussian_networks import drifting
 from tests.support.registry import Registry
 
 T = 1767261600
@@ -35,6 +36,8 @@ MODEL = {
         "noise": {"states": ["low", "high"], "parents": ["health"], "table": [[0.8, 0.2], [0.3, 0.7]]},
     },
 }
+DRIFTING = drifting()["variables"]
+DRIFTING["reading"]["parents"].append("health")
 FORECASTS = {
     "*": {"variable": "health", "ahead": 3},
     "soon": {"variable": "health", "reaches": "failed", "within": 9},
@@ -52,6 +55,16 @@ CASES = {
         "alerts": {"bad": {"when": "health=failed", "raise": 0.5}},
     },
     "no variables": {"publish": {"variables": [], "smooth": 1}, "forecasts": FORECASTS},
+    "continuous variables": {
+        "model": streamdbn.build_model({"variables": MODEL["variables"] | DRIFTING}),
+        "publish": {"variables": ["level", "health"], "smooth": 1, "expected": ["reading", "level"]},
+        "surprise": {"stuck": 2, "sensors": ["noise", "reading"]},
+        "forecasts": {
+            "value": {"variable": "level", "ahead": 3},
+            "over": {"variable": "level", "ahead": 3, "above": 1},
+            "life": {"variable": "level", "until_above": 1, "cap": 9},
+        },
+    },
 }
 
 
@@ -66,7 +79,8 @@ def run(sections, registry=None):
         sections = sections | {"kafka": KAFKA, "avro": {"registry": f"http://127.0.0.1:{registry.server_port}"}}
     config = build_config({"model": streamdbn.build_model(MODEL), "time": {"slice": "1m"}} | sections)
     times = [T + 60 * k if config.time.slice else k for k in (0, 1, 2, 3, 9)]
-    records = [{"entity": entity, "time": time, "noise": "high"} for time in times for entity in ("p1", 'p"ü')]
+    readings = {"noise": "high", "reading": 0.5}
+    records = [{"entity": entity, "time": time, **readings} for time in times for entity in ("p1", 'p"ü')]
     output = streamdbn.Operator(config).process(records, T + 3600)
     assert len(output.entities) == len(records)
     return config, output
@@ -95,6 +109,8 @@ def leaves(value, path=()):
 
 def column_name(path):
     match path:
+        case ("posterior", variable, "mean" | "sd" as moment):
+            return f"{variable}.{moment}"
         case ("posterior", variable, state):
             return f"{variable}={state}"
         case ("smoothed", "slice"):

@@ -12,6 +12,7 @@ import numpy as np
 
 from tests.support.gaussian_unrolled import born_in, distribution_at, is_gaussian, is_input, node, regression
 
+HYBRID_CASES = ("regression", "switching_lags", "vector_lags", "wear")  # in tests/data/hybrid
 EXACT_KINDS = ("linear", "static", "read")
 KINDS = (*EXACT_KINDS, "switching")
 
@@ -152,3 +153,27 @@ def reported(spec, evidence, entity="m"):
         if news or t == 0:
             records.append({"entity": entity, "time": t, **news})
     return records
+
+
+def drifting(**densities):
+    """A hidden level and trend, and a reading that also follows a load. `densities` change those of the variables."""
+    variables = {
+        "load": {"covariate": {"default": 0}},
+        "trend": {
+            "parents": ["trend@t-1"],
+            "gaussian": {"mean": 0, "weights": {"trend@t-1": 1}, "sd": 0.001},
+            "initial": {"gaussian": {"mean": 0, "sd": 0.05}},
+        },
+        "level": {
+            "parents": ["level@t-1", "trend@t-1"],
+            "gaussian": {"mean": 0, "weights": {"level@t-1": 1, "trend@t-1": 1}, "sd": 0.01},
+            "initial": {"gaussian": {"mean": 0, "sd": 1}},
+        },
+        "reading": {
+            "parents": ["level", "load"],
+            "gaussian": {"mean": 0, "weights": {"level": 1, "load": 0.3}, "sd": 0.1},
+        },
+    }
+    for name, change in densities.items():
+        variables[name]["gaussian"] |= change
+    return {"name": "drifting", "variables": variables}

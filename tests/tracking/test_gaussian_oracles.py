@@ -5,13 +5,13 @@ import yaml
 
 from tests.support import gaussian_gpb2, gaussian_unrolled
 from tests.support.conformance import read
-from tests.support.gaussian_networks import EXACT_KINDS, random_evidence, random_network, uncertain
+from tests.support.gaussian_networks import EXACT_KINDS, HYBRID_CASES, random_evidence, random_network, uncertain
 from tests.support.places import DATA
 from tests.support.unrolled import assert_close
 
 
 @pytest.mark.parametrize("oracle", [gaussian_unrolled, gaussian_gpb2])
-@pytest.mark.parametrize("case", ["regression", "switching_lags", "vector_lags", "wear"])
+@pytest.mark.parametrize("case", HYBRID_CASES)
 def test_an_oracle_gives_the_worked_cases(case, oracle):
     folder = DATA / "hybrid" / case
     spec = yaml.safe_load((folder / "model.yaml").read_text())

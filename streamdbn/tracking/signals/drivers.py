@@ -31,8 +31,8 @@ def _rank(event: Record, driver: int, effect: float, sign: int) -> None:
 
 @inline
 def _measure(rule: Record, results: Floats) -> float:
-    """A life's slices, or a probability's log odds."""
-    if rule.watched == Watched.LIFE:
+    """A life's slices, a value, or a probability's log odds."""
+    if rule.watched != Watched.PROBABILITY:
         return float(results[rule.column])
     return math.log(max(results[rule.column], _TINY)) - math.log(max(results[rule.column + 1], _TINY))
 
@@ -59,10 +59,10 @@ def _run_trials(model: NativeModel, cache: EntityCache, work: Work, trials: Work
 
 @inline
 def _rank_by_surprise(model: NativeModel, event: Record, results: Floats) -> None:
-    for sensor in range(model.scorer.sensors.shape[1]):
-        score = results[model.scorer.column + 1 + sensor]
+    for k, sensor in enumerate(model.scorer.sensors[0]):
+        score = results[model.scorer.column + 1 + k]
         if score > 0:
-            _rank(event, sensor, score, 1)
+            _rank(event, sensor.variable, score, 1)
 
 
 @inline

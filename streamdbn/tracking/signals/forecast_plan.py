@@ -47,7 +47,7 @@ class _Wanted(NamedTuple):
 
 
 class ForecastPlan:
-    """Every forecast that the config publishes or alerts on. It owns their weights, and the cache of scheduled ones."""
+    """Every forecast of a discrete variable that is needed. It owns their weights, and caches scheduled ones."""
 
     def __init__(self, config: Config, template: Template, result_columns: ResultColumns) -> None:
         self._config = config
@@ -66,14 +66,16 @@ class ForecastPlan:
         config = self._config
         chains = {}
         for forecast in [*config.forecasts.values(), *(each.subject.forecast for each in config.alerts.values())]:
-            if forecast and forecast not in chains:
+            if forecast and not forecast.continuous and forecast not in chains:
                 chains[forecast] = Chain(config.model, forecast.variable, forecast.states)
         for name, forecast in config.forecasts.items():
+            if forecast.continuous:
+                continue
             column = self._result_columns.columns["forecast", name, *forecast.keys(config.model)[0]]
             combine = (lambda rows: rows[:1]) if forecast.kind == "reaches" else (lambda rows: rows)
             yield _Wanted(f"forecasts.{name}", forecast, chains[forecast], column, combine)
         for name, alert in config.alerts.items():
-            if (forecast := alert.subject.forecast) and alert.subject.kind == "probability":
+            if (forecast := alert.subject.forecast) and not forecast.continuous and alert.subject.kind == "probability":
                 combine = _for_and_against(alert.subject.states or (0,))
                 yield _Wanted(f"alerts.{name}", forecast, chains[forecast], self._result_columns.watched[name], combine)
 

@@ -44,6 +44,7 @@ def _add_event(cache: EntityCache, work: Work, job: Record, alert: int, number: 
     event.cause = cause
     event.changes = cache.alerts[job.row, alert].changes
     event.posterior = NONE
+    event.judged = NONE
     event.deadline = NEVER
     event.moment = 0
     event.value = math.nan
@@ -125,6 +126,7 @@ def judge(rules: AlertRules, cache: EntityCache, work: Work, job: Record, poster
         if status.verdict and status.streak + 1 >= rule.hold and not status.changed_in_slice:
             event = change(cache, work, job, alert, number, Cause.LEVEL)
             event.value = value
+            event.judged = posterior
             if is_firing(status):
                 event.posterior = posterior
             status.changed_in_slice = True
@@ -138,4 +140,5 @@ def describe_alerts(rules: AlertRules, cache: EntityCache, work: Work, job: Reco
         if rule.watched != Watched.SILENT:
             event = _add_event(cache, work, job, alert, work.posteriors[posterior].number, Cause.ASKED)
             event.posterior = posterior
+            event.judged = posterior
             event.value = value_of(rule.watched, rule.column, work.results[posterior])

@@ -17,7 +17,8 @@ class Watched(IntEnum):
     LIFE = 1
     SURPRISE = 2
     SILENT = 3
-    REMOVED = 4  # an alert that the config once had
+    VALUE = 4
+    REMOVED = 5  # an alert that the config once had
 
 
 _RULE = np.dtype(
@@ -51,7 +52,7 @@ def read_rules(config: Config, columns: ResultColumns, names: Sequence[str]) -> 
         rule["raise_at"] = alert.raise_at
         rule["clear_at"] = alert.clear_at
     variables = config.model.variables.values()
-    sensors = [column for column, variable in enumerate(variables) if variable.reported and not variable.regime]
+    sensors = [column for column, variable in enumerate(variables) if variable.reported and variable.distributions]
     return AlertRules(rules, len(config.alerts), bool(rules["after"].any()), np.array(sensors, np.int64))
 
 

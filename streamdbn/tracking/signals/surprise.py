@@ -1,4 +1,5 @@
-"""Each sensor's surprise, read off the joint of its parents that a slice's tape has left in a lane of the pool.
+"""Each sensor's surprise, read off what a slice's tape has left in a lane of the pool: the joint of its parents or,
+for a sensor with continuous parents or children, its prediction.
 
 A reading's surprise is minus its log likelihood, less what that is on average, which is the entropy.
 """
@@ -11,8 +12,10 @@ import numpy as np
 from streamdbn.arrays import Floats, Record, Records, int_fields
 from streamdbn.compiler import Template
 from streamdbn.compiler.junction_tree import Scope, cells
+from streamdbn.compiler.queries import prediction_of
 from streamdbn.config import Config
-from streamdbn.model import Distribution, Table
+from streamdbn.limits import MOST_SURPRISE
+from streamdbn.model import Distribution, Role, Table
 from streamdbn.native.jit import inline
 from streamdbn.native.lanes import Pointer, pointer, shift
 from streamdbn.native.records import records_of
@@ -22,9 +25,12 @@ from streamdbn.tape.operations import EVIDENCE
 from streamdbn.tracking.result_columns import ResultColumns
 from streamdbn.tracking.signals.joints import Address
 
-MOST_SURPRISE = 10.0  # of one reading, so that a wild one is soon forgotten
+_PREDICTED_SURPRISE = 2  # its place among a prediction's cells
 
 _SENSOR = int_fields(
+    "variable",  # its evidence column
+    "linked",
+    "predicted",  # in the pool: the surprise of a linked sensor
     "joint",  # in the pool
     "cells",  # of the joint
     "value",  # in the pool: the reading, or the feature that is made of it
@@ -32,6 +38,7 @@ _SENSOR = int_fields(
     "states",  # 0 for a continuous sensor
     "parameters",  # in the scorer's numbers: its packed density, or the surprisal of each state
     "entropies",  # in the scorer's numbers
+    "stuck_column",  # of the results
 )
 # What is remembered of each sensor. `run` counts equal readings in a row.
 _MEMORY = np.dtype([("score", np.float64), ("last_reading", np.float64), ("run", np.float64)])
@@ -55,7 +62,10 @@ def _distributions(config: Config, template: Template, age: int) -> list[Distrib
 
 
 def surprise_joints(config: Config, template: Template, age: int) -> list[Scope]:
-    return [distribution.axes for distribution in _distributions(config, template, age)]
+    return [
+        prediction_of(name) if config.model.variables[name].role is Role.LINKED else distribution.axes
+        for name, distribution in zip(config.scored, _distributions(config, template, age), strict=True)
+    ]
 
 
 def new_scorer(
@@ -68,11 +78,17 @@ def new_scorer(
     for age, row in enumerate(sensors):
         for sensor, name, distribution in zip(row, config.scored, _distributions(config, template, age), strict=True):
             column = columns.number[name]
-            sensor["joint"] = address(age, distribution.axes)
-            sensor["cells"] = cells(distribution.axes, template.sizes)
+            sensor["variable"] = column
             sensor["reading"] = EVIDENCE + columns.sources[column]
             sensor["value"] = lowering.features.get(name, sensor["reading"])
             sensor["states"] = columns.states[column]
+            sensor["stuck_column"] = result_columns.stuck[name]
+            sensor["linked"] = config.model.variables[name].role is Role.LINKED
+            if sensor["linked"]:
+                sensor["predicted"] = address(age, prediction_of(name)) + _PREDICTED_SURPRISE
+                continue
+            sensor["joint"] = address(age, distribution.axes)
+            sensor["cells"] = cells(distribution.axes, template.sizes)
             parameters = distribution.surprisal() if isinstance(distribution, Table) else distribution.packed()
             for field, part in [("parameters", parameters), ("entropies", distribution.entropy())]:
                 sensor[field] = end
@@ -97,6 +113,11 @@ def _surprise(sensor: Record, numbers: Pointer, value: float, lane: Pointer, lan
 
 
 @inline
+def _is_stuck(scorer: Scorer, sensor: Record, run: float) -> bool:
+    return bool(0 < scorer.stuck <= run and not sensor.states)
+
+
+@inline
 def score(scorer: Scorer, age: int, lane: Pointer, lanes: int, before: Pointer, after: Pointer) -> None:
     """Takes what is remembered of each sensor through one slice."""
     sensors = scorer.sensors[min(age, len(scorer.sensors) - 1)]
@@ -113,8 +134,10 @@ def score(scorer: Scorer, age: int, lane: Pointer, lanes: int, before: Pointer, 
             continue
         reading = lane[sensor.reading * lanes]
         run = min(old.run + 1, max(scorer.stuck, 1)) if reading == old.last_reading else 1.0
-        if run == scorer.stuck and not sensor.states:
+        if _is_stuck(scorer, sensor, run):
             found = MOST_SURPRISE
+        elif sensor.linked:
+            found = lane[sensor.predicted * lanes]
         else:
             found = _surprise(sensor, pointer(scorer.numbers), value, lane, lanes)
         new.score = old.score + (found - old.score) / scorer.memory
@@ -124,12 +147,16 @@ def score(scorer: Scorer, age: int, lane: Pointer, lanes: int, before: Pointer, 
 
 @inline
 def report_scores(scorer: Scorer, remembered: Pointer, result: Pointer) -> None:
-    count = scorer.sensors.shape[1]
+    """A linked variable that has never been read is hidden state, and has no part in the overall score."""
+    count = 0
     total = 0.0
     highest = -math.inf
-    for k in range(count):
-        own = _memory_at(remembered, k).score
-        result[scorer.column + 1 + k] = own
-        total += own
-        highest = max(highest, own)
-    result[scorer.column] = max(highest, total / math.sqrt(count))
+    for k, sensor in enumerate(scorer.sensors[0]):
+        memory = _memory_at(remembered, k)
+        result[scorer.column + 1 + k] = memory.score
+        result[sensor.stuck_column] = _is_stuck(scorer, sensor, memory.run)
+        if memory.run or not sensor.linked:
+            count += 1
+            total += memory.score
+            highest = max(highest, memory.score)
+    result[scorer.column] = max(highest, total / math.sqrt(count)) if count else 0.0

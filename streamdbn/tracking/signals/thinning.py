@@ -12,36 +12,51 @@ from streamdbn.native.lanes import bits_of, float_of
 from streamdbn.tracking.cache import EntityCache
 from streamdbn.tracking.result_columns import ResultColumns
 from streamdbn.tracking.state import Kind
-from streamdbn.tracking.work import Work
+from streamdbn.tracking.work import NONE, Work
 
 
 class Thinning(NamedTuple):
     by_slice: bool
     min_change: float
     columns: Ints  # of the results that must move
+    units: Ints  # for each: the column of the sd in which a mean's move is measured, or NONE
 
 
 def compared_paths(config: Config) -> list[NumberPath]:
-    """The probabilities that `min_change` looks at."""
+    """The probabilities and the means that `min_change` looks at."""
     if not config.publish.min_change:
         return []
     return [
         path
         for path in config.numbers
-        if path[0] == "posterior" or (path[0] == "forecast" and config.forecasts[path[1]].kind != "until")
+        if _is_compared(config, path) and (path[-1] == "mean" or not _is_of_value(config, path))
     ]
 
 
+def _is_compared(config: Config, path: NumberPath) -> bool:
+    return path[0] == "posterior" or (path[0] == "forecast" and config.forecasts[path[1]].kind != "until")
+
+
+def _is_of_value(config: Config, path: NumberPath) -> bool:
+    if path[0] == "posterior":
+        return not config.model.variables[path[1]].discrete
+    return config.forecasts[path[1]].kind == "value"
+
+
 def read_thinning(config: Config, results: ResultColumns) -> Thinning:
-    columns = [results.columns[path] for path in compared_paths(config)]
-    return Thinning(config.publish.when == "slice", config.publish.min_change, np.array(columns, np.int64))
+    paths = compared_paths(config)
+    columns = np.array([results.columns[path] for path in paths], np.int64)
+    units = [results.columns[*path[:-1], "sd"] if _is_of_value(config, path) else NONE for path in paths]
+    return Thinning(config.publish.when == "slice", config.publish.min_change, columns, np.array(units, np.int64))
 
 
 @inline
 def _has_moved(thinning: Thinning, published: Ints, results: Floats) -> bool:
     moved = not published[0]
     for k, column in enumerate(thinning.columns):
-        moved |= abs(results[column] - float_of(published[1 + k])) >= thinning.min_change
+        change = abs(results[column] - float_of(published[1 + k]))
+        unit = 1.0 if thinning.units[k] == NONE else results[thinning.units[k]]
+        moved |= change > 0 and change >= thinning.min_change * unit
     return moved
 
 

@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from streamdbn.arrays import Bytes, Floats, Ints
+from streamdbn.arrays import Bytes, Floats, Ints, Records
 from streamdbn.native.jit import apart, inline, viewing
 from streamdbn.native.lanes import bits_of, float_of
 from streamdbn.native.varints import LONGEST_VARINT, get_bits, get_float, get_varint, put_bits, put_float, put_varint
 from streamdbn.tape.belief import BeliefLayout, Part
 from streamdbn.tracking.cache import EntityCache
+from streamdbn.tracking.stored.gaussians import pack_gaussian, unpack_gaussian
 
 DAMAGED = -1  # in place of where a reader has got to
 
@@ -21,10 +22,12 @@ _ESCAPE = -2048
 class CheckpointFormat(NamedTuple):
     belief: BeliefLayout
     cells: Ints  # [ages]: how many of the tables' cells are in use; the last age stands for all later ones
+    gaussians: Records  # of GAUSSIAN, in the order in which they are stored
+    in_use: Ints  # [ages, gaussians]
 
 
 def most_checkpoint_bytes(belief: BeliefLayout) -> int:
-    return 2 * LONGEST_VARINT + 8 * belief.width
+    return 2 * LONGEST_VARINT + 8 * belief.width + 4 * belief.moments.width
 
 
 @viewing
@@ -98,6 +101,11 @@ def _cells_at(form: CheckpointFormat, age: int) -> int:
     return int(form.cells[min(age, len(form.cells) - 1)])
 
 
+@inline
+def _is_in_use(form: CheckpointFormat, age: int, gaussian: int) -> bool:
+    return bool(form.in_use[min(age, len(form.in_use) - 1), gaussian])
+
+
 @apart
 def pack_checkpoint(form: CheckpointFormat, cache: EntityCache, slot: int, data: Bytes, at: int) -> int:
     belief = cache.beliefs[slot]
@@ -106,7 +114,13 @@ def pack_checkpoint(form: CheckpointFormat, cache: EntityCache, slot: int, data:
     at = put_varint(data, at, age)
     at = _pack_tables(_part(belief, form.belief.tables), _cells_at(form, age), data, at)
     at = _pack_states(_part(belief, form.belief.regimes), data, at)
-    return pack_floats(_part(belief, form.belief.features), data, at)
+    at = pack_floats(_part(belief, form.belief.features), data, at)
+    at = pack_floats(_part(belief, form.belief.covariates), data, at)
+    at = _pack_states(_part(belief, form.belief.approximate), data, at)
+    for k, gaussian in enumerate(form.gaussians):
+        if _is_in_use(form, age, k):
+            at = pack_gaussian(gaussian, belief, data, at)
+    return at
 
 
 @apart
@@ -119,4 +133,12 @@ def unpack_checkpoint(form: CheckpointFormat, cache: EntityCache, slot: int, dat
     cache.slots[slot].age = age
     at = _unpack_tables(_part(belief, form.belief.tables), _cells_at(form, age), data, at)
     at = _unpack_states(_part(belief, form.belief.regimes), data, at)
-    return unpack_floats(_part(belief, form.belief.features), data, at)
+    at = unpack_floats(_part(belief, form.belief.features), data, at)
+    at = unpack_floats(_part(belief, form.belief.covariates), data, at)
+    at = _unpack_states(_part(belief, form.belief.approximate), data, at)
+    for k, gaussian in enumerate(form.gaussians):
+        if _is_in_use(form, age, k):
+            at, sound = unpack_gaussian(gaussian, belief, data, at)
+            if not sound:
+                return DAMAGED
+    return at

@@ -11,7 +11,7 @@ from streamdbn.compiler.linkages import Linkage, independent_clusters
 from streamdbn.config import Config
 from streamdbn.durations import format_duration
 from streamdbn.errors import ModelError, StateError, listed
-from streamdbn.model import Model
+from streamdbn.model import Model, Node
 from streamdbn.model.network import Feature
 from streamdbn.tracking.stored.meanings import Change, Meanings, changed_states, record_meanings, traits_of
 
@@ -25,6 +25,16 @@ class StoredVariable(msgspec.Struct, frozen=True, omit_defaults=True):
     static: bool
     regime: bool
     feature: Feature | None = None
+    covariate: bool = False
+
+
+class StoredBlock(msgspec.Struct, frozen=True):
+    carried: tuple[Node, ...]
+    given: tuple[tuple[Node, ...], ...]  # by age, as for linkages: the discrete nodes that choose a Gaussian
+    runs: int
+
+    def given_after(self, age: int) -> tuple[Node, ...]:
+        return self.given[min(age, len(self.given) - 1)]
 
 
 class Descriptor(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -40,6 +50,7 @@ class Descriptor(msgspec.Struct, frozen=True, omit_defaults=True):
     linkages: tuple[tuple[Linkage, ...], ...]  # by age; the last stands for all later ones
     meanings: Meanings | None = None  # release 0.1.0 stored none
     alerts: tuple[str, ...] = ()  # all that rows may have, so that one removed from the config can still be resolved
+    blocks: tuple[StoredBlock, ...] = ()  # in the order of a belief; rows hold them in the order of their `carried`
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
@@ -53,11 +64,12 @@ class Descriptor(msgspec.Struct, frozen=True, omit_defaults=True):
             and self.window >= other.window
             and self.variables[: len(other.variables)] == other.variables
             and all(self.linkages_after(age) == other.linkages_after(age) for age in ages)
+            and not _changed_blocks(other.blocks, self.blocks)
             and self._keeps_meanings_of(other)
         )
 
     def _keeps_meanings_of(self, other: "Descriptor") -> bool:
-        if _same_numbers(self.model, other.model) or not other.believed:
+        if _same_numbers(self.model, other.model) or not (other.believed or other.carried):
             return True
         if self.meanings is None:
             return False
@@ -71,6 +83,12 @@ class Descriptor(msgspec.Struct, frozen=True, omit_defaults=True):
         names = {node.name for age in self.linkages for linkage in age for node in linkage.nodes}
         names.update(parent for dummy in self.sectioning.dummies for parent in dummy.parents)
         return names & {variable.name for variable in self.variables if not variable.regime}
+
+    @property
+    def carried(self) -> set[str]:
+        """The continuous variables, covariates apart, that a stored belief says something about."""
+        names = {node.name for block in self.blocks for node in block.carried}
+        return names - {variable.name for variable in self.variables if variable.covariate}
 
     def linkages_after(self, age: int) -> tuple[Linkage, ...]:
         return self.linkages[min(age, len(self.linkages) - 1)]
@@ -116,6 +134,7 @@ def compile_for(
         template.sectioning,
         tuple(template.linkages(age) for age in range(template.steady_age)),
         alerts=tuple(dict.fromkeys([*(stored.alerts if stored else former_alerts), *config.alerts])),
+        blocks=_blocks(template),
     )
     return template, msgspec.structs.replace(descriptor, meanings=_checked_meanings(config.model, descriptor, stored))
 
@@ -150,9 +169,36 @@ def _described(model: Model, changes: list[Change]) -> str:
 
 def _variables(model: Model) -> dict[str, StoredVariable]:
     return {
-        name: StoredVariable(name, v.states, v.static, v.regime is not None, v.feature)
+        name: StoredVariable(name, v.states, v.static, v.regime is not None, v.feature, name in model.covariates)
         for name, v in model.variables.items()
     }
+
+
+def _blocks(template: Template) -> tuple[StoredBlock, ...]:
+    ages = range(template.steady_age + 1)
+    return tuple(StoredBlock(block.carried, tuple(map(block.given, ages)), block.runs) for block in template.blocks)
+
+
+def _changed_blocks(before: Sequence[StoredBlock], now: Sequence[StoredBlock]) -> str:
+    """What keeps the one's Gaussians from serving the other, if anything does."""
+    if bool(before) != bool(now):
+        return f"they are of a model {'with' if before else 'without'} continuous parents, unlike this one"
+    held, needed = ({block.carried: block for block in blocks if block.carried} for blocks in (before, now))
+    if held.keys() != needed.keys():
+        lost, gained = (
+            "; ".join(map(listed, sorted(own.keys() - other.keys()))) or "nothing"
+            for own, other in ((held, needed), (needed, held))
+        )
+        return f"they hold a Gaussian over {lost} where the model now needs one over {gained}"
+    for carried, block in held.items():
+        for age in range(max(len(block.given), len(needed[carried].given))):
+            was, is_now = block.given_after(age), needed[carried].given_after(age)
+            if was != is_now:
+                return (
+                    f"their Gaussian over {listed(carried)} depends on {listed(was) or 'no state'}, and must now "
+                    f"depend on {listed(is_now) or 'none'}"
+                )
+    return ""
 
 
 def _against(config: Config, stored: Descriptor) -> Template:
@@ -173,6 +219,8 @@ def _against(config: Config, stored: Descriptor) -> Template:
             raise IncompatibleStateError(
                 f"they are over {held or 'nothing'}, and the model now needs one over {needed or 'nothing'}"
             )
+    if difference := _changed_blocks(stored.blocks, _blocks(template)):
+        raise IncompatibleStateError(difference)
     if stored.sectioning.exact and stored.sectioning.clusters:
         for cluster in independent_clusters(config.model):
             if not any(set(cluster) <= set(linkage.nodes) for linkage in stored.linkages[-1]):
@@ -190,10 +238,10 @@ def _check_time(config: Config, stored: Descriptor) -> None:
 
 def _check_variables(model: Model, stored: Descriptor) -> None:
     now = _variables(model)
-    believed = stored.believed
+    believed = stored.believed | stored.carried
     for before in stored.variables:
         if before.name not in now:
-            if before.name in believed or before.regime or before.feature:
+            if before.name in believed or before.regime or before.feature or before.covariate:
                 raise IncompatibleStateError(f"the model no longer has {before.name}")
         elif now[before.name].states != before.states:
             raise IncompatibleStateError(
@@ -203,8 +251,10 @@ def _check_variables(model: Model, stored: Descriptor) -> None:
         elif now[before.name].feature != before.feature:
             raise IncompatibleStateError(f"the `feature` of {before.name} has changed")
         elif now[before.name] != before:
-            raise IncompatibleStateError(f"`static` or `regime` has changed for {before.name}")
+            raise IncompatibleStateError(f"`static`, `regime` or `covariate` has changed for {before.name}")
     if added := [v.name for v in now.values() if v.regime and v not in stored.variables]:
         raise IncompatibleStateError(f"they do not hold the state of the new regime {added[0]}")
+    if added := [v.name for v in now.values() if v.covariate and v not in stored.variables]:
+        raise IncompatibleStateError(f"they do not hold the value of the new covariate {added[0]}")
     if added := [v.name for v in now.values() if v.feature and v not in stored.variables]:
         raise IncompatibleStateError(f"they do not hold the earlier readings that the new feature {added[0]} needs")

@@ -8,7 +8,7 @@ import numpy as np
 from streamdbn import limits
 from streamdbn.arrays import Floats, Ints, Record
 from streamdbn.config import Config
-from streamdbn.model import Variable
+from streamdbn.model import Role, Variable
 from streamdbn.native.jit import inline
 from streamdbn.tape.evidence import Columns
 from streamdbn.tape.operations import SOFT
@@ -47,8 +47,9 @@ def repeat_rules(config: Config) -> Ints:
         if setting == "last" or variable.regime or not variable.reported:
             return Repeats.LAST
         if setting == "each":
-            # A feature takes one value from each slice.
-            return Repeats.MEAN if variable.name in feature_sources else Repeats.EACH
+            # A feature takes one value from each slice, and a linked variable or a covariate has only one.
+            has_one_value = variable.name in feature_sources or variable.role in (Role.LINKED, Role.COVARIATE)
+            return Repeats.MEAN if has_one_value else Repeats.EACH
         if variable.discrete:
             return Repeats.LAST
         if setting == "mean":

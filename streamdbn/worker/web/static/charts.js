@@ -7,6 +7,16 @@ const WIDTH = 320, HEIGHT = 104, LEFT = 34, RIGHT = WIDTH - 4, TOP = 6, BOTTOM =
 const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+/** A temperature near 60 needs no axis from 0. */
+function around(values) {
+  const low = Math.min(...values), high = Math.max(...values);
+  const step = 10 ** Math.floor(Math.log10(high - low || Math.abs(high) || 1));
+  return values.length ? [Math.floor(low / step) * step, (Math.floor(high / step) + 1) * step] : [0, 1];
+}
+
+/** A mean, two standard deviations below and above it, and any readings. */
+const banded = ([mean, sd, ...read]) => [mean, ...[-2, 2].map((times) => mean.map((value, k) => value + times * sd[k])), ...read];
+
 function scales(portrait, series, unit, rule) {
   const first = portrait.slices[0], end = portrait.slices.at(-1) + 1;
   const values = [...series.flat(), rule?.raise_at, rule?.clear_at].filter(Number.isFinite);
@@ -14,8 +24,8 @@ function scales(portrait, series, unit, rule) {
     const step = 10 ** Math.floor(Math.log10(size)) / 2;
     return size && Math.ceil(size / step) * step;
   };
-  const low = unit === "probability" ? 0 : -rounded(-Math.min(0, ...values));
-  const high = unit === "probability" ? 1 : rounded(Math.max(0, ...values)) || 1;
+  const fromZero = [-rounded(-Math.min(0, ...values)), rounded(Math.max(0, ...values)) || 1];
+  const [low, high] = { probability: [0, 1], value: around(values) }[unit] ?? fromZero;
   const x = (slice) => LEFT + ((RIGHT - LEFT) * (Math.min(Math.max(slice, first), end) - first)) / (end - first);
   const y = (value) => BOTTOM - ((BOTTOM - TOP) * ((value ?? high) - low)) / (high - low);
   return { first, end, low, high, x, y };
@@ -32,6 +42,11 @@ function marks(chart, slices, series, scale) {
   const line = (values, kind = "line") => svg("polyline", { class: kind, points: path(values).join(" ") });
   const between = (low, high) => [...path(low), ...path(high).reverse()].join(" ");
   if (chart.kind === "line") return [line(series[0])];
+  if (chart.kind === "band") {
+    const [mean, low, high, read = []] = banded(series);
+    const mark = (value, k) => (value === null ? "" : `M${scale.x(slices[k] + 0.5).toFixed(1)},${scale.y(value).toFixed(1)}h0`);
+    return [svg("polygon", { class: "band", points: between(low, high) }), line(mean), svg("path", { class: "read", d: read.map(mark).join("") })];
+  }
   if (chart.kind === "life") {
     const [mean, low, median, high] = series;
     return [svg("polygon", { class: "band", points: between(low, high) }), line(median, "line median"), line(mean)];
@@ -47,8 +62,9 @@ function marks(chart, slices, series, scale) {
 const level = (kind, y) => svg("line", { class: kind, x1: LEFT, x2: RIGHT, y1: y, y2: y });
 
 function axes(layout, unit, { first, end, low, high, x, y }) {
-  const short = (value) => (value + 0).toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
-  const ticks = -low > 4 * high ? [low, low / 2, 0] : -low > high / 4 ? [low, 0, high] : [0, high / 2, high];
+  const short = (value) => (value + 0).toLocaleString("en", { notation: "compact", maximumSignificantDigits: unit === "value" ? 4 : 3 });
+  const fromZero = -low > 4 * high ? [low, low / 2, 0] : -low > high / 4 ? [low, 0, high] : [0, high / 2, high];
+  const ticks = unit === "value" ? [low, (low + high) / 2, high] : fromZero;
   const heights = ticks.flatMap((value) => [
     level("grid", y(value)),
     svg("text", { x: LEFT - 4, y: y(value) + 3, "text-anchor": "end" }, unit === "probability" ? `${100 * value}%` : short(value)),
@@ -77,7 +93,7 @@ function legend(layout, chart, series, index) {
 export function drawChart(layout, chart, portrait) {
   const { slices } = portrait, series = chart.measures.map((number) => portrait.series[number]);
   const { unit } = layout.measures[chart.measures[0]], rule = layout.alerts[chart.alert];
-  const scale = scales(portrait, series, unit, rule);
+  const scale = scales(portrait, chart.kind === "band" ? banded(series) : series, unit, rule);
   const cursor = svg("line", { class: "cursor", y1: TOP, y2: BOTTOM, visibility: "hidden" });
   const picture = svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": `${plain(chart.title)} over time` },
     axes(layout, unit, scale), rule && alertMarks(rule, portrait.alerts[chart.alert], scale), marks(chart, slices, series, scale), cursor);

@@ -9,17 +9,25 @@ const CAUSES = { reset: "by a reset", delete: "by a delete", silence: "nothing w
 function effectOf(rule, effect) {
   if (rule.kind === "surprise") return `score ${worded(effect, "score")}`;
   if (effect === null) return "unbounded";
+  if (rule.kind === "value") return `${effect < 0 ? "−" : "+"}${worded(Math.abs(effect), "value")}`;
   if (rule.kind === "life") return `${effect < 0 ? "−" : "+"}${worded(Math.abs(effect), "slices")} slices`;
   const factor = Math.exp(Math.abs(effect));
   return `odds ${effect < 0 ? "÷" : "×"} ${factor < 1e6 ? factor.toLocaleString("en", { maximumSignificantDigits: 3 }) : "10⁶+"}`;
 }
 
+function reading({ stuck, expected }) {
+  if (stuck) return "stuck";
+  return Number.isFinite(expected?.read) && `read ${worded(expected.read, "value")}, expected ${worded(expected.mean, "value")}`;
+}
+
 function drivers(rule, { drivers: list, firing }) {
   const largest = Math.max(...list.map(({ effect }) => Math.abs(effect))) || 1;
-  return html("ul", {}, list.map(({ sensor, effect }) => {
-    const worse = rule.kind === "life" ? effect <= 0 : effect >= 0;
+  return html("ul", {}, list.map((driver) => {
+    const { sensor, effect } = driver, detail = reading(driver);
+    const worse = rule.falling ? effect <= 0 : effect >= 0;
     const size = bar([[effect === null ? 1 : Math.abs(effect) / largest, !worse ? "#6cbf9b" : firing ? "#d64545" : "#97a3b6"]]);
-    return html("li", { class: "driver" }, html("span", { class: "cut" }, named(sensor)), size, html("span", { class: "cut" }, effectOf(rule, effect)));
+    const own = html("li", { class: "driver" }, html("span", { class: "cut" }, named(sensor)), size, html("span", { class: "cut" }, effectOf(rule, effect)));
+    return [own, detail && html("li", { class: "quiet cut" }, detail)];
   }));
 }
 
@@ -40,7 +48,7 @@ function change(layout, event) {
   const why = CAUSES[event.cause] ?? `at ${worded(event.value, layout.measures[rule.measure]?.unit)}`;
   return html("li", { class: "event cut" }, html("span", { class: "quiet" }, timeOf(layout, event.slice)),
     chip(event.state, event.state === "firing"), html("b", {}, named(event.alert)), ` ${why}`,
-    driver && [", led by ", named(driver.sensor), ` (${effectOf(rule, driver.effect)})`]);
+    driver && [", led by ", named(driver.sensor), ` (${reading(driver) || effectOf(rule, driver.effect)})`]);
 }
 
 function charts(layout, portrait, group) {

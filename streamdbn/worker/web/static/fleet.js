@@ -47,7 +47,7 @@ function range(fleet, start) {
 
 export function showFleet(fleet, view, chosen, linkTo) {
   const { layout } = fleet, start = Number(view.get("start")), lead = layout.charts[layout.lead];
-  const { label, unit } = layout.measures[fleet.by];
+  const { label, falling } = layout.measures[fleet.by];
   const headings = ["#", "Entity", named(label), lead && named(lead.title), layout.alerts.length ? "Firing" : "Newest slice"];
   const workers = `${fleet.workers} worker${fleet.workers > 1 ? "s" : ""}`;
   const omitted = layout.left_out ? ` · ${counted(layout.left_out)} more numbers are not shown` : "";
@@ -55,7 +55,7 @@ export function showFleet(fleet, view, chosen, linkTo) {
   show(part("tiles"), tiles(fleet, view.get("firing") ?? ""));
   show(part("by"), choices(layout));
   if (document.activeElement !== part("by")) part("by").value = fleet.by;
-  part("reverse").textContent = (unit === "slices") !== view.has("reverse") ? "Lowest first" : "Highest first";
+  part("reverse").textContent = falling !== view.has("reverse") ? "Lowest first" : "Highest first";
   const wide = { style: { width: "25%" } };
   show(part("headings"), headings.filter(Boolean).map((text, k, all) => html("th", k === all.length - 1 ? wide : {}, text)));
   show(part("rows"), fleet.rows.map((row, k) => line(fleet, row, start + k + 1, linkTo(row.entity), row.entity === chosen)));

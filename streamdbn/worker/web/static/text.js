@@ -1,6 +1,6 @@
 // Elements and wording. Nothing here parses markup, so a name can only ever be text.
 
-export const GROUPS = { alert: "Alerts", posterior: "Posterior", forecast: "Forecasts", surprise: "Surprise", log_likelihood: "Fit" };
+export const GROUPS = { alert: "Alerts", posterior: "Posterior", forecast: "Forecasts", expected: "Expected and read", surprise: "Surprise", log_likelihood: "Fit" };
 const UNSEEN = /([\p{Cc}\p{Cf}\p{Zl}\p{Zp}])/u;
 
 export function fill(node, attributes, children) {
@@ -28,6 +28,7 @@ export const counted = (number) => number.toLocaleString("en");
 
 export function worded(value, unit) {
   if (value === null) return unit === "slices" ? "∞" : "–";
+  if (unit === "value") return value.toLocaleString("en", { maximumSignificantDigits: 5 });
   if (unit === "probability") return `${(100 * value).toFixed(1)}%`;
   return value.toLocaleString("en", { maximumFractionDigits: unit === "score" ? 2 : value < 10 ? 1 : 0 });
 }

@@ -1,0 +1,1 @@
+"""What is published of continuous variables: posteriors, expected readings, forecasts and surprise."""

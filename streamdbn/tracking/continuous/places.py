@@ -1,0 +1,30 @@
+"""Where each of a belief's Gaussians lies in it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from streamdbn.compiler.queries import link_count
+from streamdbn.tape.belief import BeliefLayout, BlockShape
+
+
+class GaussianPlace(NamedTuple):
+    """The first cell of each of its parts."""
+
+    means: int
+    variances: int
+    links: int
+    runs: int
+
+
+def gaussian_places(belief: BeliefLayout, shapes: Sequence[BlockShape]) -> list[list[GaussianPlace]]:
+    """By block, and then by Gaussian."""
+    places: list[list[GaussianPlace]] = []
+    means = belief.moments.start
+    links = belief.links.start
+    for shape in shapes:
+        places.append([])
+        for _ in range(shape.gaussians):
+            places[-1].append(GaussianPlace(means, means + shape.size, links, means + 2 * shape.size))
+            means += 2 * shape.size + shape.runs
+            links += link_count(shape.size)
+    return places
