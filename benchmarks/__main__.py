@@ -39,10 +39,11 @@ def on_kafka(measure, directory, seed):
 def run_throughput(directory, seed):
     found = on_kafka(throughput.measure, directory, seed)
     deciding = found.pop(throughput.DECIDING)
+    lagged = found.pop(throughput.LAGGED)
     label = f"{throughput.DECIDING}, {deciding['events'] * 1000:.0f} events in 1,000 records"
     rows = [
         [name, f"{each['cpu_us']:.1f}", f"{round(each['records_per_second'], -3):,.0f}"]
-        for name, each in (found | {label: deciding}).items()
+        for name, each in (found | {label: deciding, throughput.LAGGED: lagged}).items()
     ]
     pages.fill(PAGE, "throughput", table(["Exactly once", "CPU µs a record", "Records a second"], rows))
     pages.bar_chart(

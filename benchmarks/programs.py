@@ -79,17 +79,32 @@ def running(program, broker, directory, source, app, **sections):
         process.wait()
 
 
-def check_output(broker, app, inputs, count):
-    """There is one committed posterior for each record, and those of the entities in `inputs` are exact."""
-    flat, published, seen = Flat(workloads.flat_lists("fleet")), defaultdict(list), 0
+def _published(broker, app, inputs, count):
+    """There must be one committed posterior for each record. Returns those of the entities in `inputs`."""
+    published = defaultdict(list)
+    seen = 0
     for message in broker.stream(f"{app}.out"):
         seen += 1
         if message.key() in inputs:
-            posterior = msgspec.json.decode(message.value())["posterior"]
-            published[message.key()].append([p for name in flat.hidden for p in posterior[name].values()])
+            published[message.key()].append(msgspec.json.decode(message.value()))
     assert seen == count, f"{app} published {seen} posteriors for {count} records"
+    return published
+
+
+def check_lagged_output(model, broker, app, inputs, count):
+    """For the file that `workloads.write_lagged` wrote, with surprise."""
+    published = _published(broker, app, inputs, count)
     for key, values in inputs.items():
+        found = [[record["log_likelihood"], record["surprise"]["overall"]] for record in published[key]]
+        exact = workloads.regression_scores(json.loads(model.read_text()), list(map(msgspec.json.decode, values)))
+        assert np.allclose(found, exact, rtol=1e-9, atol=1e-9), f"{app} is wrong on {key}"
+
+
+def check_output(broker, app, inputs, count):
+    """There is one committed posterior for each record, and those of the entities in `inputs` are exact."""
+    flat = Flat(workloads.flat_lists("fleet"))
+    published = _published(broker, app, inputs, count)
+    for key, values in inputs.items():
+        found = [[p for name in flat.hidden for p in record["posterior"][name].values()] for record in published[key]]
         sequence = np.array([[msgspec.json.decode(value)[name] for name in flat.sensors] for value in values])
-        assert np.abs(published[key] - workloads.exact_marginals(flat, sequence)).max() < 1e-9, (
-            f"{app} is wrong on {key}"
-        )
+        assert np.abs(found - workloads.exact_marginals(flat, sequence)).max() < 1e-9, f"{app} is wrong on {key}"
