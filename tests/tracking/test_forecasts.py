@@ -134,7 +134,7 @@ def test_a_long_horizon_stays_exact():
     ("entry", "message"),
     [
         ({"variable": "helth", "ahead": 1}, "forecasts.f: .*'helth'. Did you mean 'health'"),
-        ({"variable": "vibration", "ahead": 1}, "'vibration' is continuous"),
+        ({"variable": "vibration", "until": "high"}, "vibration is continuous"),
         ({"variable": "health", "reaches": "faild", "within": 1}, "not a state of health. Did you mean 'failed'"),
         ({"variable": "health", "reaches": "failed"}, "`reaches` and `within`"),
         ({"variable": "health", "ahead": 1, "cap": 3}, "found ahead, cap"),

@@ -137,7 +137,7 @@ def test_evidence_that_new_numbers_rule_out_is_withdrawn_and_does_not_block_the_
     ("spec", "sections", "difference"),
     [
         (models.pump(health={"states": ["ok", "failed", "worn"]}), {}, r"states of health were \[ok, worn, failed\]"),
-        (models.pump(duty={"static": None}), {}, "`static` or `regime` has changed for duty"),
+        (models.pump(duty={"static": None}), {}, "`static`, `regime` or `covariate` has changed for duty"),
         (
             models.pump(site={"states": ["a", "b"], "static": True, "table": [0.5, 0.5]}),
             {},
