@@ -52,7 +52,7 @@ def test_defaults():
         ({"input": {"variables": {"helth": "h"}}}, "input.variables.helth.*Did you mean 'health'"),
         ({"input": {"variables": {"health": {"bins": [1]}}}}, "3 states, but `bins` has 1"),
         ({"input": {"variables": {"health": {"bins": [2, 1]}}}}, "lowest first"),
-        ({"input": {"expected": {"health": {"bins": [1]}}}}, "not a continuous sensor"),
+        ({"input": {"variables": {"vibration": {"bins": [1]}}}}, "continuous"),
         ({"input": {"variables": {"health": {"labels": {0: "wron"}}}}}, "Did you mean 'worn'"),
         ({"model": 3}, "path of a model file"),
     ],
