@@ -1,32 +1,31 @@
 # The structure alone: `streamdbn fit` supplies the numbers. See docs/turbofan.md.
 name: turbofan
+groups:
+  build: [build1, build2]
+  sensors: [s2, s3, s4, s7, s8, s9, s11, s12, s13, s14, s15, s17, s20, s21]
 variables:
-  rate: {states: 5, static: true} # how fast this engine wears
-  kind: {states: 6, static: true} # how worn it began, and which way its sensors drift
-  wear:
-    states: [{worn: 79}, failed]
-    parents: [rate, wear@t-1]
-    left_to_right: {even: true}
+  # The fan speed that is asked for tells the six operating conditions apart.
+  s18: {states: [1915, 2212, 2223, 2319, 2324, 2388], regime: {default: 2388}}
 
-  # Engines differ when new, so each is compared with its own first cycles.
-  s2: &drift
-    <<: &sensor {parents: [kind, wear], student_t: {scale: shared, df: 10}}
-    feature: {baseline: 30, trim: true}
-    valid: learn
-  s3: *drift
-  s7: *drift
-  s8: *drift
-  s9: *drift
-  s12: *drift
-  s13: *drift
-  s14: *drift
-  s15: *drift
-  s17: *drift
-  s20: *drift
-  s21: *drift
+  # How this engine differed from others when it was new.
+  build: {static: true, gaussian: {mean: 0, sd: 1}}
 
-  # They fail at much the same readings, so two sensors also count as they are.
-  s4: {<<: *sensor, valid: learn}
-  s11: {<<: *sensor, valid: learn}
-  s4_drift: {<<: *sensor, feature: {of: s4, baseline: 30, trim: true}}
-  s11_drift: {<<: *sensor, feature: {of: s11, baseline: 30, trim: true}}
+  # Damage grows by a fixed share in each cycle, from 0.9% to 4%.
+  rate: {states: 10, static: true}
+  damage:
+    parents: [rate, damage@t-1]
+    gaussian:
+      mean: 0
+      weights: {damage@t-1: &growth [1.0091, 1.0108, 1.0127, 1.015, 1.0177, 1.0209, 1.0247, 1.0292, 1.0345, 1.0408]}
+      sd: 1.0e-5
+    initial: {gaussian: {mean: 0.03, sd: 0.02}, learn: true}
+  # Engines do not all drift the same way. This is the part of the drift that differs.
+  drift:
+    parents: [rate, drift@t-1]
+    gaussian: {mean: 0, weights: {drift@t-1: *growth}, sd: 1.0e-5}
+    initial: {gaussian: {mean: 0, sd: 0.02}, learn: true}
+
+  # An engine fails when this reaches 1.
+  wear: {hidden: true, parents: [damage, drift, build], gaussian: {mean: 0, weights: {damage: 1}}}
+
+  sensors: {parents: [s18, damage, drift, build], gaussian: {}}

@@ -8,17 +8,16 @@ file: # the published files have no header
 
 learn:
   structure: turbofan.structure.yaml
-  ends_in: {wear: failed} # every training engine ran until it failed
-  smoothing: 10000
+  ends_in: {wear: 1} # every training engine ran until it failed
   restarts: 1
-  tolerance: 0.003
+  tolerance: 0.0001
 
 publish:
-  variables: [rate, kind]
+  variables: [wear, rate]
 
 forecasts:
-  fails_soon: {variable: wear, reaches: failed, within: 30}
-  life: {variable: wear, until: failed, cap: 125}
+  fails_soon: {variable: wear, ahead: 30, above: 1}
+  life: {variable: wear, until_above: 1, cap: 125}
 
 alerts:
   failing: {when: fails_soon, raise: 0.3, clear: 0.1, hold: 3}

@@ -15,6 +15,7 @@ class Learn(Document):
     labels: Annotated[list[Name], OneOrMore] | None = None
     prior: float = Field(1.0, ge=1e-6, le=1e6)
     smoothing: float = Field(0.0, ge=0, le=1e9)
+    ridge: float = Field(1.0, ge=1e-6, le=1e9)
     seed: int = Field(0, ge=0)
     restarts: int = Field(4, ge=1, le=1000)
     iterations: int = Field(200, ge=1, le=100_000)

@@ -48,10 +48,10 @@ def read_budget(text: str, time: Time) -> float:
 
 
 def candidates(alert: Alert) -> Iterator[dict[str, object]]:
-    """The same alert at other levels, each with `clear` in the same proportion to `raise`."""
+    """The same alert at other levels, each with `clear` in the same proportion to `raise`. One on a value has none."""
     kind = alert.subject.kind
     unit = 1 if kind == "probability" else abs(alert.raise_at) or 1
-    for level in LEVELS[kind]:
+    for level in LEVELS.get(kind, ()):
         raise_at = _rounded(level * unit)
         clear_at = _rounded(raise_at * alert.clear_at / alert.raise_at) if alert.raise_at > 0 else raise_at
         yield {"when": alert.when, "raise": raise_at, "clear": clear_at, "hold": alert.hold}
@@ -92,7 +92,7 @@ class AlertScorer:
             early = max(self._horizon, LEAST_EARLY)
         self.window = self._horizon + early
         forecast = alert.subject.forecast
-        self._wait = truth.wait(forecast.variable, forecast.states or alert.subject.states) if forecast else None
+        self._wait = truth.wait(forecast, alert.subject.states) if forecast else None
         self._events = self._find_events(self._wait) if self._wait else None
         # Nothing says when a surprise is right, so each one counts against a budget.
         self.can_budget = self._wait is not None or forecast is None

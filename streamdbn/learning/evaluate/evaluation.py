@@ -90,13 +90,16 @@ def _check(options: Options) -> None:
 
 
 def _target(config: Config, needed: bool) -> Target | None:
-    """The state to which a remaining life runs."""
+    """The state or level to which a remaining life runs."""
     target = read_ending(config.learn, config.model)
     if target or not needed:
         return target
-    goals = {(each.variable, each.states) for each in config.forecasts.values() if each.states}
+    forecasts = config.forecasts.values()
+    goals = {(each.variable, each.states, each.level) for each in forecasts if each.states or each.level}
     if len(goals) == 1:
-        variable, states = goals.pop()
+        variable, states, level = goals.pop()
+        if level:
+            return Target(variable, level=level.value)
         if len(states) == 1:
             return Target(variable, states[0])
     raise ConfigError("Nothing says how the remaining lives end. Add `learn: {ends_in: {health: failed}}`.")
@@ -167,7 +170,7 @@ class _Trial:
 
 
 def _labels(config: Config) -> list[str]:
-    """Whatever is published, forecast or watched would be no test of the model if the operator were told it."""
+    """A state that is published, forecast or watched would be no test of the model if the operator were told it."""
     if config.learn.labels is not None:
         try:
             return list(config.model.published(config.learn.labels, ConfigError))
@@ -175,7 +178,8 @@ def _labels(config: Config) -> list[str]:
             raise ConfigError(f"learn.labels: {error}") from None
     forecasts = [*config.forecasts.values(), *(alert.subject.forecast for alert in config.alerts.values())]
     names = dict.fromkeys([*config.published, *(each.variable for each in forecasts if each)])
-    return [name for name in names if not config.model.variables[name].regime]
+    variables = [config.model.variables[name] for name in names]
+    return [variable.name for variable in variables if variable.discrete and not variable.regime]
 
 
 @contextlib.contextmanager

@@ -73,7 +73,7 @@ class Scoring:
         if happened is None:
             return None
         said = self._published("forecast", name)
-        if forecast.kind == "reaches":
+        if forecast.is_chance:
             said = np.c_[1 - said, said]
         score = score_lives if forecast.kind == "until" else score_states
         found = score(said, happened)
@@ -90,9 +90,9 @@ class Scoring:
         slices = np.inf if forecast.slices is None else forecast.slices
         if forecast.kind == "ahead":
             return self._truth.states(forecast.variable, int(slices))
-        if (wait := self._truth.wait(forecast.variable, forecast.states)) is None:
+        if (wait := self._truth.wait(forecast)) is None:
             return None
-        if forecast.kind == "reaches":
+        if forecast.is_chance:
             return wait.within(slices)
         return np.where(wait.known_for(slices), np.minimum(wait.until, slices), np.nan)
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdbn.arrays import Floats
+from streamdbn.config.forecasts import Forecast
 from streamdbn.learning.evaluate.backtest import carried_forward
 from streamdbn.learning.history.endings import Target
 from streamdbn.learning.history.histories import Histories
@@ -14,7 +15,7 @@ from streamdbn.model import Model
 
 
 class Wait(NamedTuple):
-    """For each row, about some set of states."""
+    """For each row, about some set of states, or a level."""
 
     until: Floats  # slices until it is in one of them; infinite if that was never seen
     watched: Floats  # slices until the history ends
@@ -49,8 +50,17 @@ class Truth:
             return np.fmax.reduceat(labels, self._histories.starts[:-1]).take(self._owners)
         return np.where(self._watched >= ahead, labels.take(self._rows + ahead, mode="clip"), np.nan)
 
-    def wait(self, name: str, states: Collection[int]) -> Wait | None:
-        """A label holds until the next. None if nothing says when the variable is in those states."""
+    def wait(self, forecast: Forecast, states: Collection[int] = ()) -> Wait | None:
+        """For the forecast's level or states, or else for `states`. None if nothing says when it is there."""
+        if not forecast.continuous:
+            return self._wait_for_states(forecast.variable, forecast.states or states)
+        if forecast.level is None or self._target != Target(forecast.variable, level=forecast.level.value):
+            return None
+        until = self._watched + self._remaining[self._owners]
+        return Wait(np.where(np.isnan(until), np.inf, until), self._watched)
+
+    def _wait_for_states(self, name: str, states: Collection[int]) -> Wait | None:
+        """A label holds until the next."""
         labels = self.states(name)
         target = self._target
         ends_there = target is not None and target.variable == name and target.state in states

@@ -39,14 +39,14 @@ class EM:
         self._histories = histories
         self._sensors = sensors
         self._learn = learn
-        self._expect = Expectation(network, histories)
         self._maximise = Maximisation(network, sensors, learn)
+        self._expect = Expectation(network, histories, self._maximise.centres)
         self._slices = len(histories.numbers)
 
     def best(self, whole: NDArray[np.bool_], progress: Progress) -> Run:
         learn = self._learn
         initialiser = Initialiser(self._network, self._histories, self._sensors, whole)
-        attempts = learn.restarts if initialiser.needed else 1
+        attempts = learn.restarts if initialiser.needed or initialiser.weighted else 1
         trial = min(TRIAL_ITERATIONS, learn.iterations) if attempts > 1 else 0
         trials = _TRIALS_SHARE * (attempts > 1)
         best = None
@@ -61,6 +61,7 @@ class EM:
         while len(best.objectives) <= learn.iterations and not best.converged:
             self.step(best)
             progress(trials + (1 - trials) * self._nearness(best))
+        best.distributions = self._maximise.rounded(best.distributions)
         return best
 
     def _nearness(self, run: Run) -> float:
@@ -74,10 +75,10 @@ class EM:
 
     def _start(self, initialiser: Initialiser, attempt: int) -> Distributions:
         random = np.random.default_rng([self._learn.seed, attempt])
-        distributions = self._maximise.start
+        distributions = self._maximise.jittered_start(initialiser.weighted, random)
         if not initialiser.needed:
             return distributions
-        guessed = Expectation(self._network, initialiser.guess(attempt, random))
+        guessed = Expectation(self._network, initialiser.guess(attempt, random), self._maximise.centres)
         found = self._maximise(distributions, guessed(initialiser.jittered(distributions, random)).sums)
         return {
             place: found[place] if self._network.unknowns[place].absent else distribution

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from streamdbn.arrays import Floats, Ints
 from streamdbn.inference.engine import Engine
+from streamdbn.learning.fit.regression import Sums
 from streamdbn.learning.history.histories import Histories, variable_of
 from streamdbn.model import Distribution, Model, Node, Regime, Role, Table, Variable
 from streamdbn.model.outline import Outline, Place
@@ -38,6 +39,13 @@ class Network:
         self.stand_ins: Distributions = {
             (name, age): self._variables[name].distributions[age] for name, age in self.unknowns
         }
+        self.linked = {place for place in self.unknowns if self._variables[place[0]].role is Role.LINKED}
+
+    def statistics_shape(self, place: Place) -> tuple[int, ...]:
+        stand_in = self.stand_ins[place]
+        if place in self.linked:
+            return (*stand_in.statistics_shape[:-1], Sums.width(len(stand_in.inputs)))
+        return stand_in.statistics_shape
 
     def _split(self, name: str, chain: Chain) -> Place:
         variable = self._variables[name]

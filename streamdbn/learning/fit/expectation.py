@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from streamdbn.compiler.junction_tree import Scope, cells
 from streamdbn.compiler.plan import Plan, Planner
 from streamdbn.errors import EvidenceError, ModelError, shown
 from streamdbn.learning.fit.em_network import MOVE, Distributions, Network, padded
+from streamdbn.learning.fit.regression_plan import RegressionPlan
 from streamdbn.learning.fit.statistics import COLUMN, SUMMAND, Block, Statistic, SufficientStatistics, add_block, adder
 from streamdbn.learning.history.histories import Histories, variable_of
 from streamdbn.model import Density, Model, Node, Role, Variable
@@ -27,6 +28,7 @@ from streamdbn.tape.pool_layout import lay_out, result_addresses
 from streamdbn.tape.program import link, new_pool
 
 MOST_HISTORY_BYTES = 4096 * limits.MIB
+MOST_SUMS_BYTES = 1024 * limits.MIB
 _MOST_WIDE_BYTES = 512 * limits.MIB
 _FEWEST_BUSY_LANES = 3
 
@@ -39,7 +41,8 @@ class Expected(NamedTuple):
 class Expectation:
     """Owns the plans, the histories laid out in blocks, and the place of each distribution's statistics."""
 
-    def __init__(self, network: Network, histories: Histories) -> None:
+    def __init__(self, network: Network, histories: Histories, centres: Mapping[Place, Floats]) -> None:
+        """`centres` has, for each linked variable's distribution, the values about which its inputs are summed."""
         self._network = network
         self._histories = histories
         self._names = list(histories.columns)
@@ -47,12 +50,14 @@ class Expectation:
         self._template = _compile(model)
         self._columns = Columns(model)
         ages = range(self._template.steady_age + 1)
-        stand_ins = network.stand_ins.items()
-        self._sums_at, self._sums = _end_to_end({place: math.prod(each.statistics_shape) for place, each in stand_ins})
+        sizes = {place: math.prod(network.statistics_shape(place)) for place in network.stand_ins}
+        self._sums_at, self._sums = _end_to_end(sizes)
+        _check_sums(self._sums)
+        self._regressions = RegressionPlan(self._template, centres, self._sums_at)
         self._densities_at, _ = _end_to_end(
             {place: each.size for place, each in self._packed(network.stand_ins).items()}
         )
-        self._queries = [list(dict.fromkeys(scope for _, _, scope in self._counted(age) if scope)) for age in ages]
+        self._queries = list(map(self._queries_at, ages))
         self._widest = max(self._queries, key=lambda queries: sum(cells(q, self._template.sizes) for q in queries))
         self._layout = lay_out(self._template, self._columns, self._widest)
         planners = [Planner(self._template, age) for age in ages]
@@ -61,6 +66,9 @@ class Expectation:
             list(map(self._plan_back, planners, ages)),
         ]
         by_age = [list(self._summands_at(age)) for age in ages]
+        value_cell = Lowering(self._template, self._widest).value_cell
+        for age in ages:
+            self._regressions.add_age(age, self._results(age), value_cell)
         self._statistics = SufficientStatistics(
             *self._evidence_places(),
             summands=np.array([summand for each in by_age for summand in each], SUMMAND),
@@ -74,13 +82,25 @@ class Expectation:
         self._history = np.empty(most * self._layout.belief.width)
 
     def _counted(self, age: int) -> Iterator[tuple[str, Place, Scope]]:
-        """Each variable that has a distribution to learn at this age, with its place and the nodes to count."""
+        """Each variable that has a distribution to learn at this age, linked ones apart, with the nodes to count."""
         for name, variable in self._template.model.variables.items():
+            if variable.role is Role.LINKED:
+                continue
             own = variable_of(name) if name in self._network.twins else name
             place = (own, min(age, len(variable.distributions) - 1))
             distribution = variable.distribution_at(age)
             if distribution and place in self._sums_at and (name in self._names or variable.role is Role.HIDDEN):
                 yield name, place, (*distribution.axes, Node(name)) if variable.discrete else distribution.axes
+
+    def _queries_at(self, age: int) -> list[Scope]:
+        counted = [scope for _, _, scope in self._counted(age) if scope]
+        return list(dict.fromkeys([*counted, *self._regressions.queries(age)]))
+
+    def _results(self, age: int) -> dict[Scope, int]:
+        """The address of each query."""
+        queries = self._queries[age]
+        addresses = result_addresses(self._layout, queries, self._template.sizes)
+        return {(): ONE_CELL, **dict(zip(queries, addresses, strict=True))}
 
     def _plan_back(self, planner: Planner, age: int) -> Plan:
         moves = [scope for name, _, scope in self._counted(age) if name.endswith(MOVE)]
@@ -88,8 +108,7 @@ class Expectation:
 
     def _summands_at(self, age: int) -> Iterator[tuple[int, ...]]:
         sizes = self._template.sizes
-        queries = self._queries[age]
-        posteriors = {(): ONE_CELL, **dict(zip(queries, result_addresses(self._layout, queries, sizes), strict=True))}
+        posteriors = self._results(age)
         for name, place, scope in self._counted(age):
             yield (
                 self._statistic(self._template.model.variables[name], place),
@@ -108,7 +127,9 @@ class Expectation:
 
     def _packed(self, distributions: Distributions) -> dict[Place, Floats]:
         """The densities, in the order of the network's stand-ins."""
-        ordered = {place: distributions[place] for place in self._network.stand_ins}
+        ordered = {
+            place: distributions[place] for place in self._network.stand_ins if place not in self._network.linked
+        }
         return {place: each.packed().ravel() for place, each in ordered.items() if isinstance(each, Density)}
 
     def _evidence_places(self) -> tuple[Records, Floats]:
@@ -162,16 +183,19 @@ class Expectation:
             densities=np.concatenate([np.zeros(0), *self._packed(distributions).values()]), sums=np.zeros(self._sums)
         )
         pools = {lanes: new_pool(program.pool_cells, lanes) for lanes in {len(block.alive) for block in self._blocks}}
+        regressions = self._regressions.bound(distributions)
         total = 0.0
         for group, block in zip(self._groups, self._blocks, strict=True):
-            found, lane, age = add_block(program, statistics, block, pools[len(block.alive)], self._history)
+            found, lane, age = add_block(
+                program, statistics, regressions, block, pools[len(block.alive)], self._history
+            )
             if lane >= 0:
                 raise self._impossible(group[lane], age)
             total += found
         return Expected(total, {place: self._part(statistics.sums, place) for place in distributions})
 
     def _part(self, sums: Floats, place: Place) -> Floats:
-        shape = self._network.stand_ins[place].statistics_shape
+        shape = self._network.statistics_shape(place)
         return sums[self._sums_at[place] :][: math.prod(shape)].reshape(shape)
 
     def _impossible(self, history: int, age: int) -> EvidenceError:
@@ -181,6 +205,14 @@ class Expectation:
             f"{histories.numbers[histories.starts[history] + age]}, {age + 1:,} slices into its history, given "
             "`learn.ends_in`. If that history was cut short, list it in `learn.cut_short`. If it is too short to pass "
             "through every state, use fewer states or a longer `jump`."
+        )
+
+
+def _check_sums(count: int) -> None:
+    if 8 * count > MOST_SUMS_BYTES:
+        raise ModelError(
+            f"Learning these weights needs {8 * count // limits.MIB:,} MiB, past the limit of "
+            f"{MOST_SUMS_BYTES // limits.MIB:,}. Use fewer lags, smaller groups or fewer discrete parents."
         )
 
 

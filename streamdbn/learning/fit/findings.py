@@ -9,6 +9,7 @@ from streamdbn.arrays import Floats
 from streamdbn.errors import listed
 from streamdbn.learning.fit.em import Run
 from streamdbn.learning.fit.em_network import MOVE, Network
+from streamdbn.learning.fit.regression import Sums
 from streamdbn.learning.fit.sensors import is_gaussian
 from streamdbn.model import Node, Table
 from streamdbn.model.distributions.packing import moments_of
@@ -53,6 +54,9 @@ def _visits(network: Network, run: Run) -> dict[str, Floats]:
         if isinstance(distribution, Table):
             counts = sums
             nodes = (*distribution.axes, Node(name))
+        elif (name, age) in network.linked:
+            counts = Sums.of(sums, len(distribution.inputs)).slices.reshape(sums.shape[:-1])
+            nodes = distribution.axes
         else:
             counts = moments_of(sums)["readings"]
             nodes = distribution.axes

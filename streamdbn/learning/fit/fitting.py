@@ -139,10 +139,11 @@ def fit_histories(
     ranges = learn_ranges(outline, read)
     raw = within(read, ranges)
     histories = with_features(outline.model, raw)
-    if target := read_ending(learn, outline.model):
+    target = read_ending(learn, outline.model)
+    sensors = summarise(outline, raw, histories, target)
+    if target:
         histories = with_endings(histories, target, whole)
     network = Network(outline, histories.columns)
-    sensors = summarise(outline, raw, histories)
     run = EM(network, histories, sensors, learn).best(whole, progress)
     document = completed(outline, network.in_own_terms(run.distributions), ranges)
     return Fitted(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamdbn.arrays import Floats, Ints
 from streamdbn.learning.fit.em_network import Distributions, Network
 from streamdbn.learning.history.histories import Histories
-from streamdbn.model import Table, Variable
+from streamdbn.model import Node, Table, Variable
 from streamdbn.model.distributions.priors import Summary
 
 _DOUBT = 1e-3  # the likelihood of each state but the guessed one
@@ -34,7 +34,11 @@ class Initialiser:
         self._whole = whole
         self._model = network.outline.model
         self._owners = histories.owners
-        blank = {name for (name, _), unknown in network.outline.unknowns.items() if unknown.absent & {"table", "mean"}}
+        unknowns = network.outline.unknowns
+        blank = {name for (name, _), unknown in unknowns.items() if unknown.absent - {"scale", "df"}}
+        inputs = {part.name for unknown in unknowns.values() for part in unknown.absent if isinstance(part, Node)}
+        # The hidden continuous variables with a weight on them that must be learned from nothing.
+        self.weighted = frozenset(name for name in inputs if self._model.variables[name].latent)
         self._blank = blank - {name for name, sensor in sensors.items() if sensor.constant}
         hidden = [self._model.variables[name] for name in self._model.hidden]
         self._guessed = sorted(
@@ -72,6 +76,7 @@ class Initialiser:
         for variable in self._guessed:
             children = [child for child in self._children(variable.name) if child.name in self._blank]
             seen = [c for c in children if c.name in self._histories.columns and c.name not in self._network.chains]
+            seen = [child for child in seen if not child.latent]
             left |= {child.name: self._standardised(child) for child in seen if child.name not in left}
             states = self._states(variable, children, [left[child.name] for child in seen], attempt, random)
             if states is not None:

@@ -1,8 +1,11 @@
-"""The M-step: chooses each distribution's prior. Its family does the rest."""
+"""The M-step: chooses each distribution's prior. Its family, or for a linked variable a regression, does the rest."""
+
+import numpy as np
 
 from streamdbn.arrays import Floats
 from streamdbn.config.learning import Learn
 from streamdbn.learning.fit.em_network import Distributions, Network
+from streamdbn.learning.fit.regression import Regression
 from streamdbn.model import Density, Table
 from streamdbn.model.distributions.priors import Bends, DensityPrior, Summary
 from streamdbn.model.distributions.table import TablePrior
@@ -14,23 +17,52 @@ class Maximisation:
 
     def __init__(self, network: Network, sensors: dict[str, Summary], learn: Learn) -> None:
         self._priors: dict[Place, TablePrior | DensityPrior] = {}
+        self._regressions: dict[Place, Regression] = {}
         for place, stand_in in network.stand_ins.items():
+            name, _ = place
             if isinstance(stand_in, Table):
                 self._priors[place] = stand_in.prior(learn.prior)
+            elif place in network.linked:
+                assert isinstance(stand_in, Density)
+                self._regressions[place] = Regression(name, stand_in, network.unknowns[place], sensors, learn.ridge)
             else:
                 assert isinstance(stand_in, Density)
-                name, _ = place
                 bends = _bends(network, stand_in, learn.smoothing / sensors[name].spread ** 2)
                 self._priors[place] = DensityPrior(network.unknowns[place], sensors[name], bends)
+        self.centres = {place: regression.centres for place, regression in self._regressions.items()}
         self.start = {place: network.stand_ins[place].first_guess(prior) for place, prior in self._priors.items()}
+        self.start |= {place: each.first_guess(density) for place, each, density in self._linked(network.stand_ins)}
 
-    def __call__(self, distributions: Distributions, statistics: dict[Place, Floats]) -> Distributions:
-        return {
-            place: distributions[place].maximised(statistics[place], prior) for place, prior in self._priors.items()
+    def _linked(self, distributions: Distributions) -> list[tuple[Place, Regression, Density]]:
+        return [
+            (place, regression, density)
+            for place, regression in self._regressions.items()
+            if isinstance(density := distributions[place], Density)
+        ]
+
+    def jittered_start(self, hidden: frozenset[str], random: np.random.Generator) -> Distributions:
+        """With random weights on the `hidden` continuous variables."""
+        linked = self._linked(self.start)
+        return self.start | {
+            place: regression.jittered(density, hidden, random) for place, regression, density in linked
         }
 
+    def __call__(self, distributions: Distributions, statistics: dict[Place, Floats]) -> Distributions:
+        found = {
+            place: distributions[place].maximised(statistics[place], prior) for place, prior in self._priors.items()
+        }
+        for place, regression, density in self._linked(distributions):
+            found[place] = regression.maximised(density, statistics[place])
+        return found
+
+    def rounded(self, distributions: Distributions) -> Distributions:
+        """With weights as a model file should have them. Each family rounds its other numbers as it writes them."""
+        linked = self._linked(distributions)
+        return distributions | {place: regression.rounded(density) for place, regression, density in linked}
+
     def log_prior(self, distributions: Distributions) -> float:
-        return sum(distributions[place].log_prior(prior) for place, prior in self._priors.items())
+        plain = sum(distributions[place].log_prior(prior) for place, prior in self._priors.items())
+        return plain + sum(regression.log_prior(density) for _, regression, density in self._linked(distributions))
 
 
 def _bends(network: Network, density: Density, precision: float) -> Bends | None:

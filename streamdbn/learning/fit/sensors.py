@@ -5,29 +5,80 @@ import numpy as np
 from streamdbn import limits
 from streamdbn.arrays import Floats
 from streamdbn.errors import EvidenceError, listed
+from streamdbn.learning.history.endings import Target
 from streamdbn.learning.history.histories import Histories, variable_of
-from streamdbn.model import Gaussian, Role, Variable
+from streamdbn.model import Gaussian, Node, Role, Variable
 from streamdbn.model.distributions.priors import Summary
 from streamdbn.model.outline import Outline
 
 _DEVIATIONS_IN_MEDIAN = 1.4826
 _CONSTANT_SCALE = 1e-3  # of a constant's size, or of 1
 _NARROWEST = 1e-5  # spreads
+_NARROWEST_HIDDEN = 1e-8  # spreads
+_HIDDEN_REACH = 10.0  # spreads
 _LARGEST = limits.PARAMETER / 1e6
 
 
-def summarise(outline: Outline, raw: Histories, featured: Histories) -> dict[str, Summary]:
-    """Of each continuous variable that has values. Every sensor with numbers to learn must have some."""
+def summarise(outline: Outline, raw: Histories, featured: Histories, target: Target | None) -> dict[str, Summary]:
+    """Of each continuous variable that has values or is hidden. The histories do not yet have their endings."""
     model = outline.model
+    _refuse_silence(outline, featured, target)
+    continuous = [v for v in model.variables.values() if not v.discrete and len(values_of(featured, v.name))]
+    found = {v.name: _summary(v, values_of(featured, v.name), values_of(raw, v.source)) for v in continuous}
+    # A few readings of a hidden variable, such as a zero at each repair, do not show its range.
+    found = {name: each for name, each in found.items() if not (each.constant and model.variables[name].latent)}
+    for name in model.covariates:
+        found.setdefault(name, _assumed(model.variables[name].covariate or 0.0, 1.0))
+    if target and target.level is not None:
+        found.setdefault(target.variable, _assumed(target.level, abs(target.level) or 1.0))
+    _add_hidden(outline, found)
+    return found
+
+
+def _refuse_silence(outline: Outline, featured: Histories, target: Target | None) -> None:
+    variables = outline.model.variables
     learned = dict.fromkeys(name for name, _ in outline.unknowns)
-    wanted = [name for name in learned if model.variables[name].role is not Role.HIDDEN]
+    inputs = [part.name for unknown in outline.unknowns.values() for part in unknown.absent if isinstance(part, Node)]
+    wanted = [
+        name
+        for name in dict.fromkeys([*learned, *sorted(inputs)])
+        if variables[name].role is not Role.HIDDEN and not variables[name].latent
+        if not (target and target.variable == name)
+    ]
     if silent := [name for name in wanted if not len(values_of(featured, name))]:
+        linked = any(variables[name].role is Role.LINKED for name in silent)
         raise EvidenceError(
             f"The history has no usable reading of {listed(silent)}, so there is nothing to learn from. Check the "
             "column's name, `valid` and `missing`; or give the numbers in the model; or remove the variable."
+            + (" If it is never read, give it `hidden: true`." if linked else "")
         )
-    continuous = [v for v in model.variables.values() if not v.discrete and len(values_of(featured, v.name))]
-    return {v.name: _summary(v, values_of(featured, v.name), values_of(raw, v.source)) for v in continuous}
+
+
+def _assumed(centre: float, spread: float) -> Summary:
+    return Summary(centre, spread, _HIDDEN_REACH * spread, _NARROWEST_HIDDEN * spread, constant=False)
+
+
+def _add_hidden(outline: Outline, found: dict[str, Summary]) -> None:
+    """A given weight puts a hidden variable in its child's units. Otherwise its units are free, and its spread is 1."""
+    variables = outline.model.variables
+    waiting = list(found)
+    for child in waiting:
+        for index, density in enumerate(variables[child].densities):
+            unknown = outline.unknowns.get((child, index))
+            absent = unknown.absent if unknown else frozenset()
+            for column, node in enumerate(density.inputs):
+                weight = float(density.weights[..., column].mean())
+                if node.name in found or not weight:
+                    continue
+                alone = len(density.inputs) == 1 and "mean" not in absent
+                centre = (found[child].centre - float(density.mean.mean())) / weight if alone else 0.0
+                spread = found[child].spread / abs(weight)
+                reach = _HIDDEN_REACH * (spread + abs(found[child].centre / weight))
+                found[node.name] = _assumed(centre, spread)._replace(reach=reach)
+                waiting.append(node.name)
+    for name, variable in variables.items():
+        if variable.role is Role.LINKED:
+            found.setdefault(name, _assumed(0.0, 1.0))
 
 
 def values_of(histories: Histories, name: str) -> Floats:

@@ -93,7 +93,7 @@ class Sentinels:
 
     def _is_expected(self, sensor: Variable, value: float) -> bool:
         """Whether the user's own numbers put a state there."""
-        if sensor.feature:
+        if sensor.feature or any(density.inputs for density in sensor.densities):
             return False
         for age, density in enumerate(sensor.densities):
             unknown = self._outline.unknowns.get((sensor.name, age))
@@ -142,7 +142,7 @@ class Sentinels:
     def _label(self, sensor: Variable, read: Mask, there: Mask) -> str | None:
         """A labelled state in which the sensor mostly has this value, though elsewhere it mostly has not."""
         for cause in self._causes(sensor):
-            if cause.name not in self._histories.columns:
+            if not cause.discrete or cause.name not in self._histories.columns:
                 continue
             labels = self._histories.columns[cause.name]
             for state in np.unique(labels[there & (labels >= 0)]):

@@ -9,6 +9,7 @@ from numba import types
 
 from streamdbn.arrays import Floats, Ints, Record, Records, int_fields
 from streamdbn.inference.sweeps import TapeFamily
+from streamdbn.learning.fit.regression_sums import Regressions, add_regressions
 from streamdbn.model.distributions.packing import MOMENTS, DensityFamily
 from streamdbn.native.extended import NEARLY_ZERO, log2
 from streamdbn.native.jit import entry, inline, routine
@@ -151,7 +152,12 @@ def _add_slice(statistics: SufficientStatistics, block: Block, cells: Pointer, t
 
 @entry
 def add_block(
-    program: Program, statistics: SufficientStatistics, block: Block, pool: Floats, history: Floats
+    program: Program,
+    statistics: SufficientStatistics,
+    regressions: Regressions | None,
+    block: Block,
+    pool: Floats,
+    history: Floats,
 ) -> tuple[float, int, int]:
     """Adds to the sums. Returns the log likelihood, and the lane and slice of impossible evidence or -1."""
     layout = program.layout
@@ -181,4 +187,8 @@ def add_block(
         copy(shift(kept, max(t - 1, 0) * belief), prior, belief)
         run(program, TapeFamily.BACKWARD.value, t, pool, lanes)
         _add_slice(statistics, block, cells, t)
+        if regressions is not None:
+            for lane in range(len(block.lengths)):
+                if t < block.lengths[lane]:
+                    add_regressions(regressions, t, pool, lanes, lane, statistics.sums)
     return total, -1, -1

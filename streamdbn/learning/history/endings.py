@@ -1,23 +1,26 @@
-"""What `learn.ends_in` says: a history reaches that state in its last slice and not before, unless it was cut short."""
+"""What `learn.ends_in` says: a history is at that state or level in its last slice, unless it was cut short."""
 
 import logging
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdbn import limits
 from streamdbn.config.learning import Learn
 from streamdbn.errors import ConfigError, listed, shown, suggest
 from streamdbn.learning.history.histories import Histories
 from streamdbn.learning.history.recording import Ending
-from streamdbn.model import Model
+from streamdbn.model import Model, Role
 
 log = logging.getLogger("streamdbn")
 
 
 class Target(NamedTuple):
     variable: str
-    state: int
+    state: int | None = None
+    level: float | None = None  # in place of a state, for a continuous variable
 
 
 def read_ending(learn: Learn, model: Model) -> Target | None:
@@ -27,12 +30,26 @@ def read_ending(learn: Learn, model: Model) -> Target | None:
         return None
     ((name, state),) = learn.ends_in.items()
     variable = model.variables.get(name)
+    if variable and variable.role is Role.LINKED and not variable.static:
+        return Target(name, level=_level(name, state))
     if variable is None or not variable.discrete or variable.static or variable.regime:
         changing = (v.name for v in model.variables.values() if v.discrete and not (v.static or v.regime))
         raise ConfigError(f"learn.ends_in: {shown(name)} is not a hidden state that changes. {suggest(name, changing)}")
     if state not in variable.states:
         raise ConfigError(f"learn.ends_in: {shown(state)} is not a state of {name}. {suggest(state, variable.states)}")
     return Target(name, variable.states.index(state))
+
+
+def _level(name: str, text: str) -> float:
+    try:
+        level = float(text)
+    except ValueError:
+        level = math.nan
+    if not abs(level) <= limits.PARAMETER:
+        raise ConfigError(
+            f"learn.ends_in: found {shown(text)}, but {name} is continuous. Give the level that it ends at."
+        )
+    return level
 
 
 def ended(learn: Learn, histories: Histories) -> NDArray[np.bool_]:
@@ -51,10 +68,14 @@ def ended(learn: Learn, histories: Histories) -> NDArray[np.bool_]:
 
 
 def with_endings(histories: Histories, target: Target, whole: NDArray[np.bool_]) -> Histories:
-    """The ending as evidence. A history whose own records report the state is left as it is."""
+    """The ending as evidence. A state is reached then and not before. What a history's own records say stands."""
     name = target.variable
     owners = histories.owners
     codes = histories.columns.get(name, np.full(len(owners), np.nan)).copy()
+    last_rows = histories.starts[1:] - 1
+    if target.level is not None:
+        codes[last_rows[whole & np.isnan(codes[last_rows])]] = target.level
+        return histories.updated({name: codes})
     known = histories.likelihoods[name]
     open_ended = np.bincount(owners, codes == target.state) == 0
     # Each row of likelihoods gets a twin that rules the state out. The last stands for having no evidence.
@@ -62,6 +83,5 @@ def with_endings(histories: Histories, target: Target, whole: NDArray[np.bool_])
     not_yet[:, target.state] = 0
     codes[open_ended[owners] & np.isnan(codes)] = -1 - len(known)
     codes[open_ended[owners] & (codes < 0)] -= len(known)
-    last_rows = histories.starts[1:] - 1
     codes[last_rows[whole & open_ended]] = target.state
     return histories.updated({name: codes}, {name: np.concatenate([known, not_yet])})

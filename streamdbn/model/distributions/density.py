@@ -86,6 +86,7 @@ class Density(Distribution):
                 numbers = self._rounded_mean() if name == "mean" else rounded(numbers)
             keys[parameter.key] = numbers.tolist() if name == "mean" and not self.inputs else compact(numbers)
         if self.inputs:
+            # Only `fit` knows how large the inputs are, so it has rounded these.
             keys["weights"] = written_weights(self.weights, self.terms)
         return distribution_entry([*self.axes, *(term.written for term in self.terms)], **{self.KEY: keys})
 

@@ -78,11 +78,11 @@ class StudentT(Density):
         readings = moments["readings"].sum()
         if not (prior.learns("df") and readings > 0):
             return found
-        df = _best_df(self.df.flat[0], moments["tails"].sum() / readings)
+        df = best_df(self.df.flat[0], moments["tails"].sum() / readings)
         return replace(found, df=np.full(self.df.shape, df))
 
 
-def _best_df(before: float, tails: float) -> float:
+def best_df(before: float, tails: float) -> float:
     from scipy.optimize import brentq
     from scipy.special import digamma
 
