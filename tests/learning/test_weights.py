@@ -192,7 +192,7 @@ def test_copied_and_constant_sensors_and_a_short_history_give_a_usable_model():
 
 def test_a_sensor_that_is_never_read_is_not_quietly_taken_for_hidden():
     history = noise(3, 50, 0)
-    with pytest.raises(streamdbn.EvidenceError, match="no usable reading of s3.*hidden: true"):
+    with pytest.raises(streamdbn.EvidenceError, match=r"no usable reading of s3.*hidden: true"):
         fit(group(4), history)
 
 
@@ -224,5 +224,8 @@ def test_runs_to_failure_teach_a_life_from_a_level():
     assert report.scores["alerts"]["failing"]["recall"] == 1
     assert report.scores["unscored"] == ["later"]
     assert "hot" in str(report)
-    with pytest.raises(streamdbn.ConfigError, match="wear is continuous. Give the level"):
+    with pytest.raises(streamdbn.ConfigError, match=r"wear is continuous\. Give the level"):
         streamdbn.fit(config | {"learn": {"ends_in": {"wear": "failed"}}}, history)
+    variables["failure"] = {"parents": ["wear"], "gaussian": {}}
+    with pytest.raises(streamdbn.ModelError, match=r"variables\.failure: .*mean cannot be learned"):
+        streamdbn.fit(config | {"learn": {"ends_in": {"failure": 1}}}, history)

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamdbn.arrays import Floats
 from streamdbn.compiler import Template
-from streamdbn.compiler.blocks import Block
+from streamdbn.compiler.gaussian_blocks import GaussianBlock
 from streamdbn.compiler.junction_tree import Scope, cells
 from streamdbn.compiler.queries import joint_of
 from streamdbn.learning.fit.em_network import Distributions
@@ -38,14 +38,14 @@ class RegressionPlan:
         name, index = place
         return self._template.model.variables[name].densities[index]
 
-    def _learned(self, block: Block, age: int) -> Iterator[Place]:
+    def _learned(self, block: GaussianBlock, age: int) -> Iterator[Place]:
         for name in block.names:
             variable = self._template.model.variables[name]
             place = (name, min(age, len(variable.distributions) - 1))
             if variable.distribution_at(age) and place in self._centres:
                 yield place
 
-    def _blocks(self, age: int) -> list[Block]:
+    def _blocks(self, age: int) -> list[GaussianBlock]:
         return [block for block in self._template.blocks if any(self._learned(block, age))]
 
     def queries(self, age: int) -> list[Scope]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from streamdbn import limits
 from streamdbn.arrays import Floats
-from streamdbn.errors import EvidenceError, listed
+from streamdbn.errors import EvidenceError, ModelError, listed
 from streamdbn.learning.history.endings import Target
 from streamdbn.learning.history.histories import Histories, variable_of
 from streamdbn.model import Gaussian, Node, Role, Variable
@@ -29,8 +29,9 @@ def summarise(outline: Outline, raw: Histories, featured: Histories, target: Tar
     found = {name: each for name, each in found.items() if not (each.constant and model.variables[name].latent)}
     for name in model.covariates:
         found.setdefault(name, _assumed(model.variables[name].covariate or 0.0, 1.0))
-    if target and target.level is not None:
-        found.setdefault(target.variable, _assumed(target.level, abs(target.level) or 1.0))
+    if target and target.level is not None and target.variable not in found:
+        _refuse_free_mean(outline, target.variable)
+        found[target.variable] = _assumed(target.level, abs(target.level) or 1.0)
     _add_hidden(outline, found)
     return found
 
@@ -51,6 +52,17 @@ def _refuse_silence(outline: Outline, featured: Histories, target: Target | None
             f"The history has no usable reading of {listed(silent)}, so there is nothing to learn from. Check the "
             "column's name, `valid` and `missing`; or give the numbers in the model; or remove the variable."
             + (" If it is never read, give it `hidden: true`." if linked else "")
+        )
+
+
+def _refuse_free_mean(outline: Outline, name: str) -> None:
+    """Every ending has the same level, so a mean at that level would fit them all, and foresee nothing."""
+    densities = outline.model.variables[name].densities
+    unknown = outline.unknowns.get((name, 0))
+    if len(densities) == 1 and unknown and "mean" in unknown.learned:
+        raise ModelError(
+            f"variables.{name}: only `learn.ends_in` gives it a value, so its mean cannot be learned. Write where it "
+            "lies when its parents are 0, such as `gaussian: {mean: 0}`, without `learn: true`."
         )
 
 
