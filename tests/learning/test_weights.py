@@ -79,7 +79,8 @@ def expected_products(spec, sequences, name, age, inputs):
         mixture = gaussian_unrolled.unroll(spec, sequence)
         for t in range(age, len(sequence) if steady else age + 1):
             if name != "y" or name in sequence[t]:
-                mean, covariance = mixture.moments([*((node.name, t - node.lag) for node in inputs), (name, t)])
+                nodes = [(node.name, 0 if node.name == "offset" else t - node.lag) for node in inputs]
+                mean, covariance = mixture.moments([*nodes, (name, t)])
                 total = total + np.outer([1, *mean], [1, *mean]) + np.pad(covariance, (1, 0))
     return total
 

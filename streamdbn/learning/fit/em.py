@@ -75,7 +75,9 @@ class EM:
 
     def _start(self, initialiser: Initialiser, attempt: int) -> Distributions:
         random = np.random.default_rng([self._learn.seed, attempt])
-        distributions = self._maximise.jittered_start(initialiser.weighted, random)
+        distributions = self._maximise.start
+        if initialiser.weighted:
+            distributions = self._maximise.jittered(self._levelled(distributions), initialiser.weighted, random)
         if not initialiser.needed:
             return distributions
         guessed = Expectation(self._network, initialiser.guess(attempt, random), self._maximise.centres)
@@ -84,6 +86,13 @@ class EM:
             place: found[place] if self._network.unknowns[place].absent else distribution
             for place, distribution in distributions.items()
         }
+
+    def _levelled(self, start: Distributions) -> Distributions:
+        """Fits the sensors to what is known first, or hidden numbers would be drawn into explaining that."""
+        found = self._maximise(start, self._expect(start).sums)
+        variables = self._network.outline.model.variables
+        sensors = [place for place in self._network.linked if not variables[place[0]].latent]
+        return start | {place: found[place] for place in sensors if self._network.unknowns[place].absent}
 
     def begin(self, distributions: Distributions) -> Run:
         expected = self._expect(distributions)

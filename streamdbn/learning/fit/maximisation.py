@@ -40,10 +40,12 @@ class Maximisation:
             if isinstance(density := distributions[place], Density)
         ]
 
-    def jittered_start(self, hidden: frozenset[str], random: np.random.Generator) -> Distributions:
+    def jittered(
+        self, distributions: Distributions, hidden: frozenset[str], random: np.random.Generator
+    ) -> Distributions:
         """With random weights on the `hidden` continuous variables."""
-        linked = self._linked(self.start)
-        return self.start | {
+        linked = self._linked(distributions)
+        return distributions | {
             place: regression.jittered(density, hidden, random) for place, regression, density in linked
         }
 

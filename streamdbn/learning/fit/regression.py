@@ -20,7 +20,7 @@ from streamdbn.model.unknowns import Unknown
 
 _DIGITS = 5  # of a scale, that rounding a weight leaves right
 _FIRST_MEMORY = 0.9  # the starting weight of a hidden variable on its own last value
-_FIRST_WEIGHT = 0.1  # in spreads: how large the random starting weights on hidden variables are
+_FIRST_WEIGHT = 0.1  # in scales: how large the random starting weights on hidden variables are
 
 
 class Sums(NamedTuple):
@@ -91,7 +91,7 @@ class Regression:
             if node == (self._name, 1):
                 coefficients[:, column] = _FIRST_MEMORY
             else:
-                coefficients[:, column] = random.normal(0, _FIRST_WEIGHT) * self._prior.sensor.spread / summary.spread
+                coefficients[:, column] += random.normal(0, _FIRST_WEIGHT) * density.scale.ravel() / summary.spread
         return self._with_coefficients(density, coefficients)
 
     def maximised(self, density: Density, statistics: Floats) -> Density:

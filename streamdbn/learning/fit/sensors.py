@@ -104,6 +104,8 @@ def is_gaussian(variable: Variable) -> bool:
 
 def _summary(variable: Variable, values: Floats, readings: Floats) -> Summary:
     centre = float(np.median(values))
+    if variable.feature and variable.feature.scale:
+        readings = values  # the raw ones are in other units
     steps = np.diff(np.unique(readings))
     distances = np.abs(values - centre)
     if max(abs(centre), np.quantile(distances, 1 if is_gaussian(variable) else 0.9)) > _LARGEST:
