@@ -1,5 +1,6 @@
 """The tutorials' own commands, on the published files."""
 
+import gzip
 import json
 import re
 import shutil
@@ -21,14 +22,16 @@ def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
-def follow(page, data, directory):
-    """Runs the page's first commands, and returns what they print."""
+def follow(page, data, directory, swap=("", "")):
+    """Runs the page's first commands, with one word swapped for another, and returns what they print."""
     shutil.copytree(ROOT / "config", directory / "config", ignore=shutil.ignore_patterns("*.model.yaml"))
     for file in data.iterdir():
-        (directory / file.name).symlink_to(file)
-    script = (
-        f'set -e; streamdbn() {{ PYTHONPATH="{ROOT}" "{sys.executable}" -m streamdbn "$@"; }}\n{blocks(page, "sh")[0]}'
-    )
+        if file.suffix == ".gz":
+            (directory / file.stem).write_bytes(gzip.decompress(file.read_bytes()))
+        else:
+            (directory / file.name).symlink_to(file)
+    commands = blocks(page, "sh")[0].replace(*swap)
+    script = f'set -e; streamdbn() {{ PYTHONPATH="{ROOT}" "{sys.executable}" -m streamdbn "$@"; }}\n{commands}'
     return subprocess.run(["sh", "-c", script], cwd=directory, capture_output=True, text=True, check=True).stdout
 
 
@@ -58,12 +61,22 @@ def turbofan(public, tmp_path_factory):
 
 
 def test_turbofan_lives_are_foreseen(turbofan):
-    directory, printed = turbofan
-    assert row(printed, "RMSE, slices")[2] <= 14 and row(printed, "Brier score")[2] <= 0.045
+    check_lives(*turbofan, "RUL_FD001.txt")
+
+
+def test_the_same_recipe_foresees_them_under_six_operating_conditions(public, tmp_path):
+    printed = follow("turbofan.md", public / "data/cmapss", tmp_path, swap=("FD001", "FD002"))
+    check_lives(tmp_path, printed, "RUL_FD002.txt")
+
+
+def check_lives(directory, printed, truth):
+    assert row(printed, "RMSE, slices")[2] <= 10.5 and row(printed, "Brier score")[2] <= 0.045
     last = pl.read_csv(directory / "posteriors.csv").unique("entity", keep="last").sort("entity")
-    said, true = last.select(pl.col("^.*life.*mean$")).to_series(), np.loadtxt(directory / "RUL_FD001.txt")
+    said, true = last.select(pl.col("^.*life.*mean$")).to_series(), np.loadtxt(directory / truth)
     rmse = np.sqrt(((said.to_numpy() - np.minimum(true, 125)) ** 2).mean())
     assert rmse == pytest.approx(row(printed, "RMSE, slices")[2], abs=0.01)
+    low, high = (last.select(pl.col(f"^.*life.*{key}$")).to_series().to_numpy() for key in ("p05", "p95"))
+    assert 0.85 <= ((low <= np.minimum(true, 125)) & (np.minimum(true, 125) <= high)).mean() <= 0.95
     assert len(fired(directory)) == row(printed, "Firings")[0] > 0
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from streamdbn import limits
 from streamdbn.arrays import Floats
 from streamdbn.model import Density, StudentT
+from streamdbn.model.distributions.base import to_places
 from streamdbn.model.distributions.priors import DensityPrior, Summary
 from streamdbn.model.distributions.student_t import best_df
 from streamdbn.model.unknowns import Unknown
@@ -134,7 +135,7 @@ class Regression:
         for column in np.flatnonzero((self._separate | self._shared)[1:]):
             size = abs(self._inputs[column].centre) + self._inputs[column].spread
             decimals = _DIGITS + math.ceil(math.log10(size / density.scale.min()))
-            weights[..., column].flat = [round(float(weight), decimals) + 0.0 for weight in weights[..., column].flat]
+            weights[..., column] = to_places(weights[..., column], decimals)
         return replace(density, weights=weights)
 
     def log_prior(self, density: Density) -> float:

@@ -76,5 +76,10 @@ class Distribution(ABC):
         """Up to a constant."""
 
 
+def to_places(numbers: Floats, decimals: int) -> Floats:
+    """Python rounds to the nearest short decimal, where numpy may miss it by a bit."""
+    return np.array([round(float(number), decimals) for number in numbers.flat]).reshape(numbers.shape)
+
+
 def rounded(numbers: Floats) -> Floats:
     return np.array([float(f"{number:.{DIGITS}g}") for number in numbers.flat]).reshape(numbers.shape)

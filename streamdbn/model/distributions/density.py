@@ -11,7 +11,7 @@ import numpy as np
 
 from streamdbn import limits
 from streamdbn.arrays import Floats
-from streamdbn.model.distributions.base import DIGITS, Cells, Distribution, rounded
+from streamdbn.model.distributions.base import DIGITS, Cells, Distribution, rounded, to_places
 from streamdbn.model.distributions.packing import MOMENTS_FLOATS, moments_of
 from streamdbn.model.distributions.parameters import Parameter, compact, is_shared
 from streamdbn.model.distributions.priors import DensityPrior
@@ -93,7 +93,7 @@ class Density(Distribution):
     def _rounded_mean(self) -> Floats:
         """To the last place of the smallest scale, since a mean may be far larger than its scale."""
         decimals = DIGITS - 1 - math.floor(math.log10(self.scale.min()))
-        return np.asarray(np.vectorize(lambda mean: round(float(mean), decimals))(self.mean))
+        return to_places(self.mean, decimals)
 
     def draw(self, cells: Cells, count: int, random: np.random.Generator) -> Floats:
         readings: Floats = self.mean[cells] + self.scale[cells] * self._noise(cells, count, random)
