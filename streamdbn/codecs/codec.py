@@ -1,5 +1,6 @@
 """What every encoding of input messages does."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 
@@ -17,7 +18,12 @@ class Codec(Protocol):
     def start_batch(self) -> None:
         """Forgets what held for the last batch alone."""
 
+    def prepare(self, values: Sequence[bytes], keys: Sequence[bytes | None]) -> None:
+        """Fetches at once all that is needed to decode these. Decoding also works without it."""
+
     def recognises(self, data: bytes) -> bool:
         """Whether this begins as the codec's messages do. If not, a key is text, and a line of a file is JSON."""
 
     def decode(self, data: bytes) -> Any: ...
+
+    def decode_key(self, data: bytes) -> Any: ...

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
@@ -36,6 +36,9 @@ class JsonCodec:
     def start_batch(self) -> None:
         pass
 
+    def prepare(self, values: Sequence[bytes], keys: Sequence[bytes | None]) -> None:
+        pass
+
     def recognises(self, data: bytes) -> bool:
         """JSON has no mark of its own, so its keys stay text."""
         return False
@@ -45,6 +48,8 @@ class JsonCodec:
             return _decode_usual(data)
         except (msgspec.DecodeError, UnicodeDecodeError):
             return parse(data)
+
+    decode_key = decode
 
 
 def parse(data: bytes) -> Any:

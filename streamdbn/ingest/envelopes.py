@@ -16,14 +16,17 @@ from streamdbn.ingest.rejections import Rejections
 from streamdbn.ingest.values import BadValueError
 
 _SAVED = {"key", "headers", "value"}
+# A producer may put a frame in one of these headers, and not before the bytes that it describes.
+_KEY_FRAME = "__key_schema_id"
+_VALUE_FRAME = "__value_schema_id"
 
 
 def _codec_for(config: Config) -> Codec:
     if config.reads_avro:
         # It needs an extra.
-        from streamdbn.codecs.avro_codec import AvroCodec
+        from streamdbn.codecs.registry_codec import RegistryCodec
 
-        return AvroCodec(config)
+        return RegistryCodec(config)
     return JsonCodec()
 
 
@@ -33,12 +36,18 @@ class Opener:
     def __init__(self, config: Config) -> None:
         self._codec = _codec_for(config)
         self._json = JsonCodec()
+        self._has_frames = config.reads_avro
+        self._keys_name_entities = config.input is None or config.input.entity is None
+        self._framed_keys: dict[bytes, bytes] = {}  # this batch's keys whose frame was in a header, with it in front
 
     def start_batch(self) -> None:
+        self._framed_keys.clear()
         self._codec.start_batch()
 
     def open(self, messages: Messages, rejections: Rejections) -> Envelopes:
         """A message that cannot be opened is None, and is added to `rejections`."""
+        if self._has_frames:
+            messages = self._with_frames_in_front(messages)
         values = self._values(messages, rejections)
         keys = messages.keys
         headers = messages.headers
@@ -54,6 +63,21 @@ class Opener:
             values[index] = own["value"]
         return Envelopes(values, lambda k: saved.get(k, {}).get("key"), lambda k: saved.get(k, {}).get("headers"))
 
+    def _with_frames_in_front(self, messages: Messages) -> Messages:
+        if messages.headers is None or messages.keys is None:
+            return messages
+        all_headers = list(map(messages.headers, range(len(messages.values))))
+        if not any(all_headers):
+            return messages
+        values = list(messages.values)
+        keys = list(messages.keys)
+        for index, headers in enumerate(map(dict, all_headers)):
+            if frame := headers.get(_VALUE_FRAME):
+                values[index] = frame + values[index]
+            if (frame := headers.get(_KEY_FRAME)) and (key := keys[index]):
+                keys[index] = self._framed_keys[key] = frame + key
+        return messages._replace(values=values, keys=keys)
+
     def _values(self, messages: Messages, rejections: Rejections) -> list[Any]:
         data = messages.values
         if max(map(len, data)) > limits.RECORD_BYTES:
@@ -61,6 +85,8 @@ class Opener:
                 if len(own) > limits.RECORD_BYTES:
                     rejections.add(index, "too_large", TOO_LARGE)
             data = [b"" if index in rejections else own for index, own in enumerate(data)]
+        if messages.keys:
+            self._codec.prepare(data, messages.keys if self._keys_name_entities else ())
         unreadable = Unreadable()
         values = read_each(self._codec.decode if messages.keys else self._decode_any, data, unreadable)
         for index, message in unreadable.items():
@@ -74,10 +100,12 @@ class Opener:
 
     def plain_key(self, key: bytes | None) -> bytes | None:
         """An encoded key as text, or None if it is more than a name."""
+        if key and self._framed_keys:
+            key = self._framed_keys.get(key, key)
         if not key or not self._codec.recognises(key):
             return key
         with contextlib.suppress(UndecodableError):
-            if type(name := self._codec.decode(key)) in (str, int):
+            if type(name := self._codec.decode_key(key)) in (str, int):
                 return str(name).encode()
         return None
 
@@ -85,7 +113,7 @@ class Opener:
         if not key:
             return None
         try:
-            return self._codec.decode(key) if self._codec.recognises(key) else key.decode()
+            return self._codec.decode_key(key) if self._codec.recognises(key) else key.decode()
         except (UndecodableError, UnicodeDecodeError):
             raise BadValueError(f"The message's key {shown(key)} cannot be read. Send it as text, in UTF-8.") from None
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
+from streamdbn.codecs import questions
 from streamdbn.codecs.registry import Registry
 from streamdbn.config import Config
 from streamdbn.publish.posteriors import Number, Posteriors
@@ -18,7 +19,8 @@ class AvroEncoder:
 
     def __init__(self, config: Config) -> None:
         schema = avro_schema(clock=config.time.slice is not None)
-        schema_id = Registry(config).register(f"{config.require_kafka().output}-value", schema)
+        subject = f"{config.require_kafka().output}-value"
+        schema_id = questions.ask({subject: lambda: Registry(config).register(subject, schema)})[subject]
         self._frame = b"\0" + schema_id.to_bytes(4)
         self._schema = fastavro.parse_schema(schema)
 

@@ -1,19 +1,29 @@
 import io
 import json
+import uuid
 
 import avro.io
 import avro.schema
 import pytest
+from confluent_kafka import Producer
 
-from tests.records.test_avro import FLAT, framed, registry  # noqa: F401 (a fixture)
 from tests.support import models
 from tests.support.broker import wait_for
 from tests.support.deployment import PATIENCE
+from tests.support.framed_input import FLAT
+from tests.support.registry import Registry, framed
 from tests.support.unrolled import assert_close
 
 
+@pytest.fixture
+def registry():
+    with Registry() as server:
+        server.hold(1, FLAT)
+        yield server
+
+
 @pytest.mark.parametrize("rekeyed", [False, True])
-def test_avro_in_and_out_and_a_registry_outage_rejects_nothing(app, registry, rekeyed):  # noqa: F811
+def test_avro_in_and_out_and_a_registry_outage_rejects_nothing(app, registry, rekeyed):
     records = [{"entity": "p7", "time": 1_700_000_040 + 60 * t, "temperature": 60.0 + t} for t in range(5)]
     settings = {"registry": f"http://127.0.0.1:{registry.server_port}", "output": True}
     app.configure(kafka={"idle_wait": "200ms"}, avro=settings, **({"input": {"entity": "entity"}} if rekeyed else {}))
@@ -35,3 +45,23 @@ def test_avro_in_and_out_and_a_registry_outage_rejects_nothing(app, registry, re
     expected = models.operator(models.pump(), time={"slice": "1m"}).process(map(json.dumps, records)).posteriors
     for record, wanted in zip(published, expected, strict=True):
         assert_close(record["posterior"], wanted["posterior"])
+
+
+def test_keys_and_values_whose_guids_are_in_headers_are_read(app, registry):
+    registry.hold(2, "string")
+    headers = [
+        (name, b"\1" + uuid.UUID(registry.schemas[number]["guid"]).bytes)
+        for name, number in [("__key_schema_id", 2), ("__value_schema_id", 1)]
+    ]
+    app.configure(registry={"url": registry.url})
+    app.start().wait_until_ready()
+    records = [{"entity": f"p{k % 4}", "time": 1_700_000_040 + 60 * k, "temperature": 60.0 + k} for k in range(12)]
+    producer = Producer({"bootstrap.servers": app.broker.address})
+    for record in records:
+        key = framed(2, "string", record["entity"])[5:]
+        producer.produce(app.input, framed(1, FLAT, record)[5:], key, headers=headers)
+    assert producer.flush(PATIENCE) == 0
+    wait_for(lambda: len(app.committed(app.output)) + len(app.rejections()) == 12, PATIENCE, app.logs)
+    expected = models.operator(models.pump(), time={"slice": "1m"}).process(map(json.dumps, records))
+    assert sorted(message.value() for message in app.committed(app.output)) == sorted(expected.lines.splitlines())
+    assert {message.key() for message in app.committed(app.output)} == {b"p0", b"p1", b"p2", b"p3"}
