@@ -24,23 +24,26 @@ def avro_reader(schema: FetchedSchema) -> Callable[[bytes], Any]:
     try:
         for text in schema.references.values():
             fastavro.parse_schema(_for_reading(json.loads(text)), named)
+        root = _for_reading(json.loads(schema.text))
         # Only a record keeps the types that it refers to, and a topic of several events has a union of references.
-        field = {"name": "datum", "type": _for_reading(json.loads(schema.text))}
-        parsed: Any = fastavro.parse_schema({"type": "record", "name": f"{_OURS}.Whole", "fields": [field]}, named)
+        wrapped = not (isinstance(root, dict) and "fields" in root)
+        if wrapped:
+            root = {"type": "record", "name": f"{_OURS}_wrapper", "fields": [{"name": "datum", "type": root}]}
+        parsed = fastavro.parse_schema(root, named)
     except Exception:
         raise UnusableSchemaError("its schema is not Avro") from None
-    _Measurer(named).measure(parsed["fields"][0]["type"], NESTING)
+    _Measurer(named).measure(parsed, NESTING)
 
     def read(body: bytes) -> Any:
         stream = io.BytesIO(body)
         try:
-            whole: Any = fastavro.schemaless_reader(stream, parsed)
+            value: Any = fastavro.schemaless_reader(stream, parsed)
         except Exception:
             # fastavro has no error of its own for damaged data.
             raise ValueError("it does not fit its schema") from None
         if stream.read(1):
             raise ValueError("it is longer than its schema allows")
-        return whole["datum"]
+        return value["datum"] if wrapped else value
 
     return read
 

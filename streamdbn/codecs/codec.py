@@ -19,7 +19,7 @@ class Codec(Protocol):
         """Forgets what held for the last batch alone."""
 
     def prepare(self, values: Sequence[bytes], keys: Sequence[bytes | None]) -> None:
-        """Fetches at once all that is needed to decode these. Decoding also works without it."""
+        """Says what is about to be decoded, so that all it needs can be fetched at once. It may be left out."""
 
     def recognises(self, data: bytes) -> bool:
         """Whether this begins as the codec's messages do. If not, a key is text, and a line of a file is JSON."""

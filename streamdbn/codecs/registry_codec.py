@@ -1,6 +1,6 @@
 """Confluent's framing, round Avro, Protobuf or JSON. A frame is 0 and a 4-byte id, or 1 and a 16-byte GUID."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -37,18 +37,24 @@ class RegistryCodec:
         self._registry = Registry(config)
         self._readers: dict[bytes, Reader] = {}  # by frame
         self._unusable: dict[bytes, _Unusable] = {}
+        self._coming: Sequence[bytes] = ()  # values whose frames are looked at only once one turns out to be new
 
     def start_batch(self) -> None:
         """An unknown id is asked about once in each batch, since it may have been registered meanwhile."""
         self._unusable.clear()
+        self._coming = ()
         if len(self._readers) > _SCHEMAS_KEPT:
             self._readers.clear()
 
     def prepare(self, values: Sequence[bytes], keys: Sequence[bytes | None]) -> None:
-        self._fetch(self._new_frames(filter(None, keys), Role.KEY) | self._new_frames(values, Role.VALUE))
+        self._coming = values
+        present = list(filter(None, keys))
+        # A frame sorts before any text.
+        if present and min(present)[:1] in _FRAME_BYTES:
+            self._fetch(self._new_frames(present, Role.KEY))
 
     def recognises(self, data: bytes) -> bool:
-        return data.startswith(b"\0") or _frame_of(data) is not None
+        return data[:1] in _FRAME_BYTES and (data[0] == 0 or len(data) >= _GUID_FRAME_BYTES)
 
     def decode(self, data: bytes, role: Role = Role.VALUE) -> Any:
         try:
@@ -67,7 +73,8 @@ class RegistryCodec:
         if frame is None:
             raise ValueError("it does not begin with a zero byte and a schema's id" if data else "it is empty")
         if self._is_new(frame):
-            self._fetch({frame: role})
+            self._fetch(self._new_frames(self._coming, Role.VALUE) | {frame: role})
+            self._coming = ()
         if frame in self._unusable:
             raise ValueError(self._unusable[frame].cause)
         return self._readers[frame](data[len(frame) :])
@@ -75,9 +82,8 @@ class RegistryCodec:
     def _is_new(self, frame: bytes) -> bool:
         return frame not in self._readers and frame not in self._unusable
 
-    def _new_frames(self, messages: Iterable[bytes], role: Role) -> dict[bytes, Role]:
-        frames = (_frame_of(data) for data in messages if data[:_ID_FRAME_BYTES] not in self._readers)
-        return {frame: role for frame in frames if frame and self._is_new(frame)}
+    def _new_frames(self, messages: Sequence[bytes], role: Role) -> dict[bytes, Role]:
+        return {frame: role for frame in map(_frame_of, dict.fromkeys(messages)) if frame and self._is_new(frame)}
 
     def _fetch(self, frames: dict[bytes, Role]) -> None:
         answers = questions.ask({frame: partial(self._make_reader, frame, role) for frame, role in frames.items()})

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import logging
+import ssl
 import subprocess
 import sys
 import uuid
@@ -30,6 +31,7 @@ from tests.support.framed_input import (
     assert_rejected_alone,
     batch,
     config_for,
+    decode,
     posteriors,
     route,
 )
@@ -189,6 +191,27 @@ def test_a_registry_that_is_down_rejects_nothing():
         config = config_for(closed)
     with pytest.raises(RegistryError, match="no usable answer"):
         route(config, [GOOD])
+
+
+def test_a_private_authority_is_trusted_only_when_it_is_named(tmp_path):
+    """This one has no key usage, for which Python 3.13's strict mode would refuse it."""
+    commands = [
+        "req -x509 -newkey rsa:2048 -nodes -subj /CN=authority -keyout ca.key -out ca.pem",
+        "req -x509 -newkey rsa:2048 -nodes -subj /CN=registry -keyout own.key -out own.pem -CA ca.pem -CAkey ca.key "
+        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+    ]
+    for command in commands:
+        subprocess.run(["openssl", *command.split()], cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "own.pem", tmp_path / "own.key")
+    server = Registry()
+    server.socket = tls.wrap_socket(server.socket, server_side=True)
+    server.url = server.url.replace("http", "https")
+    server.hold(1, FLAT)
+    with server:
+        assert decode(server, GOOD, ca=tmp_path / "ca.pem") == P7
+        with pytest.raises(RegistryError, match="no usable answer"):
+            decode(server, GOOD)
 
 
 async def until(condition):

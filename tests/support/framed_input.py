@@ -22,8 +22,8 @@ def config_for(registry, mapping=None, **settings):
     return build_config(PUMP | {"input": mapping, "kafka": KAFKA, "registry": {"url": registry.url, **settings}})
 
 
-def decode(registry, message):
-    return RegistryCodec(config_for(registry)).decode(message)
+def decode(registry, message, **settings):
+    return RegistryCodec(config_for(registry, **settings)).decode(message)
 
 
 def batch(values, keys=None, headers=None):

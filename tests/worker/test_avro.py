@@ -5,7 +5,6 @@ import uuid
 import avro.io
 import avro.schema
 import pytest
-from confluent_kafka import Producer
 
 from tests.support import models
 from tests.support.broker import wait_for
@@ -56,11 +55,11 @@ def test_keys_and_values_whose_guids_are_in_headers_are_read(app, registry):
     app.configure(registry={"url": registry.url})
     app.start().wait_until_ready()
     records = [{"entity": f"p{k % 4}", "time": 1_700_000_040 + 60 * k, "temperature": 60.0 + k} for k in range(12)]
-    producer = Producer({"bootstrap.servers": app.broker.address})
-    for record in records:
-        key = framed(2, "string", record["entity"])[5:]
-        producer.produce(app.input, framed(1, FLAT, record)[5:], key, headers=headers)
-    assert producer.flush(PATIENCE) == 0
+    messages = [
+        {"key": framed(2, "string", record["entity"])[5:], "value": framed(1, FLAT, record)[5:], "headers": headers}
+        for record in records
+    ]
+    app.broker.send(app.input, messages)
     wait_for(lambda: len(app.committed(app.output)) + len(app.rejections()) == 12, PATIENCE, app.logs)
     expected = models.operator(models.pump(), time={"slice": "1m"}).process(map(json.dumps, records))
     assert sorted(message.value() for message in app.committed(app.output)) == sorted(expected.lines.splitlines())
