@@ -1,4 +1,5 @@
-# ThingsBoard's gateway telemetry: several devices in one message, each with an array of readings.
+# The payload of ThingsBoard's MQTT gateway API, bridged to Kafka: several devices, each with an array of readings.
+# For the Kafka node of ThingsBoard's rule engine, use thingsboard-node.yaml.
 #   {"p7": [{"ts": 1767261600000, "values": {"temp": 79.3}}, {"ts": 1767261660000, "values": {"temp": "79.6"}}],
 #    "p8": [{"ts": 1767261600000, "values": {"vib": 0.03}}]}
 model: pump.model.yaml

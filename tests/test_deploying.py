@@ -66,3 +66,11 @@ def test_a_worker_passes_its_readiness_probe_from_when_it_is_first_ready_and_thr
 def test_promtool_passes_the_rules(promtool, arguments):
     done = subprocess.run([promtool, *arguments.split()], cwd=RULES, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_config_for_thingsboards_kafka_node_takes_the_device_and_the_time_from_headers():
+    headers = {"tb_msg_md_deviceName": "p7", "tb_msg_md_deviceType": "pump", "tb_msg_md_ts": "1767261600000"}
+    message = {"key": None, "headers": headers, "value": {"temp": 79.3, "vib": 0.03}}
+    flat = {"entity": "p7", "time": 1767261600, "temperature": 79.3, "vibration": 3}
+    expected = streamdbn.Operator({"model": ROOT / "config/pump.model.yaml", "time": {"slice": "1m"}}).process(flat)
+    assert streamdbn.Operator(ROOT / "config/thingsboard-node.yaml").process(message).lines == expected.lines != b""
