@@ -18,6 +18,7 @@ _COUNTS = {
     "readings": "Usable readings",
     "overwritten": "Readings that lost to another in their slice",
     "invalid_readings": "Readings that were sentinels or outside `valid`",
+    "bad_quality": "Readings whose quality field was bad",
     "unknown_fields": "Fields that are not variables",
     "expired_entities": "Idle entities deleted",
 }
