@@ -1,9 +1,12 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
+from typer.testing import CliRunner
 
+from streamdbn.cli import commands
 from tests.support.places import ROOT
 
 _COMPILED = """
@@ -21,7 +24,12 @@ if sys.argv[1] == "locked":
     double(1.5)
 print(len(double.stats.cache_hits), len(double.stats.cache_misses))
 """
-_WITHOUT_UVLOOP = "import sys; sys.modules['uvloop'] = None; from streamdbn.cli import main; main()"
+_AS_INSTALLED_ON_WINDOWS = """
+import sys
+sys.modules.update(aiokafka=None, faust=None, mode=None, uvloop=None)
+from streamdbn.cli import main
+main()
+"""
 
 
 @pytest.mark.slow
@@ -42,10 +50,18 @@ def test_a_cache_of_machine_code_that_cannot_be_written_is_still_read(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_commands_that_need_no_broker_need_no_uvloop(tmp_path):
+def test_the_commands_that_need_no_broker_need_nothing_that_windows_lacks(tmp_path):
     config = ROOT / "config/pump.yaml"
     evidence = tmp_path / "evidence.jsonl"
     for arguments in (["simulate", config, "-o", evidence], ["inspect", config], ["replay", config, evidence]):
-        done = subprocess.run([sys.executable, "-c", _WITHOUT_UVLOOP, *arguments], capture_output=True, cwd=ROOT)
+        done = subprocess.run(
+            [sys.executable, "-c", _AS_INSTALLED_ON_WINDOWS, *arguments], capture_output=True, cwd=ROOT
+        )
         assert done.returncode == 0, done.stderr
     assert b'"posterior"' in done.stdout
+
+
+@pytest.mark.parametrize("arguments", ["run x", "check x", "notify x", "simulate x --kafka", "demo"])
+def test_on_windows_a_command_that_needs_kafka_says_where_to_run_it(arguments, monkeypatch):
+    monkeypatch.setattr(commands, "sys", SimpleNamespace(platform="win32"))
+    assert "Use WSL" in str(CliRunner().invoke(commands.app, arguments).exception)

@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,7 @@ from streamdbn.cli import learning
 from streamdbn.cli.logs import start_logging
 from streamdbn.cli.options import ConfigPath, Evidence, Output, Sort, Source
 from streamdbn.collector import collect_rarely
+from streamdbn.errors import StreamDBNError
 from streamdbn.formats import Format
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -41,6 +43,11 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
+def _refuse_windows() -> None:
+    if sys.platform == "win32":
+        raise StreamDBNError("The commands that use Kafka do not run on Windows. Use WSL, or the container image.")
+
+
 @app.callback()
 def _main(
     version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
@@ -59,11 +66,29 @@ def run(
     verbose: Annotated[bool, Option("--verbose", help="Show the Kafka clients' logs too.")] = False,
 ) -> None:
     """Run the worker. Start it again, anywhere, to scale out."""
+    _refuse_windows()
     start_logging(log_format, verbose)
     from streamdbn.cli.running import overridden, run_worker
     from streamdbn.config import load_config
 
     run_worker(overridden(load_config(config), brokers, http_port), afresh)
+
+
+@app.command()
+def notify(
+    config: ConfigPath,
+    brokers: Brokers = None,
+    log_format: Annotated[LogFormat, Option(envvar="STREAMDBN_LOG_FORMAT")] = LogFormat.text,
+    verbose: Annotated[bool, Option("--verbose", help="Show the Kafka clients' logs too.")] = False,
+) -> None:
+    """Deliver alerts to Alertmanager or a webhook. A second process stands by."""
+    _refuse_windows()
+    start_logging(log_format, verbose)
+    from streamdbn.cli.notify import run_notifier
+    from streamdbn.cli.running import overridden
+    from streamdbn.config import load_config
+
+    run_notifier(overridden(load_config(config), brokers))
 
 
 @app.command()
@@ -133,6 +158,8 @@ def simulate(
     truth: Annotated[Path | None, Option(help="Write the true states of the published variables here.")] = None,
 ) -> None:
     """Sample a fleet's evidence from the model, ending at the present."""
+    if kafka:
+        _refuse_windows()
     from streamdbn.cli.simulate import Fleet, simulate_fleet
 
     simulate_fleet(config, Fleet(entities, slices, seed, missing), output, kafka, brokers, truth)
@@ -141,6 +168,7 @@ def simulate(
 @app.command()
 def check(config: ConfigPath, brokers: Brokers = None) -> None:
     """Test the connection, the topics and a sample of input. Writes nothing."""
+    _refuse_windows()
     from streamdbn.cli.check import check_deployment
     from streamdbn.cli.running import overridden
     from streamdbn.config import load_config
@@ -156,6 +184,7 @@ def demo(
     seed: Seed = 3,
 ) -> None:
     """Watch a simulated pump fleet: broker, worker and fleet in one command."""
+    _refuse_windows()
     from streamdbn.cli.demo import run_demo
 
     run_demo(brokers, entities, slices, seed)

@@ -4,12 +4,11 @@ import asyncio
 import dataclasses
 import logging
 import signal
-import sys
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from streamdbn.config import Config, broker_addresses
-from streamdbn.errors import ConfigError, StreamDBNError
+from streamdbn.errors import ConfigError
 
 log = logging.getLogger("streamdbn")
 
@@ -29,9 +28,6 @@ def overridden(config: Config, brokers: str | None, http_port: int | None = None
 
 def run_to_end(main: Coroutine[Any, Any, Result]) -> Result:
     """Unlike asyncio.run, this does not wait for Faust's leftover tasks, some of which ignore being cancelled."""
-    if sys.platform == "win32":
-        main.close()
-        raise StreamDBNError("The commands that use Kafka do not run on Windows. Use WSL, or the container image.")
     import uvloop
 
     loop = uvloop.new_event_loop()
@@ -39,14 +35,23 @@ def run_to_end(main: Coroutine[Any, Any, Result]) -> Result:
     return loop.run_until_complete(main)
 
 
-def run_worker(config: Config, afresh: bool) -> None:
+def run_until_stopped(service: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+    """`service` is given an event that SIGTERM or SIGINT sets."""
+
     async def main() -> None:
         stopping = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-        from streamdbn.worker.service import Worker
-
-        await Worker(config, afresh).run(stopping)
+        await service(stopping)
         log.info("Stopped.")
 
     run_to_end(main())
+
+
+def run_worker(config: Config, afresh: bool) -> None:
+    async def work(stopping: asyncio.Event) -> None:
+        from streamdbn.worker.service import Worker
+
+        await Worker(config, afresh).run(stopping)
+
+    run_until_stopped(work)
