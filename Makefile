@@ -21,16 +21,16 @@ lint: $(VENV)/.dev
 
 # Every dependency at its lower bound, which has wheels for Python 3.11. Then: would it install on other platforms?
 BOUNDS = build/bounds
-BOUNDS_TESTS = tests/cli/test_commands.py tests/cli/test_plot.py tests/test_environment.py tests/records/test_avro.py \
+BOUNDS_TESTS = tests/cli/test_commands.py tests/cli/test_plot.py tests/test_environment.py tests/codecs/test_avro.py \
 	tests/files/test_histories.py tests/notify/test_parts.py
 bounds: $(VENV)/.dev
 	$(BIN)/uv venv --quiet --clear --no-python-downloads --python 3.11 $(BOUNDS)
-	$(BIN)/uv pip install --quiet --python $(BOUNDS) --resolution lowest-direct --editable '.[agrum,avro]'
+	$(BIN)/uv pip install --quiet --python $(BOUNDS) --resolution lowest-direct --editable '.[agrum,registry]'
 	$(BIN)/uv pip install --quiet --python $(BOUNDS) pytest pytest-timeout xlsxwriter
 	NUMBA_CACHE_DIR=$(BOUNDS)/numba $(BOUNDS)/bin/pytest --quiet -k "not real_kafka" $(BOUNDS_TESTS)
 	for python in 3.11 3.12 3.13; do for platform in linux windows; do \
 		$(BIN)/uv pip compile --quiet --python-version $$python --python-platform $$platform --only-binary :all: \
-			--extra agrum --extra avro pyproject.toml > /dev/null || exit; \
+			--extra agrum --extra registry pyproject.toml > /dev/null || exit; \
 	done; done
 
 faults: $(VENV)/.dev
