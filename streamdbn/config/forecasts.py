@@ -25,7 +25,12 @@ LevelValue = Annotated[float, Field(ge=-limits.PARAMETER, le=limits.PARAMETER)]
 
 # The keys that go together, for a discrete variable and for a continuous one
 _OF_STATES = [{"ahead"}, {"reaches", "within"}, {"until"}, {"until", "cap"}]
-_OF_NUMBERS = [{"ahead"}, {"ahead", "above"}, {"ahead", "below"}, {"until_above", "cap"}, {"until_below", "cap"}]
+_OF_NUMBERS = [
+    {"ahead"},
+    *({horizon, side} for horizon in ("ahead", "within") for side in ("above", "below")),
+    {"until_above", "cap"},
+    {"until_below", "cap"},
+]
 
 
 class ForecastEntry(Document):
@@ -46,8 +51,8 @@ class ForecastEntry(Document):
         if given not in _OF_STATES + _OF_NUMBERS:
             raise ValueError(
                 f"found {listed(sorted(given)) or 'only `variable`'}. Give `ahead`; or `reaches` and `within`; or "
-                "`until`, with or without `cap`. For a continuous variable give `ahead`, alone or with `above` or "
-                "`below`; or `cap` with `until_above` or `until_below`."
+                "`until`, with or without `cap`. For a continuous variable give `ahead`; or `ahead` or `within` "
+                "with `above` or `below`; or `cap` with `until_above` or `until_below`."
             )
         return self
 
@@ -103,7 +108,7 @@ class Level(NamedTuple):
 @dataclass(frozen=True)
 class Forecast:
     variable: str
-    # `ahead` and `reaches` are of a discrete variable, `value` and `past` of a continuous one, and `until` of either.
+    # `ahead` is of a discrete variable, `value` and `past` are of a continuous one, and the others are of either.
     kind: Literal["ahead", "reaches", "until", "value", "past"]
     slices: int | None  # None for `until` with no cap
     states: tuple[int, ...] = ()
@@ -177,6 +182,8 @@ def _read_continuous(entry: ForecastEntry, model: Model, time: Time) -> Forecast
         level = _level(entry.until_above, entry.until_below)
         return Forecast(entry.variable, "until", _horizon("cap", entry.cap, time), level=level)
     level = _level(entry.above, entry.below)
+    if entry.within is not None:
+        return Forecast(entry.variable, "reaches", _horizon("within", entry.within, time), level=level)
     slices = _horizon("ahead", str(entry.ahead), time)
     return Forecast(entry.variable, "past" if level else "value", slices, level=level)
 

@@ -174,7 +174,7 @@ def _forecast_note(config: Config, name: str) -> str:
     if forecast.kind == "past":
         return f"{forecast.variable} {forecast.level} in {horizon}"
     if forecast.kind == "reaches":
-        return f"{forecast.variable} reaches {states} within {horizon}"
+        return f"{forecast.variable} reaches {forecast.level or states} within {horizon}"
     return f"slices until {forecast.variable} is {forecast.level or states}" + f", at most {slices:,}" * bool(slices)
 
 

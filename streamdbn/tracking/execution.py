@@ -12,7 +12,7 @@ from streamdbn.tape.program import lanes_for, run
 from streamdbn.tape.repeats import fill_repeats
 from streamdbn.tracking.cache import EntityCache
 from streamdbn.tracking.continuous.expected import report_expected
-from streamdbn.tracking.continuous.mixtures import forecast_continuous
+from streamdbn.tracking.continuous.forecasting import forecast_continuous
 from streamdbn.tracking.lists import items_of
 from streamdbn.tracking.native_model import NativeModel
 from streamdbn.tracking.signals.forecasts import forecast

@@ -6,7 +6,7 @@ from streamdbn.arrays import Ints, Records
 from streamdbn.inference.gaps import Powers
 from streamdbn.tape.program import Pools, Program
 from streamdbn.tape.repeats import RepeatTables
-from streamdbn.tracking.continuous.mixtures import ContinuousForecaster
+from streamdbn.tracking.continuous.forecasting import ContinuousForecaster
 from streamdbn.tracking.signals.forecasts import Forecaster
 from streamdbn.tracking.signals.rules import AlertRules
 from streamdbn.tracking.signals.surprise import Scorer

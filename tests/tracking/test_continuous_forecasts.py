@@ -29,10 +29,12 @@ def looking_ahead(spec, evidence, name, slices):
     return [mixture.components(name, len(evidence) - 1 + ahead) for ahead in range(slices + 1)]
 
 
-def life_from(chances):
-    """`chances` are those of being past the level, from now to the cap."""
-    ended = np.maximum.accumulate(chances[:-1])
-    return {"mean": float((1 - ended).sum())} | {key: int((ended < p).sum()) for key, p in QUANTILES.items()}
+def assert_is_wait(life, waits, cap):
+    """Against simulated waits, allowing for the error of a sample of 512 paths."""
+    waits = np.minimum(waits, cap)
+    assert life["mean"] == pytest.approx(waits.mean(), rel=0.05, abs=0.03)
+    for key, probability in QUANTILES.items():
+        assert (waits < life[key]).mean() - 0.03 < probability < (waits <= life[key]).mean() + 0.03, key
 
 
 def assert_exact(spec, evidence, name, slices):
@@ -79,46 +81,88 @@ def test_the_mean_and_sd_are_exact_through_future_switches(seed):
         assert_close(record["forecast"]["value"], mixture.posterior(["y0_a"])["y0_a"])
 
 
+def first_true(crossed):
+    """[paths, slices] to each path's first slice, or their number."""
+    return np.where(crossed.any(axis=1), crossed.argmax(axis=1), crossed.shape[1])
+
+
 @pytest.mark.parametrize("kind", ["linear", "static"])
 @pytest.mark.parametrize("seed", range(5))
-def test_a_short_life_follows_from_each_slices_chance(seed, kind):
+def test_a_wait_agrees_with_paths_drawn_from_the_unrolled_network(seed, kind):
     spec, evidence = case(seed, kind, 4)
-    forecasts = {"life": {"variable": "x0_a", "until_below": -0.5, "cap": 6}}
-    for record in operator(spec, forecasts=forecasts).process(reported(spec, evidence)).posteriors:
-        future = looking_ahead(spec, evidence[: record["slice"] + 1], "x0_a", 6)
-        assert_close(record["forecast"]["life"], life_from([chance_below(each, -0.5) for each in future]))
+    forecasts = {
+        "life": {"variable": "x0_a", "until_below": -0.5, "cap": 6},
+        "soon": {"variable": "x0_a", "within": 4, "below": -0.5},
+    }
+    record = operator(spec, forecasts=forecasts).process(reported(spec, evidence)).posteriors[-1]
+    now = record["slice"]
+    mixture = unroll(spec, evidence[: now + 1] + [{}] * 6)
+    places = [mixture.nodes.index(("x0_a", now + ahead)) for ahead in range(7)]
+    random = np.random.default_rng(seed)
+    paths = [
+        random.multivariate_normal(mean[places], covariance[np.ix_(places, places)], round(20_000 * chance))
+        for chance, mean, covariance in zip(mixture.chances, mixture.means, mixture.covariances, strict=True)
+    ]
+    waits = first_true(np.concatenate(paths) <= -0.5)
+    assert_is_wait(record["forecast"]["life"], waits, 6)
+    assert record["forecast"]["soon"] == pytest.approx((waits <= 4).mean(), abs=0.04)
 
 
 def rising(slices, slope=0.05):
     return [{"entity": "m", "time": t, "reading": slope * t} for t in range(slices)]
 
 
-@pytest.mark.parametrize(("drift", "noise"), [(0.01, 0.001), (0.01, 0.02), (0.001, 0.05)])
-def test_a_long_life_has_exact_quantiles_and_a_close_mean(drift, noise):
-    walk = {"parents": ["x@t-1"], "gaussian": {"mean": drift, "weights": {"x@t-1": 1}, "sd": noise}}
+def life_of_walk(weight, drift, noise, level, cap):
+    walk = {"parents": ["x@t-1"], "gaussian": {"mean": drift, "weights": {"x@t-1": weight}, "sd": noise}}
     spec = {"variables": {"x": walk | {"initial": {"gaussian": {"mean": 0, "sd": 1}}}}}
-    forecasts = {"life": {"variable": "x", "until_above": 7.1, "cap": 20_000}}
-    (record,) = operator(spec, forecasts=forecasts).process({"entity": "m", "time": 0, "x": 1.003}).posteriors
-    chances = [1 - NormalDist(1.003 + drift * h, noise * h**0.5).cdf(7.1) for h in range(1, 20_001)]
-    expected = life_from([0, *chances])
-    assert record["forecast"]["life"] == expected | {"mean": pytest.approx(expected["mean"], rel=1e-3)}
+    forecasts = {"life": {"variable": "x", "until_above": level, "cap": cap}}
+    return (
+        operator(spec, forecasts=forecasts)
+        .process({"entity": "m", "time": 0, "x": 0})
+        .posteriors[0]["forecast"]["life"]
+    )
 
 
-def test_the_life_of_a_trend_agrees_with_simulated_first_crossings():
-    spec = drifting()
-    evidence = [{"reading": record["reading"]} for record in rising(30)]
-    forecasts = {"life": {"variable": "level", "until_above": 4, "cap": 200}}
-    found = operator(spec, forecasts=forecasts).process(rising(30)).posteriors[-1]["forecast"]["life"]
+def test_the_wait_of_a_variable_that_does_not_turn_back_is_exact():
+    ended = np.array([0, *(1 - NormalDist(0.01 * h, 0.002 * h**0.5).cdf(71.003) for h in range(1, 20_000))])
+    expected = {key: int((ended < probability).sum()) for key, probability in QUANTILES.items()}
+    assert life_of_walk(1, 0.01, 0.002, 71.003, 20_000) == expected | {
+        "mean": pytest.approx((1 - ended).sum(), rel=1e-3)
+    }
+
+
+WALKS = {
+    "drifting": (1, 0.01, 0.05, 2),
+    "with no drift": (1, 0, 0.1, 1),
+    "returning to its mean": (0.9, 0, 0.1, 0.55),
+    "white noise": (0, 0, 1, 2.4),
+}
+
+
+@pytest.mark.parametrize("walk", WALKS)
+def test_the_wait_of_a_wandering_variable_is_its_first_crossing(walk):
+    weight, drift, noise, level = WALKS[walk]
+    paths = np.random.default_rng(0).normal(drift, noise, (500, 10_000))
+    paths[0] = 0
+    for ahead in range(1, len(paths)):
+        paths[ahead] += weight * paths[ahead - 1]
+    assert_is_wait(life_of_walk(weight, drift, noise, level, 500), first_true(level <= paths.T), 500)
+
+
+@pytest.mark.parametrize(("name", "slope"), [("level", 0.05), ("level", 0.015), ("reading", 0.015)])
+def test_the_wait_of_a_trend_is_its_first_crossing(name, slope):
+    records = rising(30, slope)
+    forecasts = {"life": {"variable": name, "until_above": 2, "cap": 400}}
+    found = operator(drifting(), forecasts=forecasts).process(records).posteriors[-1]["forecast"]["life"]
+    mixture = unroll(drifting(), [{"reading": record["reading"]} for record in records])
     random = np.random.default_rng(0)
-    level, trend = random.multivariate_normal(*unroll(spec, evidence).moments([("level", 29), ("trend", 29)]), 20_000).T
-    waits = np.full(len(level), 200)
-    for ahead in range(1, 200):
+    level, trend = random.multivariate_normal(*mixture.moments([("level", 29), ("trend", 29)]), 10_000).T
+    paths = [level]
+    for _ in range(400):
         level = level + trend + random.normal(0, 0.01, len(level))
         trend = trend + random.normal(0, 0.001, len(level))
-        waits[(level >= 4) & (waits > ahead)] = ahead
-    assert found["mean"] == pytest.approx(waits.mean(), rel=0.01)
-    for key, probability in QUANTILES.items():
-        assert found[key] == pytest.approx(np.quantile(waits, probability), abs=1)
+        paths.append(level + random.normal(0, 0.1 if name == "reading" else 0, len(level)))
+    assert_is_wait(found, first_true(np.array(paths).T >= 2), 400)
 
 
 def test_a_value_that_is_at_the_level_has_no_time_left():
@@ -135,6 +179,7 @@ FORECASTS = {
     "soon": {"variable": "level", "ahead": 10},
     "over": {"variable": "level", "ahead": 10, "above": 1.5},
     "life": {"variable": "level", "until_above": 2, "cap": 99},
+    "by_then": {"variable": "level", "within": 10, "above": 1.5},
 }
 
 
@@ -151,6 +196,7 @@ WATCHED = {
     "soon>=1.5": ({"raise": 0.7}, lambda r: r["forecast"]["over"]),
     "soon < 1.5": ({"raise": 0.7}, lambda r: 1 - r["forecast"]["over"]),
     "over": ({"raise": 0.7}, lambda r: r["forecast"]["over"]),
+    "by_then": ({"raise": 0.7}, lambda r: r["forecast"]["by_then"]),
     "life.p50": ({"raise": 15, "clear": 20}, lambda r: r["forecast"]["life"]["p50"]),
 }
 

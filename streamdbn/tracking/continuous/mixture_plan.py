@@ -1,12 +1,13 @@
-"""Prepares what `mixtures` needs: the joints to ask the tape for, where the Gaussians lie, and their rows."""
+"""Prepares what `forecasting` needs: the joints to ask the tape for, where the Gaussians lie, and their rows."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdbn import limits
-from streamdbn.arrays import Floats, Records
+from streamdbn.arrays import Floats, Ints, Records
 from streamdbn.compiler import Template
 from streamdbn.compiler.junction_tree import Scope, cells, scope_of
 from streamdbn.config import Config
@@ -16,8 +17,9 @@ from streamdbn.model import Node
 from streamdbn.tape.belief import belief_layout, block_shapes
 from streamdbn.tape.lowering import Lowering
 from streamdbn.tape.operations import ONE_CELL, ZERO_CELL
-from streamdbn.tracking.continuous import mixtures
-from streamdbn.tracking.continuous.mixtures import NOT_CARRIED, ContinuousForecaster, Kind
+from streamdbn.tracking.continuous import crossings, mixtures, paths
+from streamdbn.tracking.continuous.forecasting import LIFE_WIDTH, ContinuousForecaster, Kind, forecasting_routine
+from streamdbn.tracking.continuous.mixtures import NOT_CARRIED
 from streamdbn.tracking.continuous.places import gaussian_places
 from streamdbn.tracking.continuous.projections import Projection
 from streamdbn.tracking.result_columns import ResultColumns
@@ -31,6 +33,11 @@ class _Wanted(NamedTuple):
     forecast: Forecast
     kind: Kind
     column: int
+    with_complement: bool = False
+
+    @property
+    def waits(self) -> bool:
+        return self.kind in (Kind.REACHES, Kind.LIFE)
 
 
 class MixturePlan:
@@ -91,14 +98,30 @@ class MixturePlan:
             )
         work = projection.endings * moves * projection.size**2 * projection.spread_size
         most = limits.FORECAST_WORK // work
-        if wanted.kind == Kind.LIFE:
+        if wanted.waits:
             numbers = (projection.steady + 1) * projection.endings * projection.cells * projection.row_width
             most = min(most, limits.FORECAST_NUMBERS // numbers)
+        ends = self._stride_ends(wanted)
+        most_strides = limits.FORECAST_NUMBERS // (projection.cells * len(paths.Part) * paths.PATHS)
+        if len(ends) - 1 > most_strides:
+            most = min(most, int(ends[most_strides]))
         if (forecast.slices or 0) > most:
             raise ConfigError(
                 f"{depends} {listed([*scope, *projection.numbers])}, so {forecast.slices:,} slices are too many. Look "
                 f"at most {most:,} ahead, or use a longer `time.slice`."
             )
+
+    def _stride_ends(self, wanted: _Wanted) -> Ints:
+        """There are no strides unless paths are followed."""
+        follows = wanted.waits and not self._projections[wanted.forecast.variable].switching
+        return paths.stride_ends((follows and wanted.forecast.slices) or 0)
+
+    def _paths(self, forecast: Forecast, ends: Ints) -> Floats:
+        projection = self._projections[forecast.variable]
+        if len(ends) == 1 or not forecast.level:
+            return np.zeros(0)
+        steps = projection.steady_steps()
+        return np.array([paths.noise_paths(*step, projection.own, forecast.level.sign, ends) for step in steps])
 
     def _rows(self, wanted: _Wanted) -> list[Floats]:
         """By age, up to the projection's steady one."""
@@ -106,7 +129,7 @@ class MixturePlan:
         projection = self._projections[forecast.variable]
         if not forecast.slices:
             return [np.zeros(0)]
-        tables = (projection.up_to if wanted.kind == Kind.LIFE else projection.ahead)(forecast.slices)
+        tables = (projection.up_to if wanted.waits else projection.ahead)(forecast.slices)
         if not all(np.abs(table).max() < _LARGEST_WEIGHT for table in tables):
             raise ConfigError(
                 f"{wanted.place}: under this model {forecast.variable} grows without bound, and is beyond all numbers "
@@ -151,38 +174,43 @@ class MixturePlan:
             forecast = wanted.forecast
             nodes = self._nodes(forecast.variable, lowering)
             self._describe(own, wanted, nodes)
-            own["nodes"] = sum(map(len, places))
-            places.append(nodes.view(np.int64))
+            own["nodes"] = _append(places, nodes.view(np.int64))
             # Each age's table also serves the later ages, until the next takes over.
             for first, table in enumerate(self._rows(wanted)):
-                own["rows"][first:] = sum(map(len, rows))
-                rows.append(table.ravel())
+                own["rows"][first:] = _append(rows, table)
+            ends = self._stride_ends(wanted)
+            own["strides"] = len(ends) - 1
+            own["stride_ends"] = _append(places, ends)
+            own["draws"] = _append(rows, paths.draws(len(nodes)))
+            own["paths"] = _append(rows, self._paths(forecast, ends))
             for age, entry in enumerate(own):
                 gaussians = self._gaussians(forecast, age, lowering)
                 entry["posterior"] = address(age, (Node(forecast.variable),))
                 entry["joint"] = address(age, self._scope(forecast, age))
                 entry["joint_cells"] = len(gaussians)
-                entry["gaussians"] = sum(map(len, places))
-                places.append(gaussians.view(np.int64))
+                entry["gaussians"] = _append(places, gaussians.view(np.int64))
         gathered = entries["joint_cells"] * mixtures.gathered_width(entries["size"])
         components = entries["joint_cells"] * entries["endings"]
+        waiting = crossings.scratch_size(entries["strides"].max(initial=0), entries["size"].max(initial=0))
         return ContinuousForecaster(
-            routine=mixtures.forecasting_routine().address if self._wanted else 0,
+            routine=forecasting_routine().address if self._wanted else 0,
             forecasts=entries,
             places=np.concatenate(places),
             rows=np.concatenate(rows),
             gathered=np.zeros(gathered.max(initial=0)),
             components=np.zeros(components.max(initial=0), mixtures.COMPONENT).view(np.float64),
+            waiting=np.zeros(LIFE_WIDTH + waiting),
         )
 
     def _describe(self, entries: Records, wanted: _Wanted, nodes: Records) -> None:
         """The fields that are the same at every age."""
         forecast = wanted.forecast
         projection = self._projections[forecast.variable]
-        own = 1 + projection.numbers.index(Node(forecast.variable))
+        own = projection.own
         entries["kind"] = wanted.kind
         entries["slices"] = forecast.slices
         entries["column"] = wanted.column
+        entries["with_complement"] = wanted.with_complement
         entries["own"] = NOT_CARRIED if nodes[own]["carried"] == NOT_CARRIED else own
         entries["size"] = projection.size
         entries["spread_size"] = projection.spread_size
@@ -193,8 +221,14 @@ class MixturePlan:
             entries["sign"] = forecast.level.sign
 
 
+def _append(parts: list[NDArray[Any]], part: NDArray[Any]) -> int:
+    """Returns where it will start, once the parts are joined."""
+    parts.append(part.ravel())
+    return sum(map(len, parts[:-1]))
+
+
 def _list_wanted(config: Config, columns: ResultColumns) -> Iterator[_Wanted]:
-    kinds = {"value": Kind.INTERVAL, "past": Kind.CHANCE, "until": Kind.LIFE}
+    kinds = {"value": Kind.INTERVAL, "past": Kind.PAST, "reaches": Kind.REACHES, "until": Kind.LIFE}
     for name, forecast in config.forecasts.items():
         if forecast.continuous:
             column = columns.columns["forecast", name, *forecast.keys(config.model)[0]]
@@ -203,8 +237,5 @@ def _list_wanted(config: Config, columns: ResultColumns) -> Iterator[_Wanted]:
         subject = config.alerts[name].subject
         if not (subject.forecast and subject.forecast.continuous):
             continue
-        if subject.kind == "probability":
-            kind = Kind.ODDS
-        else:
-            kind = Kind.MOMENTS if subject.statistic in MOMENTS else Kind.INTERVAL
-        yield _Wanted(f"alerts.{name}", subject.forecast, kind, first)
+        kind = Kind.MOMENTS if subject.statistic in MOMENTS else kinds[subject.forecast.kind]
+        yield _Wanted(f"alerts.{name}", subject.forecast, kind, first, subject.kind == "probability")

@@ -1,33 +1,17 @@
-"""The numbers of a continuous forecast, from the Gaussians that a slice's tape has left in a lane of the pool.
-
-It is a routine of its own, called by address, so that only a config with such a forecast waits for it to compile.
-"""
+"""A continuous variable now or later, as a mixture of Gaussians, from those that a tape has left in a lane."""
 
 import math
-from enum import IntEnum
-from functools import cache
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
-from streamdbn.arrays import Floats, Ints, Record, Records, int_fields
-from streamdbn.config.forecasts import QUANTILES
-from streamdbn.native.jit import apart, inline, routine, shared
-from streamdbn.native.lanes import Pointer, call_routine, pointer, shift
+from streamdbn.arrays import Record, int_fields
+from streamdbn.native.jit import apart, inline, shared
+from streamdbn.native.lanes import Pointer, shift
 from streamdbn.native.records import records_of
 from streamdbn.tracking.continuous.projections import CENTRE, CHANCE
 
 NOT_CARRIED = -1
-
-
-class Kind(IntEnum):
-    MOMENTS = 0
-    INTERVAL = 1  # the moments, and then the quantiles
-    CHANCE = 2
-    ODDS = 3  # the chance, and then its complement
-    LIFE = 4
 
 
 # One forecast at one age. z, cells, endings and rows are as in `projections`.
@@ -37,6 +21,7 @@ FORECAST = np.dtype(
             "kind",
             "slices",
             "column",  # of its first result
+            "with_complement",  # whether a chance is followed by that
             "posterior",  # in the pool: the variable's mean and sd
             "joint",  # in the pool: of the discrete nodes that choose a Gaussian and a cell
             "joint_cells",
@@ -48,6 +33,11 @@ FORECAST = np.dtype(
             "cells",
             "endings",
             "rows",  # where they start
+            # For a wait. All but the first say where something starts: in the places, and then twice in the rows.
+            "strides",
+            "stride_ends",
+            "draws",
+            "paths",
         ).descr,
         ("level", np.float64),
         ("sign", np.float64),
@@ -59,32 +49,23 @@ COMPONENT = np.dtype([("weight", np.float64), ("mean", np.float64), ("sd", np.fl
 # Each possible cell of the joint is gathered as these, then z's mean, and then its covariance.
 GATHERED = np.dtype([("weight", np.float64), ("cell", np.int64)])
 
-_forecast_at = records_of(FORECAST)
 _gaussian_at = records_of(GAUSSIAN)
 _node_at = records_of(NODE)
 _component_at = records_of(COMPONENT)
 _gathered_at = records_of(GATHERED)
 _HEADER = GATHERED.itemsize // 8
 
-_LEVELS = tuple(QUANTILES.values())
-_DEVIATIONS = tuple(map(NormalDist().inv_cdf, _LEVELS))
-_SLACK = 1e-12
 _BISECTIONS = 48
 _WIDEST = 1e100
-# A life is searched in strides of at most 1/16 of the way so far, over which its chance may change by at most 0.02.
-_STRIDES = 16
-_MOST_CHANGE = 0.02
 
 
-class ContinuousForecaster(NamedTuple):
-    """All that these forecasts need and that does not depend on the entity."""
+class Gathered(NamedTuple):
+    """One possible cell of a forecast's joint."""
 
-    routine: int  # its address, or 0 if there is no such forecast
-    forecasts: Records  # [ages, forecasts]
-    places: Ints
-    rows: Floats
-    gathered: Floats  # scratch
-    components: Floats  # scratch
+    weight: float
+    number: int  # of the projection's cell
+    means: Pointer  # of z
+    covariance: Pointer
 
 
 @shared
@@ -113,7 +94,7 @@ def _covariance(gaussian: Record, lane: Pointer, lanes: int, first: int, second:
 
 
 @inline
-def _gather(forecast: Record, places: Pointer, lane: Pointer, lanes: int, gathered: Pointer) -> int:
+def gather(forecast: Record, places: Pointer, lane: Pointer, lanes: int, gathered: Pointer) -> int:
     """Returns how many cells of the joint are possible."""
     size = forecast.size
     nodes = shift(places, forecast.nodes)
@@ -147,52 +128,66 @@ def _put(components: Pointer, index: int, weight: float, mean: float, sd: float)
 
 
 @inline
-def _mix_now(forecast: Record, gathered: Pointer, count: int, lane: Pointer, lanes: int, components: Pointer) -> int:
-    if forecast.own == NOT_CARRIED:
+def gathered_cell(forecast: Record, gathered: Pointer, index: int) -> Gathered:
+    own = shift(gathered, index * gathered_width(forecast.size))
+    header = _gathered_at(own, 0)
+    return Gathered(header.weight, header.cell, shift(own, _HEADER), shift(own, _HEADER + forecast.size))
+
+
+@inline
+def row_of(forecast: Record, rows: Pointer, step: int, ending: int, cell: int) -> Pointer:
+    width = CENTRE + forecast.size + forecast.spread_size**2
+    return shift(rows, forecast.rows + ((step * forecast.endings + ending) * forecast.cells + cell) * width)
+
+
+@inline
+def row_variance(forecast: Record, cell: Gathered, row: Pointer) -> float:
+    size = forecast.size
+    kept = forecast.spread_size
+    variance = 0.0
+    for i in range(1, size):
+        for j in range(1, size):
+            variance += row[CENTRE + i] * row[CENTRE + j] * cell.covariance[i * size + j]
+    for i in range(kept):
+        for j in range(kept):
+            second_moment = cell.covariance[i * size + j] + cell.means[i] * cell.means[j]
+            variance += row[CENTRE + size + i * kept + j] * second_moment
+    return max(variance, 0.0)
+
+
+@inline
+def mix_now(forecast: Record, gathered: Pointer, count: int, lane: Pointer, lanes: int, components: Pointer) -> int:
+    """Lists the Gaussians of the variable's posterior. Returns how many there are."""
+    own = forecast.own
+    if own == NOT_CARRIED:
         _put(components, 0, 1.0, lane[forecast.posterior * lanes], lane[(forecast.posterior + 1) * lanes])
         return 1
-    size = forecast.size
     for index in range(count):
-        own = shift(gathered, index * gathered_width(size))
-        variance = own[_HEADER + size + forecast.own * size + forecast.own]
-        _put(components, index, _gathered_at(own, 0).weight, own[_HEADER + forecast.own], math.sqrt(variance))
+        cell = gathered_cell(forecast, gathered, index)
+        _put(components, index, cell.weight, cell.means[own], math.sqrt(cell.covariance[own * forecast.size + own]))
     return count
 
 
 @apart
-def _mix_ahead(forecast: Record, gathered: Pointer, count: int, rows: Pointer, step: int, components: Pointer) -> int:
-    """Lists the Gaussians that one step of the forecast's rows gives. Returns how many there are."""
-    size = forecast.size
-    kept = forecast.spread_size
-    row_width = CENTRE + size + kept * kept
+def mix_ahead(forecast: Record, gathered: Pointer, count: int, rows: Pointer, step: int, components: Pointer) -> int:
+    """The same, for one step of the forecast's rows."""
     made = 0
     for index in range(count):
-        own = shift(gathered, index * gathered_width(size))
-        header = _gathered_at(own, 0)
-        means = shift(own, _HEADER)
-        covariance = shift(means, size)
+        cell = gathered_cell(forecast, gathered, index)
         for ending in range(forecast.endings):
-            row = shift(
-                rows, forecast.rows + ((step * forecast.endings + ending) * forecast.cells + header.cell) * row_width
-            )
+            row = row_of(forecast, rows, step, ending, cell.number)
             if not row[CHANCE]:
                 continue
             mean = 0.0
-            variance = 0.0
-            for i in range(size):
-                mean += row[CENTRE + i] * means[i]
-                for j in range(1, size):
-                    variance += row[CENTRE + i] * row[CENTRE + j] * covariance[i * size + j]
-            for i in range(kept):
-                for j in range(kept):
-                    variance += row[CENTRE + size + i * kept + j] * (covariance[i * size + j] + means[i] * means[j])
-            _put(components, made, header.weight * row[CHANCE], mean, math.sqrt(max(variance, 0.0)))
+            for i in range(forecast.size):
+                mean += row[CENTRE + i] * cell.means[i]
+            _put(components, made, cell.weight * row[CHANCE], mean, math.sqrt(row_variance(forecast, cell, row)))
             made += 1
     return made
 
 
 @apart
-def _chance(components: Pointer, count: int, level: float, sign: float, at_level: bool) -> float:
+def chance_beyond(components: Pointer, count: int, level: float, sign: float, at_level: bool) -> float:
     """Of being beyond the level. A known value that is at the level counts if `at_level`."""
     total = 0.0
     for index in range(count):
@@ -206,7 +201,7 @@ def _chance(components: Pointer, count: int, level: float, sign: float, at_level
 
 
 @inline
-def _moments(components: Pointer, count: int, out: Pointer) -> None:
+def write_moments(components: Pointer, count: int, out: Pointer) -> None:
     """Taken about the first component, so that a known value comes out with no spread at all."""
     first = _component_at(components, 0).mean
     offset = 0.0
@@ -222,7 +217,7 @@ def _moments(components: Pointer, count: int, out: Pointer) -> None:
 
 
 @inline
-def _quantile(components: Pointer, count: int, probability: float, deviations: float) -> float:
+def quantile(components: Pointer, count: int, probability: float, deviations: float) -> float:
     """By bisection. It lies among the components' own quantiles."""
     low = math.inf
     high = -math.inf
@@ -234,91 +229,8 @@ def _quantile(components: Pointer, count: int, probability: float, deviations: f
         if low == high:
             break
         middle = (low + high) / 2
-        if _chance(components, count, middle, -1.0, True) < probability:
+        if chance_beyond(components, count, middle, -1.0, True) < probability:
             low = middle
         else:
             high = middle
     return high
-
-
-@inline
-def _life(
-    forecast: Record, gathered: Pointer, count: int, rows: Pointer, components: Pointer, now: float, out: Pointer
-) -> None:
-    """The chance that the wait has ended within h slices is taken as the highest chance of being past the level in any
-    one of them. A stride in which a quantile is met is halved until it is one slice."""
-    slices = 0
-    stride = 1
-    latest = now
-    ended = now
-    met = 0
-    out[0] = 0.0
-    while True:
-        while met < len(_LEVELS) and (ended >= _LEVELS[met] - _SLACK or slices == forecast.slices):
-            out[1 + met] = slices
-            met += 1
-        if slices == forecast.slices or ended >= 1 - _SLACK:
-            return
-        stride = min(stride, forecast.slices - slices)
-        made = _mix_ahead(forecast, gathered, count, rows, slices + stride - 1, components)
-        chance = _chance(components, made, forecast.level, forecast.sign, True)
-        meets_quantile = met < len(_LEVELS) and chance >= _LEVELS[met] - _SLACK
-        if stride > 1 and (meets_quantile or abs(chance - latest) > _MOST_CHANGE):
-            stride //= 2
-            continue
-        rise = max(chance - ended, 0.0)
-        out[0] += stride * (1 - ended) - rise * (stride - 1) / 2
-        ended += rise
-        latest = chance
-        slices += stride
-        stride = min(2 * stride, max(slices // _STRIDES, 1))
-
-
-def _forecast_all(
-    forecasts: Pointer,
-    number: int,
-    places: Pointer,
-    rows: Pointer,
-    gathered: Pointer,
-    components: Pointer,
-    lane: Pointer,
-    lanes: int,
-    result: Pointer,
-) -> None:
-    for index in range(number):
-        forecast = _forecast_at(forecasts, index)
-        out = shift(result, forecast.column)
-        count = _gather(forecast, places, lane, lanes, gathered)
-        if forecast.slices and forecast.kind != Kind.LIFE:
-            made = _mix_ahead(forecast, gathered, count, rows, 0, components)
-        else:
-            made = _mix_now(forecast, gathered, count, lane, lanes, components)
-        if forecast.kind == Kind.MOMENTS or forecast.kind == Kind.INTERVAL:
-            _moments(components, made, out)
-        else:
-            out[0] = _chance(components, made, forecast.level, forecast.sign, True)
-        if forecast.kind == Kind.INTERVAL:
-            for k in range(len(_LEVELS)):
-                out[2 + k] = _quantile(components, made, _LEVELS[k], _DEVIATIONS[k])
-        elif forecast.kind == Kind.ODDS:
-            out[1] = _chance(components, made, forecast.level, -forecast.sign, False)
-        elif forecast.kind == Kind.LIFE:
-            _life(forecast, gathered, count, rows, components, out[0], out)
-
-
-@cache
-def forecasting_routine() -> Any:
-    floats = types.CPointer(types.float64)
-    integers = types.CPointer(types.int64)
-    signature = types.void(integers, types.int64, integers, floats, floats, floats, floats, types.int64, floats)
-    return routine(_forecast_all, signature, "")
-
-
-@inline
-def forecast_continuous(forecaster: ContinuousForecaster, age: int, lane: Pointer, lanes: int, result: Pointer) -> None:
-    if not forecaster.routine:
-        return
-    forecasts = forecaster.forecasts[min(age, len(forecaster.forecasts) - 1)]
-    tables = (pointer(forecasts), len(forecasts), pointer(forecaster.places), pointer(forecaster.rows))
-    scratch = (pointer(forecaster.gathered), pointer(forecaster.components))
-    call_routine(forecaster.routine, tables + scratch + (lane, lanes, result))

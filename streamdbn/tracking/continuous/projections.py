@@ -47,7 +47,6 @@ class Projection:
     """The ancestors of one continuous variable, with no evidence to come. Regimes and covariates stay as they are."""
 
     def __init__(self, model: Model, name: str) -> None:
-        self._name = name
         self._model = Model(name, {each: model.variables[each] for each in model.ancestors(name)})
         variables = self._model.variables
         self.scheduled = [each for each, variable in variables.items() if variable.scheduled]
@@ -60,6 +59,8 @@ class Projection:
         self.scope = scope_of(node for node in nodes if variables[node.name].discrete)
         self.numbers = scope_of(nodes.difference(self.scope))  # z, after its 1
         self.size = 1 + len(self.numbers)
+        self.switching = bool(self._switches)
+        self.own = self._place(Node(name))  # in z
         self.spread_size = self.size if self._switches else 1
         self.cells = math.prod(self._shape(self.scope))
         self.endings = math.prod(self._shape(self._switches))
@@ -92,20 +93,28 @@ class Projection:
         return tables
 
     def up_to(self, slices: int) -> list[Floats]:
-        """For each age up to the steady one, the rows [slices, endings, cells] for 1, 2, ... slices on."""
+        """For each age up to the steady one, the rows [slices + 1, endings, cells] for 0, 1, ... slices on."""
         rows = self._steady_rows(slices, kept=slices + 1)
-        tables = [rows[1:]]
+        tables = [rows]
         for age in reversed(range(self.steady)):
             rows = np.concatenate([rows[:1], self._one_earlier(age, rows[:-1])])
-            tables.insert(0, rows[1:])
+            tables.insert(0, rows)
         return tables
+
+    def steady_steps(self) -> list[tuple[Floats, Floats]]:
+        """Unless it is `switching`: for each cell, the matrix and the noise of every step in the long run."""
+        moves = self._moves(self.steady)
+        settled = moves.source
+        for _ in self.scope:
+            settled = moves.target[settled]
+        return list(zip(moves.matrix[settled], moves.noise[settled], strict=True))
 
     def _steady_rows(self, slices: int, kept: int) -> Floats:
         """Those for h slices on are at h modulo `kept`."""
         rows = np.zeros((kept, self.endings, self.cells, self.row_width))
         for cell, states in enumerate(self._all_states()):
             rows[0, self._index(self._switches, states), cell, CHANCE] = 1
-        rows[0, :, :, CENTRE + self._place(Node(self._name))] = 1
+        rows[0, :, :, CENTRE + self.own] = 1
         _carry_back(self._moves(self.steady), rows, rows, slices, 1, np.zeros((self.size + 1, self.size)))
         return rows
 
