@@ -131,3 +131,22 @@ def test_stored_state_is_refused_under_other_features(before, now, difference):
 def test_a_feature_with_no_clear_meaning_is_refused(spec, message):
     with pytest.raises(streamdbn.ModelError, match=message):
         streamdbn.build_model(spec)
+
+
+@pytest.mark.parametrize("trim", [False, True])
+def test_scale_divides_by_the_spread_of_the_baseline(trim):
+    sensor = {"gaussian": {"mean": 0, "sd": 1}, "feature": {"baseline": 8, "scale": True, "trim": trim}}
+    engine = streamdbn.Engine(streamdbn.build_model({"name": "scaled", "variables": {"y": sensor}}))
+    random = np.random.default_rng(0)
+    readings = np.where(random.random((20, 30)) < 0.2, np.nan, random.normal(1e4, 3, (20, 30)))
+    readings[0] = np.append(np.full(20, 5.0), np.arange(10))
+    found = engine.features({"y": readings})["y"]
+    assert np.array_equal(np.isnan(found), np.isnan(readings))
+    for row, values in zip(readings, found, strict=True):
+        given = row[~np.isnan(row)]
+        for count, value in enumerate(values[~np.isnan(row)], 1):
+            baseline = np.sort(given[: min(count, 8)])
+            counted = baseline[1:-1] if trim else baseline
+            centre = counted.mean() if len(counted) else baseline.mean()
+            spread = counted.std(ddof=1) if len(counted) > 1 else 0
+            assert value == pytest.approx((given[count - 1] - centre) / (spread or 1), rel=1e-8, abs=1e-8)

@@ -64,3 +64,47 @@ def test_batching_changes_no_bit(kind, seed):
             assert alone.log_likelihood.tobytes() == together.log_likelihood[entity].tobytes()
             for name, posterior in alone.posterior.items():
                 assert posterior.tobytes() == together.posterior[name][entity].tobytes(), name
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_switching_filter_equals_enumeration_at_first_and_then_stays_near_it(seed):
+    spec = random_network(seed, "switching")
+    evidence = random_evidence(spec, 6, seed)
+    readings = as_arrays(spec, [evidence])
+    engine = engine_for(spec)
+    exact = gaussian_unrolled.filtered(spec, evidence, uncertain(spec))
+    # The first merge follows the second slice, and only the third feels it.
+    assert_filters_as(engine.filter({name: values[:, :2] for name, values in readings.items()}), exact[:2])
+    for result, expected, tolerance in [
+        (engine.filter(readings), [each["posterior"] for each in exact], 0.005),
+        (engine.smooth(readings), gaussian_unrolled.smoothed(spec, evidence, uncertain(spec)), 0.05),
+    ]:
+        errors = [abs(result.posterior["health"][0, t, 0] - each["health"]["ok"]) for t, each in enumerate(expected)]
+        assert np.mean(errors) < tolerance
+
+
+def test_a_sensor_in_no_block_has_the_moments_of_its_mixture():
+    health = {"states": ["ok", "worn"], "static": True, "table": [0.75, 0.25]}
+    sensor = {"parents": ["health"], "gaussian": {"mean": [0, 4], "sd": [1, 3]}}
+    engine = engine_for({"name": "mixture", "variables": {"health": health, "y": sensor}})
+    found = engine.filter({"y": [[np.nan, 2.5]]}).posterior["y"][0]
+    np.testing.assert_allclose(found, [[1, np.sqrt(0.75 * (1 + 1) + 0.25 * (9 + 9))], [2.5, 0]], rtol=1e-14)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_most_likely_path_is_that_of_enumeration_when_every_lag_was_read(seed):
+    spec = random_network(seed, "read")
+    evidence = random_evidence(spec, 5, seed)
+    engine = streamdbn.Engine(streamdbn.build_model(spec), ["health"])
+    paths = engine.most_likely(as_arrays(spec, [evidence]))
+    whole = gaussian_unrolled.unroll(spec, evidence)
+    best = np.argmax(whole.chances)
+    assert paths.states["health"][0].tolist() == [whole.paths[best]["health", t] for t in range(5)]
+    assert paths.log_probability[0] == pytest.approx(whole.log_evidence + np.log(whole.chances[best]))
+
+
+def test_there_is_no_most_likely_path_through_a_merge():
+    spec = random_network(0, "switching")
+    engine = streamdbn.Engine(streamdbn.build_model(spec), ["health"])
+    with pytest.raises(streamdbn.EvidenceError, match="no exact filter"):
+        engine.most_likely(as_arrays(spec, [random_evidence(spec, 5, 0)]))
