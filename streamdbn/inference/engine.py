@@ -18,7 +18,9 @@ from streamdbn.inference.readings import Readings
 from streamdbn.inference.viterbi import TraceWriter
 from streamdbn.model import Model, Node
 from streamdbn.native.lanes import WIDE
+from streamdbn.native.unrolling import Unrolled
 from streamdbn.tape.evidence import Columns
+from streamdbn.tape.gaussian.routines import stays_uncertain, unroll_calls
 from streamdbn.tape.lowering import Lowering
 from streamdbn.tape.operations import EVIDENCE
 from streamdbn.tape.program import FEWEST_FOR_WIDE, Pools, Program, link, new_pools
@@ -29,6 +31,8 @@ _MOST_HISTORY_BYTES = 8192 * limits.MIB
 # Stages take time to lower, and use no cell twice. That pays only for a long sequence of a small model.
 _FEWEST_STAGED_SLICES = 2 * sweeps.TILE
 _MOST_STAGED_CELLS = 16_384
+# Unrolling a small Gaussian block takes a fraction of a second, which only a large job repays.
+_FEWEST_UNROLLED_RUNS = 50_000
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,7 @@ class Engine:
         self._columns = Columns(model)
         self._planners = [Planner(self.template, age) for age in range(self.template.steady_age + 1)]
         self._program = cache(self._compile)
+        self._unrolled = cache(self._unroll)
         self._decoder = cache(self._compile_decoder)
 
     def filter(self, readings: Mapping[str, ArrayLike]) -> Result:
@@ -125,6 +130,10 @@ class Engine:
         is_discrete = not self.template.blocks and all(self.model.variables[name].discrete for name in self.variables)
         staged = is_discrete and has_lone_entities and given.slices > _FEWEST_STAGED_SLICES
         program, stages = self._program(frozenset(readings), passes, staged)
+        lanes = WIDE if given.entities >= FEWEST_FOR_WIDE else 1
+        runs = -(-given.entities // lanes) * given.slices
+        if runs >= _FEWEST_UNROLLED_RUNS and stays_uncertain(self.template, readings):
+            program, _ = self._unrolled(frozenset(readings), passes, lanes)
         program, sweep, pools = self._prepare(program, given, keep_history=passes > 1)
         if program.wide:
             sweep = sweep._replace(stages=stages)
@@ -147,6 +156,17 @@ class Engine:
         tapes, stages = lower_in_stages(lowering, forward[-1], first_family=len(families))
         families += [[tape] * len(forward) for tape in tapes]
         return link(lowering, families), stages
+
+    def _unroll(self, observed: frozenset[str], passes: int, lanes: int) -> tuple[Program, list[Unrolled]]:
+        """The steady tapes' calls. The cache keeps their code alive."""
+        program, _ = self._program(observed, passes, False)
+        ops = program.ops.copy()
+        constants = program.constants
+        code = []
+        for first, length in program.tapes[:, -1]:
+            constants, found = unroll_calls(ops[first : first + length], program.offsets, constants, lanes)
+            code += found
+        return program._replace(ops=ops, constants=constants), code
 
     def _compile_decoder(self, observed: frozenset[str]) -> tuple[Program, TraceWriter]:
         lowering = Lowering(self.template)

@@ -11,13 +11,14 @@ from streamdbn.arrays import Floats, Ints, Records
 from streamdbn.inference.viterbi import Trace, clamp_interface, trace_back
 from streamdbn.native.extended import NEARLY_ZERO
 from streamdbn.native.jit import entry, inline
-from streamdbn.native.lanes import WIDE, Pointer, copy, floats_at, pointer, shift
+from streamdbn.native.lanes import WIDE, Pointer, copy, floats_at, pointer, prefetch, shift
 from streamdbn.tape.evidence import Rules, plain_range, screen
 from streamdbn.tape.operations import EVIDENCE
 from streamdbn.tape.program import Pools, Program, lanes_for, run
 from streamdbn.tape.stages import Stage, Stages
 
 TILE = 32
+_FLOATS_IN_CACHE_LINE = 8
 
 
 class TapeFamily(IntEnum):
@@ -81,6 +82,9 @@ def _load_tile(sweep: Sweep, block: _Block, start: int, end: int) -> Fault:
         for lane in range(block.size):
             source = floats_at(stream.address + (block.first + lane) * stream.entity_stride)
             target = shift(pointer(sweep.inputs), s * block.lanes + lane)
+            # So many runs are read in turn that the processor does not foresee the next tile's by itself.
+            for t in range(end, end + TILE, _FLOATS_IN_CACHE_LINE):
+                prefetch(shift(source, t * stride))
             for t in range(start, end):
                 value = source[t * stride]
                 if screened and not low <= value <= high:
@@ -104,6 +108,8 @@ def _store_tile(sweep: Sweep, block: _Block, start: int, end: int, columns: int)
     for lane in range(block.size):
         source = shift(pointer(sweep.outputs), lane)
         target = shift(pointer(sweep.results), ((block.first + lane) * slices + start) * width)
+        for k in range(TILE * width, 2 * TILE * width, _FLOATS_IN_CACHE_LINE):
+            prefetch(shift(target, k))
         for t in range(start, end):
             for k in range(columns):
                 target[k] = source[k * block.lanes]

@@ -19,4 +19,6 @@ def records_of(dtype: np.dtype[Any]) -> Any:
     def record_at(typing: Any, base: Any, position: Any) -> Any:
         return record(base, types.int64), generate
 
-    return intrinsic(record_at)
+    reader = intrinsic(record_at)
+    reader.record_dtype = dtype  # for `native.unrolling`
+    return reader

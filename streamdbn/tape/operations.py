@@ -72,6 +72,7 @@ class Field(IntEnum):
     ROUTINE = auto()  # in the constants: its address for one lane, then for many
     BLOCK = auto()  # in the index table
     SCRATCH = auto()
+    SCRATCH_CELLS = auto()
     APPROXIMATE = auto()
     MOMENTS = auto()  # the components' packed Gaussians
     LINKS = auto()

@@ -2,11 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
 
 from streamdbn.arrays import Ints
 from streamdbn.compiler.junction_tree import Scope, cells
@@ -16,8 +14,6 @@ from streamdbn.compiler.terms import Components, Merged, Mixed
 from streamdbn.model import Density, Node
 from streamdbn.model.distributions import StudentT
 from streamdbn.model.distributions.packing import DensityFamily
-from streamdbn.native.jit import routine
-from streamdbn.native.lanes import WIDE, Lanes
 from streamdbn.tape.arithmetic import Value
 from streamdbn.tape.assembler import Assembler, Buffer, View, at
 from streamdbn.tape.belief import BlockPlace, belief_places
@@ -27,16 +23,10 @@ from streamdbn.tape.gaussian.filtering import filter_block
 from streamdbn.tape.gaussian.mixing import merge_block, mix_summaries
 from streamdbn.tape.gaussian.parameters import held_parameters, packed_parameters
 from streamdbn.tape.gaussian.records import NONE
+from streamdbn.tape.gaussian.routines import addresses_of
 from streamdbn.tape.gaussian.workspace import workspace_cells
 from streamdbn.tape.operations import ONE_CELL, ZERO_CELL, Code, Field
 from streamdbn.tape.pool_layout import Layout
-
-
-@cache
-def _compiled(function: Callable[..., None], width: int) -> Any:
-    integers = types.CPointer(types.int32)
-    signature = types.void(integers, integers, types.CPointer(types.float64), types.CPointer(Lanes(width)))
-    return routine(function, signature, str(width))
 
 
 def _cells(count: int) -> View:
@@ -146,8 +136,9 @@ class GaussianLowering:
             self._copy(source, np.zeros(1, int), at(self._layout.next + flag.start))
 
     def _emit(self, function: Callable[..., None], operands: Mapping[Field, View], fields: dict[Field, int]) -> None:
-        addresses = [_compiled(function, width).address for width in (1, WIDE)]
-        fields[Field.ROUTINE] = self._assembler.constants.add(addresses)
+        fields[Field.ROUTINE] = self._assembler.constants.add(addresses_of(function))
+        if Field.SCRATCH in operands:
+            fields[Field.SCRATCH_CELLS] = operands[Field.SCRATCH].buffer.size
         self._assembler.emit(Code.CALL, operands, fields)
 
     def _copy(self, source: View, offsets: Ints, out: View) -> None:
