@@ -13,7 +13,20 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import arrays, growth, interfaces, latency, learning, page, pages, papers, scale, shapes, throughput
+from benchmarks import (
+    arrays,
+    growth,
+    interfaces,
+    latency,
+    learning,
+    page,
+    pages,
+    papers,
+    scale,
+    shapes,
+    state_space,
+    throughput,
+)
 from benchmarks.pages import table
 from benchmarks.peers.arrays import MAKERS
 from tests.support.broker import Broker
@@ -106,6 +119,11 @@ def run_arrays(directory, seed):
         for row in found
     ]
     pages.fill(PAGE, "arrays", table(["Model, entities x slices", "streamdbn", *MAKERS, "Best peer / streamdbn"], rows))
+
+
+def run_state_space(directory, seed):
+    with one_core():
+        pages.fill(PAGE, "state-space", state_space.measure(seed))
 
 
 def run_interfaces(directory, seed):
