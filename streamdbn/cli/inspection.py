@@ -12,6 +12,7 @@ from rich.table import Table
 from streamdbn import limits
 from streamdbn.cli.streams import writing
 from streamdbn.compiler import Template, compare_methods, compile_template
+from streamdbn.compiler.gaussian_blocks import GaussianBlock
 from streamdbn.compiler.junction_tree import cells
 from streamdbn.compiler.plan import Plan, Planner
 from streamdbn.compiler.slimness import slice_shape
@@ -34,6 +35,7 @@ _TRIAL_ENTITIES = 16
 _TRIAL_SLICES = 50
 _MOST_TRIAL_STATE_SPACE = 5_000_000
 _MOST_CLIQUES_SHOWN = 30
+_MOST_BLOCKS_SHOWN = 10
 
 Report = dict[str, Any]
 
@@ -72,6 +74,7 @@ def describe(config: Config, template: Template) -> Report:
         "model": config.model.label,
         **_cost(config, template),
         **({} if template.sectioning.exact else {"measured_error": methods[-1]["measured_error"]}),
+        "blocks": [_describe_block(template, block) for block in template.blocks],
         "published": config.published,
         "max_gap": max_gap if max_gap < limits.STEP else None,
         **slice_shape(config.model)._asdict(),
@@ -88,6 +91,36 @@ def describe(config: Config, template: Template) -> Report:
         ],
         "methods": methods,
     }
+
+
+def _describe_block(template: Template, block: GaussianBlock) -> Report:
+    exact, why = _exactness(template, block)
+    return {
+        "variables": list(block.names),
+        "covariates": list(block.covariates),
+        "carried": list(map(str, block.carried)),
+        "given": list(map(str, block.given(template.steady_age))),
+        "gaussians": template.gaussians(block) if block.carried else 0,
+        "exact": exact,
+        "why": why,
+    }
+
+
+def _exactness(template: Template, block: GaussianBlock) -> tuple[str, str]:
+    """When the block's filter is exact, as `always`, `when_read` or `never`, and the reason in words."""
+    causes = []
+    if block.switching:
+        causes.append(f"{listed(block.switches)} can change, so Gaussians are merged (GPB2)")
+    if block.heavy_tailed:
+        causes.append(f"the Student-t of {listed(block.heavy_tailed)} is taken as a Gaussian")
+    if not causes:
+        if not block.carried:
+            return "always", "exact, since nothing continuous is carried to the next slice"
+        return "always", "exact, since it is Gaussian and no uncertain discrete parent can change"
+    hidden = [name for name in block.must_be_read if template.model.variables[name].latent]
+    if hidden:
+        return "never", f"approximate, since records do not carry {listed(hidden)}, and {' and '.join(causes)}"
+    return "when_read", f"exact while every slice reads {listed(block.must_be_read)}; otherwise {' and '.join(causes)}"
 
 
 def _plan(config: Config, template: Template) -> Plan:
@@ -124,7 +157,8 @@ def _measured_error(config: Config, methods: list[Report]) -> float | None:
     """
     *exact, approximate = methods
     spaces = [min((each["total_state_space"] or np.inf) for each in group) for group in (exact, [approximate])]
-    if max(spaces) > _MOST_TRIAL_STATE_SPACE or not config.published:
+    published = [name for name in config.published if config.model.variables[name].discrete]
+    if max(spaces) > _MOST_TRIAL_STATE_SPACE or not published:
         return None
     if len(approximate["linkages"]) == 1:
         return 0.0
@@ -138,14 +172,14 @@ def _measured_error(config: Config, methods: list[Report]) -> float | None:
         readings |= {
             name: np.where(random.random(drawn[name].shape) < 0.2, drawn[name], np.nan) for name in model.hidden
         }
-    right = Engine(model, config.published).filter(readings)
-    near = Engine(model, config.published, approximate="linkages", clusters=config.inference.clusters).filter(readings)
-    return max(float(np.abs(near.posterior[name] - right.posterior[name]).max()) for name in config.published)
+    right = Engine(model, published).filter(readings)
+    near = Engine(model, published, approximate="linkages", clusters=config.inference.clusters).filter(readings)
+    return max(float(np.abs(near.posterior[name] - right.posterior[name]).max()) for name in published)
 
 
 def _print(report: Report) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
-    shape = "none: no variable depends on its own past" if report["width"] is None else f"{report['width']}"
+    shape = "none: no discrete variable depends on its own past" if report["width"] is None else f"{report['width']}"
     facts = {
         "Model": report["model"],
         "Sectioning": f"{report['method']}, {'exact' if report['exact'] else 'not exact'}",
@@ -162,6 +196,16 @@ def _print(report: Report) -> None:
     grid = Table.grid(padding=(0, 2))
     for fact in facts.items():
         grid.add_row(*fact)
+    for block in report["blocks"][:_MOST_BLOCKS_SHOWN]:
+        carried = (
+            f" (values carried: {len(block['carried']):,}; Gaussians: {block['gaussians']:,})"
+            if block["carried"]
+            else ""
+        )
+        grid.add_row("Continuous", f"{listed(block['variables'])}{carried}")
+        grid.add_row("", block["why"])
+    if len(report["blocks"]) > _MOST_BLOCKS_SHOWN:
+        grid.add_row("", f"and {len(report['blocks']) - _MOST_BLOCKS_SHOWN:,} more blocks; --json has them all")
     console.print(grid, "", _cliques_table(report["tree"]), "", _methods_table(report["methods"]))
     if error := report["methods"][-1]["measured_error"]:
         console.print(

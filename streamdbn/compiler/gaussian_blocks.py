@@ -120,6 +120,15 @@ class GaussianBlock:
     def may_approximate(self) -> bool:
         return self.switching or bool(self.heavy_tailed)
 
+    @property
+    def must_be_read(self) -> tuple[str, ...]:
+        """The filter is exact for as long as every slice reads these."""
+        needed = {node.name for name in self.heavy_tailed for node in self._uncertain_inputs(name)}
+        needed.update(set(self.heavy_tailed).intersection(self.order(self.steady_age).inner + self.statics))
+        if self.switching:
+            needed.update(node.name for node in self._block.carried)
+        return tuple(sorted(needed))
+
     def _uncertain_inputs(self, name: str) -> Scope:
         densities = self._model.variables[name].densities
         return scope_of(node for density in densities for node in density.inputs if node.name not in self.covariates)

@@ -130,10 +130,9 @@ class Engine:
         is_discrete = not self.template.blocks and all(self.model.variables[name].discrete for name in self.variables)
         staged = is_discrete and has_lone_entities and given.slices > _FEWEST_STAGED_SLICES
         program, stages = self._program(frozenset(readings), passes, staged)
-        lanes = WIDE if given.entities >= FEWEST_FOR_WIDE else 1
-        runs = -(-given.entities // lanes) * given.slices
+        runs = given.entities // WIDE * given.slices
         if runs >= _FEWEST_UNROLLED_RUNS and stays_uncertain(self.template, readings):
-            program, _ = self._unrolled(frozenset(readings), passes, lanes)
+            program, _ = self._unrolled(frozenset(readings), passes)
         program, sweep, pools = self._prepare(program, given, keep_history=passes > 1)
         if program.wide:
             sweep = sweep._replace(stages=stages)
@@ -157,14 +156,14 @@ class Engine:
         families += [[tape] * len(forward) for tape in tapes]
         return link(lowering, families), stages
 
-    def _unroll(self, observed: frozenset[str], passes: int, lanes: int) -> tuple[Program, list[Unrolled]]:
+    def _unroll(self, observed: frozenset[str], passes: int) -> tuple[Program, list[Unrolled]]:
         """The steady tapes' calls. The cache keeps their code alive."""
         program, _ = self._program(observed, passes, False)
         ops = program.ops.copy()
         constants = program.constants
         code = []
         for first, length in program.tapes[:, -1]:
-            constants, found = unroll_calls(ops[first : first + length], program.offsets, constants, lanes)
+            constants, found = unroll_calls(ops[first : first + length], program.offsets, constants)
             code += found
         return program._replace(ops=ops, constants=constants), code
 

@@ -6,14 +6,13 @@ a number has overflowed.
 """
 
 import inspect
-import itertools
 import operator
 from collections.abc import Callable, Container, Mapping, Sequence
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
@@ -24,8 +23,7 @@ from streamdbn.native import lanes
 
 _ARITHMETIC = {operator.add: "fadd", operator.sub: "fsub", operator.mul: "fmul", operator.truediv: "fdiv"}
 _ALWAYS_EMITTED = (lanes.nearest, lanes.root, lanes.significand, lanes.exponent_field, lanes.from_exponent_field)
-_MOST_LANES = 8  # at once; with more, the values do not fit in the registers
-_numbers = itertools.count()
+_LANES_AT_ONCE = 8  # with more, the values do not fit in the registers
 
 
 class TooLong(Exception):
@@ -34,7 +32,7 @@ class TooLong(Exception):
 
 class Unrolled(NamedTuple):
     address: int
-    library: object  # owns the machine code
+    engine: object  # owns the machine code
 
 
 class _Symbol:
@@ -100,9 +98,8 @@ def _record_reader(dtype: np.dtype[Any]) -> Callable[[_Pointer, int], SimpleName
 class _Tracer:
     """Owns the code that is being written, and a copy of each module in which the lanes' operations write it."""
 
-    def __init__(self, builder: Any, width: int, most_instructions: int) -> None:
+    def __init__(self, builder: Any, most_instructions: int) -> None:
         self._builder = builder
-        self._width = width
         self._most_instructions = most_instructions
         self._modules: dict[str, dict[str, Any]] = {}
         stand_ins: dict[Any, Callable[..., Any]] = {
@@ -121,7 +118,7 @@ class _Tracer:
     def vector(self, value: Any) -> Any:
         if isinstance(value, _Symbol):
             return value.value
-        return ir.VectorType(ir.DoubleType(), self._width)([float(value)] * self._width)
+        return ir.VectorType(ir.DoubleType(), _LANES_AT_ONCE)([float(value)] * _LANES_AT_ONCE)
 
     def symbol(self, value: Any) -> _Symbol:
         if len(self._builder.block.instructions) > self._most_instructions:
@@ -132,7 +129,7 @@ class _Tracer:
         return self.symbol(getattr(self._builder, _ARITHMETIC[operation])(self.vector(a), self.vector(b)))
 
     def _emit(self, intrinsic: Any, *operands: Any) -> _Symbol:
-        signature, generate = inspect.unwrap(intrinsic)(None, *[lanes.Lanes(self._width)] * len(operands))
+        signature, generate = inspect.unwrap(intrinsic)(None, *[lanes.Lanes(_LANES_AT_ONCE)] * len(operands))
         return self.symbol(generate(None, self._builder, signature, list(map(self.vector, operands))))
 
     def _fma(self, a: Any, b: Any, c: Any) -> Any:
@@ -166,28 +163,23 @@ class _Tracer:
         return self._stand_ins.get(id(value), value)
 
 
-@global_compiler_lock  # type: ignore[untyped-decorator]
 def unroll(
     function: Callable[..., None],
     tables: Sequence[NDArray[Any]],
-    width: int,
     known: Mapping[int, float],
     scratch: Container[int],
     most_instructions: int,
 ) -> Unrolled:
-    """A routine with the arguments of `function(*tables, pool)`, which reads only the pool.
+    """A routine with the arguments of `function(*tables, pool)`, for a wide pool. It reads only the pool.
 
     `known` gives the pool's cells that never change. What is written to those in `scratch` is not kept.
     """
-    name = f"unrolled_{next(_numbers)}"
-    library = cpu_target.target_context.codegen().create_library(name)
-    module = library.create_ir_module(name)
-    at_once = min(width, _MOST_LANES)
-    parts = width // at_once
-    pool_type = ir.VectorType(ir.DoubleType(), at_once).as_pointer()
-    compiled = ir.Function(module, ir.FunctionType(ir.VoidType(), [pool_type] * (len(tables) + 1)), name)
+    module = ir.Module()
+    parts = lanes.WIDE // _LANES_AT_ONCE
+    pool_type = ir.VectorType(ir.DoubleType(), _LANES_AT_ONCE).as_pointer()
+    compiled = ir.Function(module, ir.FunctionType(ir.VoidType(), [pool_type] * (len(tables) + 1)), "unrolled")
     builder = ir.IRBuilder(compiled.append_basic_block())
-    tracer = _Tracer(builder, at_once, most_instructions)
+    tracer = _Tracer(builder, most_instructions)
 
     with cgutils.for_range(builder, cgutils.intp_t(parts)) as loop, np.errstate(all="ignore"):
         first = builder.gep(compiled.args[-1], [loop.index])
@@ -204,6 +196,15 @@ def unroll(
             if int(cell) not in scratch:
                 builder.store(tracer.vector(value), address(cell))
     builder.ret_void()
-    library.add_ir_module(module)
-    library.finalize()
-    return Unrolled(library.get_pointer_to_function(name), library)
+    engine = _machine_code(module)
+    return Unrolled(engine.get_function_address("unrolled"), engine)
+
+
+@global_compiler_lock  # type: ignore[untyped-decorator]
+def _machine_code(module: Any) -> Any:
+    """For numba's processor, and with no optimiser, which could round a multiply-add of two constants twice."""
+    triple, processor, features = cpu_target.target_context.codegen().magic_tuple()
+    machine = binding.Target.from_triple(triple).create_target_machine(processor, features, jit=True)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
+    engine.finalize_object()
+    return engine

@@ -99,7 +99,15 @@ def _arcs(template: Template) -> list[tuple[Node, Node]]:
     network = template.network
     static = [family for family in subnet_families(network, (), 0) if network.variables[family.node.name].static]
     families = subnet_families(network, (), template.steady_age) + static
-    return [(parent, family.node) for family in families for parent in family.scope if parent != family.node]
+    distributions = {
+        family.node: network.variables[family.node.name].distribution_at(family.age) for family in families
+    }
+    return [
+        (parent, node)
+        for node, distribution in distributions.items()
+        if distribution
+        for parent in distribution.parents
+    ]
 
 
 def _place(template: Template, earlier: set[Node]) -> dict[Node, _Box]:

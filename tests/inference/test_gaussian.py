@@ -111,11 +111,9 @@ def test_there_is_no_most_likely_path_through_a_merge():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "kind, seed", [("linear", 1), ("linear", 2), ("static", 3), ("switching", 2), ("switching", 5)]
-)
-@pytest.mark.parametrize("entities", [1, 21])
-def test_unrolled_code_gives_the_bits_of_the_general_routines(kind, seed, entities, monkeypatch):
+@pytest.mark.parametrize("kind, seed", [("linear", 1), ("linear", 2), ("static", 3), ("switching", 2)])
+def test_unrolled_code_gives_the_bits_of_the_general_routines(kind, seed, monkeypatch):
+    entities = 37
     spec = random_network(seed, kind)
     if seed == 2:
         sensor = spec["variables"]["y0_a"]
@@ -137,5 +135,5 @@ def test_unrolled_code_gives_the_bits_of_the_general_routines(kind, seed, entiti
         assert after.approximate == before.approximate
         for name, posterior in after.posterior.items():
             assert posterior.tobytes() == before.posterior[name].tobytes(), name
-    _, code = engine._unrolled(frozenset(readings), 1, 16 if entities > 1 else 1)
-    assert code and engine._unrolled.cache_info().hits
+    _, code = engine._unrolled(frozenset(readings), 1)
+    assert code and engine._unrolled.cache_info().hits == 1

@@ -39,8 +39,8 @@ def stays_uncertain(template: Template, observed: Collection[str]) -> bool:
     return bool(template.blocks) and not any(template.model.variables[name].source in observed for name in inner)
 
 
-def unroll_calls(ops: Tape, index: Tape, constants: Floats, width: int) -> tuple[Floats, list[Unrolled]]:
-    """Points the small CALLs among `ops` at code of their own, for one width. It gives the same bits, sooner.
+def unroll_calls(ops: Tape, index: Tape, constants: Floats) -> tuple[Floats, list[Unrolled]]:
+    """Points the small CALLs among `ops` at code of their own, for a wide pool. It gives the same bits, sooner.
 
     Returns the longer table of constants, and the code, which must be kept while it is used.
     """
@@ -51,12 +51,10 @@ def unroll_calls(ops: Tape, index: Tape, constants: Floats, width: int) -> tuple
         scratch = range(op[Field.SCRATCH], op[Field.SCRATCH] + op[Field.SCRATCH_CELLS])
         known = {ZERO_CELL: 0.0, ONE_CELL: 1.0}
         try:
-            code.append(
-                unroll(_functions[addresses[0]], (op, index, constants), width, known, scratch, _MOST_INSTRUCTIONS)
-            )
+            code.append(unroll(_functions[addresses[0]], (op, index, constants), known, scratch, _MOST_INSTRUCTIONS))
         except TooLong:
             break
-        addresses[_WIDTHS.index(width)] = code[-1].address
+        addresses[_WIDTHS.index(WIDE)] = code[-1].address
         op[Field.ROUTINE] = len(constants)
         constants = np.append(constants, addresses)
     return constants, code
