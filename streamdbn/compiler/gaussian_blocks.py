@@ -117,10 +117,6 @@ class GaussianBlock:
         )
 
     @property
-    def may_approximate(self) -> bool:
-        return self.switching or bool(self.heavy_tailed)
-
-    @property
     def must_be_read(self) -> tuple[str, ...]:
         """The filter is exact for as long as every slice reads these."""
         needed = {node.name for name in self.heavy_tailed for node in self._uncertain_inputs(name)}

@@ -137,3 +137,34 @@ def test_unrolled_code_gives_the_bits_of_the_general_routines(kind, seed, monkey
             assert posterior.tobytes() == before.posterior[name].tobytes(), name
     _, code = engine._unrolled(frozenset(readings), 1)
     assert code and engine._unrolled.cache_info().hits == 1
+
+
+def _regression(axes, weights, mean):
+    density = {"mean": mean, "sd": 0.7} | ({"weights": weights} if weights else {})
+    return {"parents": [*axes, *weights], "gaussian": density}
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("switch", ["health", "mode"])
+def test_a_discrete_parent_may_be_lagged_and_the_first_slice_may_reverse_an_arc(method, switch):
+    health = {"states": ["ok", "worn"], "parents": ["health@t-1"], "table": [[0.7, 0.3], [0.2, 0.8]]}
+    first = [_regression([], {"b": 0.5}, 0), _regression([f"{switch}@t-1"], {"a@t-1": 0.3}, [0, 1])]
+    variables = {
+        "mode": {"states": ["idle", "running"], "regime": {"default": "idle"}},
+        "health": health | {"initial": {"table": [0.6, 0.4]}},
+        "a": _regression([f"{switch}@t-2"], {"a@t-1": 0.5, "b@t-1": -0.4}, [0, 2]) | {"initial": first},
+        "b": _regression([], {"a": 0.8, "b@t-1": 0.2}, 1) | {"initial": _regression([], {}, 3)},
+        "y": _regression(["mode"], {"b": 1.5}, [0, -1]),
+    }
+    spec = {"name": "lagged", "variables": variables}
+    random = np.random.default_rng(0)
+    read = "aby" if switch == "health" else "y"
+    modes = ["idle", "running", "running", "idle", "running", "idle"]
+    evidence = [{"mode": mode, **{name: random.normal(2) for name in read}} for mode in modes]
+    engine = engine_for(spec, sectioning=method)
+    filtered = engine.filter(as_arrays(spec, [evidence]))
+    assert_filters_as(filtered, gaussian_unrolled.filtered(spec, evidence, uncertain(spec)))
+    assert_matches(
+        engine.smooth(as_arrays(spec, [evidence])), gaussian_unrolled.smoothed(spec, evidence, uncertain(spec))
+    )
+    assert not filtered.approximate
