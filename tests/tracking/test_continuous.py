@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+import streamdbn
 from streamdbn.cli.commands import app
 from streamdbn.errors import EvidenceError, StateError
 from tests.support import conformance, gaussian_gpb2, gaussian_unrolled
@@ -19,8 +20,8 @@ from tests.support.gaussian_networks import (
     reported,
     uncertain,
 )
-from tests.support.models import operator
-from tests.support.places import DATA
+from tests.support.models import operator, pump
+from tests.support.places import DATA, ROOT
 from tests.support.unrolled import assert_close
 
 
@@ -267,3 +268,45 @@ def test_a_query_may_ask_what_if_a_covariate_were_otherwise():
     for given in ({}, {"load": 4.0}, {}):
         mixture = gaussian_unrolled.unroll(drifting(), [{"load": 2.0}, {"reading": 1.0} | given])
         assert_close(tree.posterior("level", given), mixture.posterior(["level"])["level"])
+
+
+def test_a_fresh_start_reads_past_stored_gaussians_to_resolve_their_alerts():
+    config = {"model": streamdbn.build_model(drifting()), "time": {"slice": "step", "reorder": 1}}
+    config["alerts"] = {"high": {"when": "level", "raise": 1}}
+    before = streamdbn.Operator(config)
+    before.process({"entity": "m", "time": t, "reading": 5.0} for t in range(4))
+    entries, _ = before.take_changes()
+    config |= {"model": streamdbn.build_model(pump()), "alerts": {"high": {"when": "health=failed", "raise": 0.5}}}
+    processor = streamdbn.Operator(config).processor
+    after = streamdbn.Operator.of_partition(processor, entries, before.processor.compiled.descriptor)
+    assert [(event["id"], event["cause"]) for event in after.flush().alerts] == [("high:m:3:2", "afresh")]
+
+
+def test_a_run_of_wild_readings_outlives_a_restart_and_is_then_taken_for_a_step():
+    config = ROOT / "config/vibration.yaml"
+    readings = [2.0 + day % 2 / 10 + 4 * (day >= 30) for day in range(50)]
+    records = [{"entity": "m", "time": 1_700_000_000 + 86_400 * day, "vibration": v} for day, v in enumerate(readings)]
+    expected = streamdbn.Operator(config).process(records).posteriors
+    levels = [record["posterior"]["level"]["mean"] for record in expected]
+    assert levels[30] == pytest.approx(2.05, abs=0.1)
+    assert levels[-1] == pytest.approx(6.05, abs=0.2)
+    for stop in range(34, 40):
+        first = streamdbn.Operator(config)
+        first.process(records[:stop])
+        assert streamdbn.Operator(config, first.save()).process(records[stop:]).posteriors == expected[stop:]
+
+
+def test_a_schedule_is_followed_across_a_gap_and_bars_a_forecast():
+    spec = drifting(level={"mean": [0, 0.01]})
+    shift = {"default": "night", "schedule": [{"state": "day", "from": "06:00", "to": "18:00"}]}
+    spec["variables"]["shift"] = {"states": ["night", "day"], "regime": shift}
+    spec["variables"]["level"]["parents"].append("shift")
+    time = {"slice": "10m"}
+    evidence = [{"shift": "day" if 36 <= t % 144 < 108 else "night"} for t in range(200)]
+    evidence[0]["reading"] = 0.0
+    evidence[-1]["reading"] = 1.0
+    records = [{"entity": "m", "time": 1_767_225_600 + 600 * t, "reading": evidence[t]["reading"]} for t in (0, 199)]
+    found = publishing_all(spec, time=time).process(records).posteriors[-1]
+    assert_close(found, gaussian_gpb2.filtered(spec, evidence, uncertain(spec))[-1])
+    with pytest.raises(streamdbn.ConfigError, match="the schedule of shift"):
+        operator(spec, time=time, forecasts={"soon": {"variable": "level", "ahead": 3}})

@@ -15,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support import models
 from tests.support.broker import ROOT, wait_for
 from tests.support.deployment import DECISIONS, PATIENCE, Deployment, stream
+from tests.support.gaussian_networks import drifting
 
 # Each name, and how it is shown.
 AWKWARD = {
@@ -208,3 +209,41 @@ def test_on_a_terminal_the_demo_shows_alerts_and_serves_its_page_until_interrupt
         demo.kill()
         demo.wait()
         os.close(ours)
+
+
+def test_continuous_variables_are_charted_and_a_driver_shows_what_was_expected(broker, tmp_path, visit):
+    sections = {
+        "publish": {"variables": ["level"], "expected": True},
+        "forecasts": {
+            "soon": {"variable": "level", "ahead": 5},
+            "life": {"variable": "level", "until_above": 9, "cap": 99},
+        },
+        "alerts": {"low": {"when": "level", "raise": 0.1, "clear": 0.2}},
+    }
+    records = [
+        (
+            name.encode(),
+            json.dumps({"time": 1_700_000_040 + 60 * t, "load": 0, "reading": None if t == 3 else slope * t}),
+        )
+        for name, slope in [("rising", 0.2), ("falling", -0.1)]
+        for t in range(12)
+    ]
+    with Deployment(broker, tmp_path, drifting(), **sections) as app:
+        worker = app.start().wait_until_ready()
+        app.send(records)
+        app.wait_until_done()
+        newest = {record["entity"]: record for record in app.posteriors()}["falling"]
+        page = visit(worker.port)
+        expect_names(page, ["falling", "rising"])
+        page.locator("#rows a").first.click()
+        level = newest["posterior"]["level"]
+        legend = page.locator("figure", has=page.get_by_role("img", name="level over time")).locator(".legend > span")
+        expect(legend).to_have_text([f"mean {level['mean']:.5g}", f"sd {level['sd']:.5g}"])
+        expect(page.locator("figure .band")).to_have_count(4)
+        assert page.get_by_role("img", name="reading over time").locator("path").get_attribute("d").count("M") == 11
+        expect(page.locator(".standing")).to_contain_text(
+            f"read -1.1, expected {newest['expected']['reading']['mean']:.5g}"
+        )
+        status, text = worker.http("/entities/falling/query", {"variables": ["level"]})
+        assert status == 200, text
+        assert json.loads(text)["posterior"]["level"] == pytest.approx(level)
