@@ -33,7 +33,8 @@ variables:
       sd: 1.0e-8
     initial: {gaussian: {mean: 0, sd: 0.0004}, learn: true}
 
-  # An engine fails when this reaches 1.
-  wear: {hidden: true, parents: [damage, drift, build], gaussian: {mean: 0}}
+  # An engine fails when `wear` reaches 1. Its margin is what no sensor shows of how soon that is.
+  margin: {static: true, gaussian: {mean: 0, sd: 0.04}}
+  wear: {hidden: true, parents: [damage, drift, build, margin], gaussian: {mean: 0, weights: {margin: 1}}}
 
-  sensors: {parents: [s18, damage, drift, bend, build], gaussian: {}}
+  sensors: {parents: [s18, damage, drift, bend, build], student_t: {df: 30}}

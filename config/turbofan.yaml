@@ -10,13 +10,14 @@ learn:
   structure: turbofan.structure.yaml
   ends_in: {wear: 1} # every training engine ran until it failed
   restarts: 1
+  iterations: 40
   tolerance: 0.0001
 
 publish:
   variables: [wear, rate]
 
 forecasts:
-  fails_soon: {variable: wear, ahead: 30, above: 1}
+  fails_soon: {variable: wear, within: 30, above: 1}
   life: {variable: wear, until_above: 1, cap: 125}
 
 alerts:
