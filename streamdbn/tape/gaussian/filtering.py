@@ -177,7 +177,8 @@ def _take(
         if extent:
             if is_heavy:
                 mark_approximate(work, if_greater(spread, 0.0, 1.0 - unread, 0.0))
-                noise = reweighted_noise(parameters, variance_of(work, work.loadings, 0, extent), error)
+                reweighted = reweighted_noise(parameters, variance_of(work, work.loadings, 0, extent), error)
+                noise = if_equal(reading, reading, reweighted, noise)
             condition(work, slots, extent, noise, error, counts)
 
     if variable.prediction != NONE:
