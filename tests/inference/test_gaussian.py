@@ -139,6 +139,25 @@ def test_unrolled_code_gives_the_bits_of_the_general_routines(kind, seed, monkey
     assert code and engine._unrolled.cache_info().hits == 1
 
 
+def test_a_missing_student_t_reading_does_not_depend_on_the_entities_beside_it():
+    spec = {
+        "name": "heavy",
+        "variables": {
+            "trend": _regression([], {"trend@t-1": 0.9}, 0) | {"initial": _regression([], {}, 0)},
+            "level": _regression([], {"level@t-1": 1, "trend@t-1": 1}, 0) | {"initial": _regression([], {}, 0)},
+            "y": {"parents": ["level"], "student_t": {"mean": 0, "scale": 1, "df": 4, "weights": {"level": 1}}},
+        },
+    }
+    engine = streamdbn.Engine(streamdbn.build_model(spec), ["level", "trend"])
+    readings = np.array([[1, 2, np.nan, 4, 5], [1, 2, 3, np.nan, 5]])
+    together = engine.filter({"y": readings})
+    for entity, own in enumerate(readings):
+        alone = engine.filter({"y": own[np.newaxis]})
+        for name, posterior in alone.posterior.items():
+            assert np.isfinite(posterior).all()
+            assert together.posterior[name][entity].tolist() == posterior[0].tolist()
+
+
 def _regression(axes, weights, mean):
     density = {"mean": mean, "sd": 0.7} | ({"weights": weights} if weights else {})
     return {"parents": [*axes, *weights], "gaussian": density}
