@@ -19,6 +19,7 @@ from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, Cluster, in_words
 from streamdbn.worker.kafka.spans import as_messages
 from streamdbn.worker.kafka.topics import Topics
 from streamdbn.worker.placement import REMEDY
+from streamdbn.worker.web.access import Access
 
 log = logging.getLogger("streamdbn")
 
@@ -29,6 +30,7 @@ _SHOWN_BYTES = 400
 
 def check_deployment(config: Config) -> int:
     """The exit status: 1 if there is input and none of the sample would be accepted."""
+    Access(config.http)
     try:
         return run_to_end(_check(config))
     except KAFKA_ERRORS as error:
@@ -40,7 +42,8 @@ async def _check(config: Config) -> int:
     kafka = cluster.settings
     await cluster.require_up()
     print(f"Connected to {listed(kafka.brokers)}.")
-    found = await cluster.describe(topics.names(config))
+    async with cluster.admin() as admin:
+        found = await startup.find_topics(admin, config)
     for name in topics.names(config):
         state = counted(found[name].partitions, "partition") if name in found else "missing; `run` will create it"
         print(f"  {name}: {state}")

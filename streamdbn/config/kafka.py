@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from streamdbn.config.clock import Duration
+from streamdbn.config.oauth import OAuth
 from streamdbn.documents import Document, Name, OneOrMore, Switch
 from streamdbn.durations import SECOND
 from streamdbn.errors import shown
+from streamdbn.limits import MIB
 
 
 def _topic_name(name: str) -> str:
@@ -33,7 +36,33 @@ def broker_addresses(brokers: list[str]) -> list[str]:
     return addresses
 
 
+def _start(value: object) -> object:
+    if value in ("earliest", "latest"):
+        return value
+    try:
+        moment = datetime.fromisoformat(str(value))
+    except ValueError:
+        moment = None
+    if moment is None or moment.tzinfo is None or moment.timestamp() < 0:
+        raise ValueError(
+            f"{shown(value)} is not a place to start. Write earliest, latest, or a time since 1970 with its zone, "
+            "such as 2025-03-01T00:00:00Z."
+        )
+    return moment
+
+
+def _no_policy(settings: dict[str, str]) -> dict[str, str]:
+    if "cleanup.policy" in settings:
+        raise ValueError("each topic has the only cleanup.policy that is safe for it. Remove that setting.")
+    return settings
+
+
 TopicName = Annotated[Name, AfterValidator(_topic_name)]
+TopicSettings = Annotated[dict[str, Name], AfterValidator(_no_policy)]
+Start = Annotated[Literal["earliest", "latest"] | datetime, BeforeValidator(_start)]
+
+# The active segment is never compacted, so segments are small. The lag bounds how long a quiet changelog stays dirty.
+_COMPACTION = {"segment.bytes": str(64 * MIB), "max.compaction.lag.ms": "21600000"}
 
 
 class Tls(Document):
@@ -57,12 +86,34 @@ class Login(Document):
 
 
 class Sasl(Login):
-    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
-    username: Name
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
+    username: Name | None = None
     password_env: str = "STREAMDBN_PASSWORD"
+    oauth: OAuth | None = None
+
+    @model_validator(mode="after")
+    def _fits_mechanism(self) -> Self:
+        if self.mechanism == "OAUTHBEARER":
+            needed = "oauth"
+            unused = {"username", "password_env"}
+        else:
+            needed = "username"
+            unused = {"oauth"}
+        if getattr(self, needed) is None:
+            raise ValueError(f"{self.mechanism} needs `{needed}`. Add it.")
+        if given := unused & self.model_fields_set:
+            raise ValueError(f"{self.mechanism} has no use for `{min(given)}`. Remove it.")
+        return self
 
 
-class Kafka(Document):
+class NewTopics(Document):
+    """The part of the section that gives the settings of the topics that are created."""
+
+    topic_settings: TopicSettings = {}
+    compaction: TopicSettings = _COMPACTION  # for the compacted ones besides
+
+
+class Kafka(NewTopics):
     brokers: Annotated[list[str], OneOrMore, Field(min_length=1), AfterValidator(broker_addresses)]
     app: TopicName
     inputs: Annotated[list[TopicName], OneOrMore] = Field(alias="input", min_length=1)
@@ -74,6 +125,9 @@ class Kafka(Document):
     check_keys: bool = True  # whether to look for an entity that is new to a partition in the others
     session_timeout: Duration = Field(10 * SECOND, ge=SECOND, le=300 * SECOND)
     idle_wait: Duration = Field(5 * SECOND, ge=0)  # how long re-keying waits for an idle source
+    start: Start = "earliest"  # where a new app begins to read
+    client_id: Name = Field("streamdbn", min_length=1, max_length=200)
+    max_request_bytes: int | None = Field(None, ge=65_536)  # for a cluster that limits requests, and not only messages
     tls: Annotated[Tls | None, Switch] = None
     sasl: Sasl | None = None
 
@@ -85,9 +139,13 @@ class Kafka(Document):
         return data
 
     @property
-    def exposes_password(self) -> bool:
-        """Whether the password would be sent in the clear, though the config does not say `tls: false`."""
-        return self.sasl is not None and self.sasl.mechanism == "PLAIN" and "tls" not in self.model_fields_set
+    def exposes_secret(self) -> bool:
+        """Whether a password or token would be sent in the clear, though the config does not say `tls: false`."""
+        sent_as_it_is = self.sasl is not None and self.sasl.mechanism in ("PLAIN", "OAUTHBEARER")
+        return sent_as_it_is and "tls" not in self.model_fields_set
+
+    def transactional_id(self, partition: int) -> str:
+        return f"{self.app}-{partition}"
 
     @property
     def input(self) -> str:

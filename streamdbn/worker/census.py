@@ -107,6 +107,7 @@ class Census:
 
     async def _read_input(self, source: TopicPartition, offsets: range, until: float) -> None:
         own = self._partitions[source.partition]
+        own.position = own.position or self._manifest.starts.get(source, 0)
         for key in [key for key, offset in own.last_offsets.items() if offset < own.position]:
             del own.first_timestamps[key], own.last_offsets[key]
         unread = range(max(own.input_read, own.position, offsets.start), offsets.stop)

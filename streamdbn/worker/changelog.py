@@ -1,5 +1,6 @@
 """What a changelog partition holds: each entity's row, the input positions, the manifest and the stream's clock."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from streamdbn.worker.kafka.cluster import Cluster
 
 POSITIONS = RESERVED + b"positions"
 MANIFEST = RESERVED + b"manifest"
+
+_DOUBT_SECONDS = 5
 
 
 class Contents(NamedTuple):
@@ -48,6 +51,17 @@ async def read_positions(cluster: Cluster, partition: TopicPartition, offsets: r
         if positions or tail >= len(offsets):
             return positions
         tail *= 16
+
+
+async def believed(cluster: Cluster, source: TopicPartition, position: int | None, held: range) -> range:
+    """The offsets that the source holds. If `held` ends before the position, it is asked for again after a while.
+
+    A broker that wakes from a freeze gives out an old end until it learns that it no longer leads.
+    """
+    if position is not None and position > held.stop:
+        await asyncio.sleep(_DOUBT_SECONDS)
+        (held,) = await cluster.bounds(source)
+    return held
 
 
 def require_within(source: TopicPartition, position: int, held: range) -> None:

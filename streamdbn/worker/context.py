@@ -1,10 +1,12 @@
 """What every claimed partition of a worker shares."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from streamdbn.ingest.routing import Router
 from streamdbn.operator.processor import Processor
+from streamdbn.worker.allowance import Allowance
 from streamdbn.worker.clock import Clock
 from streamdbn.worker.kafka.cluster import Cluster
 from streamdbn.worker.kafka.topics import Topic
@@ -31,3 +33,4 @@ class Context:
     clock: Clock
     placement: Placement | None  # if the producers choose the partitions
     upstream: Upstream | None  # if the input is re-keyed, and anything depends on time passing
+    allowances: dict[int, Allowance] = field(default_factory=lambda: defaultdict(Allowance))  # by partition

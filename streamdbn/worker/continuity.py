@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from aiokafka import TopicPartition
 
 from streamdbn.config import Config
-from streamdbn.errors import BrokerError, StateError, listed
+from streamdbn.errors import BrokerError, ConfigError, StateError, listed
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.stored.descriptor import IncompatibleStateError
 from streamdbn.worker.changelog import read_changelog
@@ -79,6 +80,17 @@ def continue_from(past: Past, config: Config, found: Topics, afresh: bool) -> Co
         former_alerts = stored.descriptor.alerts if stored else ()
         return Continuation(CompiledModel(config, former_alerts=former_alerts), generation + 1, past.group_offsets)
     return Continuation(compiled, generation, stored.starts if stored else {})
+
+
+async def first_starts(cluster: Cluster, found: Topics) -> dict[TopicPartition, int]:
+    """Where an app with no past begins. The manifest keeps them, so `kafka.start` never moves one that has run."""
+    start = cluster.settings.start
+    if start == "earliest":
+        return {}
+    moment = None if start == "latest" else start
+    if moment and moment > datetime.now(UTC):
+        raise ConfigError(f"kafka.start: {moment.isoformat()} is in the future. Write a past time, or latest.")
+    return await cluster.offsets_at(moment, *topics.partitions_of(found, cluster.settings.inputs))
 
 
 def new_manifest(past: Past, continuation: Continuation, config: Config, found: Topics) -> Manifest:

@@ -30,7 +30,7 @@ class Manifest(NamedTuple):
     partitions: int
     generation: int  # rises each time that every entity is started afresh
     topic_ids: Mapping[str, str]  # of the inputs and the changelog, as far as they are known
-    starts: Mapping[TopicPartition, int]  # where to read from, since a changelog was lost with its positions
+    starts: Mapping[TopicPartition, int]  # where to read from with no position: by `kafka.start`, or after a loss
 
     def encode(self) -> bytes:
         descriptor = msgspec.Raw(self.descriptor.encode())

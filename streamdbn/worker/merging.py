@@ -87,7 +87,7 @@ class Merger(Generic[Name]):
     def is_full(self, name: Name) -> bool:
         return len(self._sources[name].times) >= _ENOUGH
 
-    def take(self, now: float) -> dict[Name, Ints]:
+    def take(self, now: float, most: float = math.inf) -> dict[Name, Ints]:
         """Lets out the items that no source can still come before: each source's first few, as places in one order."""
         ranks = {name: source.ranks() for name, source in self._sources.items()}
         self._note_waiting([own[-1] for own in ranks.values() if len(own)], now)
@@ -96,10 +96,11 @@ class Merger(Generic[Name]):
         places = np.concatenate(list(chosen.values())).argsort(kind="stable").argsort(kind="stable")
         taken = {}
         for name, own in chosen.items():
-            if count := len(own):
-                taken[name], places = np.split(places, [count])
+            own_places, places = np.split(places, [len(own)])
+            if count := int(own_places.searchsorted(most)):
+                taken[name] = own_places[:count]
                 source = self._sources[name]
-                source.released = own[-1]
+                source.released = own[count - 1]
                 source.times = source.times[count:]
         return taken
 

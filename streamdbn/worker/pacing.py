@@ -1,13 +1,13 @@
 """Shares the event loop between inference, which blocks it, and the commits and requests that are waiting on it."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from streamdbn.inference.gaps import leap_cost
 from streamdbn.native.lanes import WIDE
 from streamdbn.tracking.compiled import CompiledModel
+from streamdbn.worker.allowance import Allowance
 
 _TURN_SECONDS = 0.1
 _MOST_RECORDS = 8192
@@ -17,15 +17,20 @@ class Pacer:
     def __init__(self, compiled: CompiledModel) -> None:
         # Where gaps are crossed slice by slice, any one record can take a second, whatever the last ones took.
         steady = compiled.timing.pause or leap_cost(compiled.template) is not None
-        self.size, self._most = WIDE, _MOST_RECORDS if steady else 2 * WIDE
+        self._most = _MOST_RECORDS if steady else 2 * WIDE
+        self.size = WIDE
 
-    async def turns(self, lists: Iterable[list[Any]]) -> AsyncIterator[list[Any]]:
-        """The records in parts that take about a turn each. A slower part is followed by a pause."""
+    def parts(self, lists: Iterable[list[Any]], allowance: Allowance) -> Iterator[list[Any]]:
+        """The records in parts that take about a turn each."""
         for records in lists:
             start = 0
             while start < len(records):
-                began, part = time.monotonic(), records[start : start + self.size]
+                part = records[start : start + min(self.size, allowance.records)]
                 yield part
-                start, elapsed = start + len(part), time.monotonic() - began
-                self.size = max(WIDE, min(2 * self.size, self._most, int(len(part) * _TURN_SECONDS / (elapsed + 1e-6))))
-                await asyncio.sleep(elapsed / 10 if elapsed > _TURN_SECONDS else 0)
+                start += len(part)
+
+    async def end_turn(self, records: int, elapsed: float) -> None:
+        """A part that was slower than a turn is followed by a pause."""
+        fitting = int(records * _TURN_SECONDS / (elapsed + 1e-6))
+        self.size = max(WIDE, min(2 * self.size, self._most, fitting))
+        await asyncio.sleep(elapsed / 10 if elapsed > _TURN_SECONDS else 0)

@@ -13,12 +13,14 @@ from aiokafka import TopicPartition
 from streamdbn.durations import SECOND
 from streamdbn.errors import BrokerError
 from streamdbn.tracking.stored.store import EntityStore
+from streamdbn.worker.changelog import believed
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka import topic_checks, topics
 from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, PERMANENT_ERRORS, in_words
 from streamdbn.worker.kafka.hooks import BatchApp, Fetching
 from streamdbn.worker.kafka.patches import Span
 from streamdbn.worker.kafka.producer import TopicGuard, fencing_producer
+from streamdbn.worker.kafka.rights import require_rights
 from streamdbn.worker.kafka.table import TreeStore
 from streamdbn.worker.rekeying import Rekeyer
 from streamdbn.worker.shard import Shard
@@ -29,6 +31,7 @@ HEARTBEAT_SECONDS = 0.5
 _SILENT_BROKER_SECONDS = 10
 _LOST_GROUP_SECONDS = 90
 _MOST_FAILURES_IN_A_ROW = 10
+_ROOM_SECONDS = 1.0  # how long one partition may keep the others waiting for its commit
 
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
 
@@ -40,6 +43,7 @@ class Partitions:
         """`spawn` starts a task whose failure ends the worker."""
         self.shards: dict[TopicPartition, Shard] = {}
         self.fetching: dict[TopicPartition, Fetching] = {}
+        self.ends: dict[TopicPartition, int] = {}  # the last high watermarks heard
         self._context = context
         self._app = app
         self._trees = trees
@@ -50,9 +54,9 @@ class Partitions:
         self._holes: set[TopicPartition] = set()  # being fetched again
         self._stalled: dict[TopicPartition, tuple[int, int]] = {}  # the position and the commits, when last watched
         self._assigned_at = -math.inf
-        self._unreachable_at = time.monotonic()
+        self._troubled_at = time.monotonic()  # when the cluster was last seen to be unwell
         self._closing = False
-        self._applying = False
+        self._applying = asyncio.Lock()  # shards share the placement, which serves one at a time
 
     def shard_of(self, entity: str) -> Shard | None:
         """The shard that has the entity in the table."""
@@ -97,22 +101,52 @@ class Partitions:
         shard = self.shards.get(partition)
         if shard is None or self._closing or span.end <= shard.position:
             return
+        if shard.unfinished:
+            await self._app.stop_fetching(partition)
+            return
         if span.start > shard.position:
             # A rebalance can drop a fetched span. Nothing past the hole may be applied.
             self._mend_hole(shard)
             return
-        self._applying = True
-        await shard.apply(span)
-        self._applying = False
+        async with self._applying:
+            await shard.apply(span)
+        if not await self._finish(shard):
+            self._spawn(self._finish_aside(shard))
+
+    async def _finish(self, shard: Shard) -> bool:
+        """Applies the rest of a span as its commits make room. False if a commit is slow to."""
+        while shard.unfinished and self.shards.get(shard.source) is shard and not self._closing:
+            try:
+                async with asyncio.timeout(_ROOM_SECONDS):
+                    await shard.transactions.wait_for_room()
+            except TimeoutError:
+                return False
+            async with self._applying:
+                await shard.apply_rest()
+        return True
+
+    async def _finish_aside(self, shard: Shard) -> None:
+        """Under a quota a span can take minutes, for which the agent and the other partitions must not wait."""
+        await self._app.stop_fetching(shard.source)
+        try:
+            while not await self._finish(shard):
+                pass
+        except Exception:
+            self.abandon()  # the state may be half changed
+            raise
+        if self.shards.get(shard.source) is shard:
+            await self._app.fetch_from(shard.source, shard.position)
 
     async def watch(self) -> None:
         """Call every second. Runs the timers, and catches a dropped span that has none after it to show the hole."""
         self.fetching = await self._app.fetching()
+        self.ends |= {source: each.end for source, each in self.fetching.items() if each.end is not None}
         before, self._stalled = self._stalled, {}
         for partition, shard in list(self.shards.items()):
             fetching = self.fetching.get(partition)
             out_of_step = not fetching or fetching.position != shard.position
-            if out_of_step and not (self._applying or self._app.rebalancing or partition in self._holes):
+            busy = self._applying.locked() or shard.unfinished
+            if out_of_step and not (busy or self._app.rebalancing or partition in self._holes):
                 self._stalled[partition] = shard.position, shard.transactions.commits
                 if before.get(partition) == self._stalled[partition]:
                     self._mend_hole(shard)
@@ -120,16 +154,21 @@ class Partitions:
                 shard.tick(fetching.fresh_end(time.time()) if fetching else None)
 
     async def check_membership(self) -> None:
-        """Raises if the broker has long been up and yet the group has not confirmed this worker."""
+        """Raises if the cluster has long been healthy and yet the group has not confirmed this worker."""
         patience = _LOST_GROUP_SECONDS + 2 * self._context.cluster.settings.session_timeout / SECOND
-        silence = time.monotonic() - max(self._app.confirmed_at, self._assigned_at, self._unreachable_at)
-        if silence > _SILENT_BROKER_SECONDS and await self._context.cluster.probe():
-            self._unreachable_at = time.monotonic()
-        elif silence > patience:
+        if self._silence() > _SILENT_BROKER_SECONDS and not await self._cluster_is_healthy():
+            self._troubled_at = time.monotonic()
+        elif (silence := self._silence()) > patience:
             raise BrokerError(
-                f"The consumer group has not answered for {silence:.0f} s, though Kafka is up. Check the group's "
-                "coordinator, then start the worker again."
+                f"The consumer group has not answered for {silence:.0f} s, though every broker is up. Check the "
+                "group's coordinator, then start the worker again."
             )
+
+    def _silence(self) -> float:
+        return time.monotonic() - max(self._app.confirmed_at, self._assigned_at, self._troubled_at)
+
+    async def _cluster_is_healthy(self) -> bool:
+        return await self._context.cluster.is_healthy(list(self._context.topics))
 
     def abandon(self) -> None:
         """No commit begins after this."""
@@ -158,7 +197,8 @@ class Partitions:
         with contextlib.suppress(*KAFKA_ERRORS):
             position = shard.position
             (available,) = await self._context.cluster.bounds(shard.source)
-            if shard.position == position and self.shards.get(shard.source) is shard:
+            available = await believed(self._context.cluster, shard.source, position, available)
+            if shard.position == position and not shard.unfinished and self.shards.get(shard.source) is shard:
                 shard.reconcile(available)
                 await self._app.fetch_from(shard.source, shard.position)
         self._holes.discard(shard.source)
@@ -174,9 +214,14 @@ class Partitions:
         while True:
             error, commits = await self._serve(partition)
             context.metrics.failures.inc()
-            cause = error.__cause__ or error
-            failures = 0 if commits or await context.cluster.probe() else failures + 1
-            if isinstance(cause, PERMANENT_ERRORS) or failures >= _MOST_FAILURES_IN_A_ROW:
+            permanent = isinstance(error.__cause__ or error, PERMANENT_ERRORS)
+            if permanent:
+                await self._name_missing_rights()
+            if commits or _passes(error) or not await self._cluster_is_healthy():
+                failures = 0
+            else:
+                failures += 1
+            if permanent or failures >= _MOST_FAILURES_IN_A_ROW:
                 raise BrokerError(
                     f"Partition {partition.partition} cannot be committed: {in_words(error)}. Nothing is half "
                     "committed. Check the broker's log, the topics' settings and this user's access, then start "
@@ -191,6 +236,11 @@ class Partitions:
             since = time.monotonic()
             while self._app.confirmed_at < since:
                 await asyncio.sleep(0.1)
+
+    async def _name_missing_rights(self) -> None:
+        with contextlib.suppress(*KAFKA_ERRORS):
+            async with self._context.cluster.admin() as admin:
+                await require_rights(admin, self._context.processor.compiled.config)
 
     async def _work(self, shard: Shard) -> None:
         """Until a commit or the re-keying fails. Neither may go on without the other."""
@@ -229,3 +279,8 @@ class Partitions:
         except KAFKA_ERRORS as error:
             return error, max(shard.transactions.commits - 1, 0) if shard else 0
         raise AssertionError("A shard commits until it fails")
+
+
+def _passes(error: BaseException) -> bool:
+    """Whether it is what a slow or changing cluster gives, however often."""
+    return isinstance(error, OSError) or getattr(error, "retriable", False)

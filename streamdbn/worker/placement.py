@@ -76,6 +76,7 @@ class Placement:
             return
         sources = [TopicPartition(self._manifest.input, number) for number in range(self._manifest.partitions)]
         for source, held in zip(sources, await self._cluster.bounds(*sources, committed=True), strict=True):
+            held = range(max(held.start, self._manifest.starts.get(source, 0)), held.stop)
             if self._manifest.generation:
                 held = await self._unread(source, held)
             async for records in self._cluster.read(source, held[:_SURVEYED_RECORDS]):

@@ -23,6 +23,7 @@ from streamdbn.ingest.messages import Messages
 from streamdbn.ingest.rejections import Rejection
 from streamdbn.ingest.routing import Routed, Router
 from streamdbn.limits import MIB
+from streamdbn.worker.changelog import believed
 from streamdbn.worker.clock import EndWatch
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka import topics
@@ -115,18 +116,21 @@ class Rekeyer:
         known = self._transactions.positions | self._fetched
         held = await self._context.cluster.bounds(*sources)
         self._fetched = {
-            each: self._transactions.reconcile(each, known.get(each), own)
-            for each, own in zip(sources, held, strict=True)
+            each: await self._reconcile(each, known.get(each), own) for each, own in zip(sources, held, strict=True)
         }
         reader.assign(sources)
         for source, position in self._fetched.items():
             reader.seek(source, position)
             self._merger.add(source, [], False, self._context.clock.monotonic())
 
+    async def _reconcile(self, source: TopicPartition, position: int | None, held: range) -> int:
+        held = await believed(self._context.cluster, source, position, held)
+        return self._transactions.reconcile(source, position, held)
+
     async def _route(self, reader: AIOKafkaConsumer, source: TopicPartition, span: Span) -> None:
         if span.start != self._fetched[source]:
             (held,) = await self._context.cluster.bounds(source)
-            self._fetched[source] = self._transactions.reconcile(source, self._fetched[source], held)
+            self._fetched[source] = await self._reconcile(source, self._fetched[source], held)
             reader.seek(source, self._fetched[source])
             return
         for records in records_in(span, span.start):
@@ -160,7 +164,7 @@ class Rekeyer:
             self._context.metrics.unrouted.labels(*source).set(
                 max((end or 0) - self._transactions.committed.get(source, 0), 0)
             )
-        if taken := self._merger.take(now):
+        if taken := self._merger.take(now, self._transactions.allowance.records):
             self._move(taken)
         for source, fetched in self._fetched.items():
             waiting = self._waiting[source].offsets

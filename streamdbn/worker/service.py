@@ -8,14 +8,17 @@ from collections.abc import Coroutine
 from typing import Any
 
 from aiokafka import TopicPartition
+from aiokafka.errors import InvalidSessionTimeoutError
 
 from streamdbn.config import Config
-from streamdbn.errors import BrokerError, listed
+from streamdbn.durations import format_duration
+from streamdbn.errors import BrokerError, ConfigError, listed
 from streamdbn.fleet.history import History
 from streamdbn.operator.processor import Processor
 from streamdbn.worker import startup
 from streamdbn.worker.context import Context
-from streamdbn.worker.kafka import topic_checks, topics
+from streamdbn.worker.kafka import clients, topic_checks, topics
+from streamdbn.worker.kafka.assignor import url_in
 from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, PERMANENT_ERRORS, Cluster, in_words
 from streamdbn.worker.kafka.hooks import BatchApp
 from streamdbn.worker.kafka.table import add_table
@@ -28,6 +31,7 @@ from streamdbn.worker.web.overview import Overview, new_history
 log = logging.getLogger("streamdbn")
 
 _TOPIC_CHECK_SECONDS = 10
+_MEMBERSHIP_CHECK_SECONDS = 5
 _REPORT_SECONDS = 60
 _READINGS_BEFORE_WARNING = 1000
 
@@ -40,6 +44,8 @@ class Worker:
         self._afresh = afresh
         self._cluster = Cluster(config)
         self._reassigned = asyncio.Event()
+        self._rebalances = 0
+        self._members_unknown = asyncio.Event()
         self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._tasks: set[asyncio.Task[None]] = set()
         self._app: BatchApp | None = None
@@ -48,7 +54,7 @@ class Worker:
 
     @property
     def ready(self) -> bool:
-        return self.partitions is not None and self.partitions.ready
+        return self.partitions is not None and self.partitions.ready and not self._members_unknown.is_set()
 
     async def run(self, stopping: asyncio.Event) -> None:
         """Until `stopping` is set; then it commits and leaves the group. Raises whatever it cannot mend."""
@@ -66,7 +72,13 @@ class Worker:
             raise self._failure.result()
 
     def _fail(self, error: BaseException) -> None:
-        if isinstance(error, KAFKA_ERRORS):
+        if isinstance(error, InvalidSessionTimeoutError):
+            session = format_duration(self._cluster.settings.session_timeout)
+            error = ConfigError(
+                f"kafka.session_timeout: the broker does not allow {session}. Choose a value between its "
+                "group.min.session.timeout.ms and group.max.session.timeout.ms."
+            )
+        elif isinstance(error, KAFKA_ERRORS):
             error = BrokerError(
                 f"Kafka reports: {in_words(error)}. Check the broker and this user's access, then start the "
                 "worker again."
@@ -105,6 +117,8 @@ class Worker:
         tune_process()
         app = self._app = self._build_app(context, history)
         self._spawn(self._watch_topics(context))
+        self._spawn(self._find_members(app))
+        self._spawn(self._watch_membership())
         if context.placement:
             self._spawn(context.placement.follow())
         if context.upstream:
@@ -149,9 +163,35 @@ class Worker:
         return app
 
     def _assign(self, assigned: set[TopicPartition]) -> None:
-        assert self.partitions
+        assert self.partitions and self._app
         self.partitions.assign(assigned)
         self._reassigned.set()
+        self._rebalances += 1
+        if members := self._app.assignor.listed_members:
+            self._app.members = members
+            self._members_unknown.clear()
+        else:
+            self._members_unknown.set()
+
+    async def _find_members(self, app: BatchApp) -> None:
+        """After each rebalance of a group that is too large for its assignments to list it."""
+        while True:
+            await self._members_unknown.wait()
+            rebalances = self._rebalances
+            with contextlib.suppress(*KAFKA_ERRORS):
+                async with self._cluster.admin() as admin:
+                    subscriptions = await clients.fetch_subscriptions(admin, self._cluster.settings.app)
+                if subscriptions and rebalances == self._rebalances:
+                    app.members = list(map(url_in, subscriptions))
+                    self._members_unknown.clear()
+            await asyncio.sleep(1)
+
+    async def _watch_membership(self) -> None:
+        """Apart from the other watches, since a frozen broker can keep it waiting."""
+        assert self.partitions
+        while True:
+            await asyncio.sleep(_MEMBERSHIP_CHECK_SECONDS)
+            await self.partitions.check_membership()
 
     async def _watch(self, context: Context) -> None:
         assert self.partitions
@@ -160,7 +200,6 @@ class Worker:
         due = 0.0
         while True:
             await self.partitions.watch()
-            await self.partitions.check_membership()
             self.server.beat()
             self._overview.drop_lost_shards()
             processor.warn_of_overwriting(_READINGS_BEFORE_WARNING)
@@ -185,8 +224,7 @@ class Worker:
     def _gauges(self) -> dict[str, dict[int, int]]:
         assert self.partitions
         shards = self.partitions.shards
-        fetching = self.partitions.fetching
-        ends = {partition: each.end for partition, each in fetching.items() if each.end is not None}
+        ends = self.partitions.ends
         return {
             "lag_records": {
                 p.partition: max(ends[p] - shard.transactions.committed.get(p, 0), 0)

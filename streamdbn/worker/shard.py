@@ -1,9 +1,10 @@
 """One claimed partition's entities. They are right only for as long as its transactions succeed."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from aiokafka import TopicPartition
@@ -11,7 +12,7 @@ from aiokafka import TopicPartition
 from streamdbn.ingest.rejections import Rejection
 from streamdbn.operator.stream import Operator
 from streamdbn.publish.output import Output
-from streamdbn.worker.changelog import MANIFEST, read_changelog
+from streamdbn.worker.changelog import MANIFEST, believed, read_changelog
 from streamdbn.worker.clock import EndWatch
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka.patches import Span
@@ -26,6 +27,13 @@ from streamdbn.worker.transactions import Transactions
 _LONGEST_TICK_SECONDS = 2
 _GRACE_SECONDS = 1.5  # reaches back to the tick before
 _MOST_HELD = 256
+
+
+class _Rest(NamedTuple):
+    """What is still to be applied of a span."""
+
+    span: Span
+    parts: Iterator[list[Any]]
 
 
 class Shard:
@@ -44,6 +52,7 @@ class Shard:
         self._ticked_at = context.clock.monotonic()
         self._held: list[Any] = []  # records that wait for the next commit
         self._held_until = 0  # the offset after them
+        self._rest: _Rest | None = None
         self._misplaced: dict[int, Rejection] = {}  # by offset, of the records that have not been applied yet
 
     @classmethod
@@ -52,6 +61,7 @@ class Shard:
         changelog = TopicPartition(context.cluster.settings.changelog, source.partition)
         stored, held = await context.cluster.bounds(changelog, source)
         entries, positions, manifest = await read_changelog(context.cluster, changelog, stored)
+        producer.continue_at(stored.stop)
         before = decode_manifest(manifest) if manifest else context.manifest
         outdated = None if context.manifest.keeps_rows_of(before) else before.descriptor
         operator = Operator.of_partition(context.processor, entries, outdated)
@@ -62,7 +72,7 @@ class Shard:
             if context.placement and not context.processor.compiled.config.reads_avro:
                 await context.placement.learn(source.partition, list(map(str.encode, operator.store.rows)))
         shard = cls(context, source, transactions, operator)
-        shard.reconcile(held)
+        shard.reconcile(await believed(context.cluster, source, transactions.positions.get(source), held))
         return shard
 
     @property
@@ -74,8 +84,13 @@ class Shard:
         position = self.transactions.reconcile(self.source, self.transactions.positions.get(self.source), held)
         self.transactions.advance(self.source, position, urgent=True)
 
+    @property
+    def unfinished(self) -> bool:
+        """Whether the last span has not been applied to its end. No other may be until it has."""
+        return self._rest is not None
+
     async def apply(self, span: Span) -> None:
-        """The span starts at or before the position."""
+        """As much of it as the next transaction has room for. The span starts at or before the position."""
         if self._can_hold(span):
             trickle = list(chain.from_iterable(records_in(span, self.position)))
             await self._screen(trickle)
@@ -84,10 +99,21 @@ class Shard:
             self.transactions.expect(self._kafka.output)
             return
         self._apply_held()
-        async for records in self._pacer.turns(records_in(span, self.position)):
+        self._rest = _Rest(span, self._pacer.parts(records_in(span, self.position), self.transactions.allowance))
+        await self.apply_rest()
+
+    async def apply_rest(self) -> None:
+        """Goes on with an unfinished span, until its end or until the transaction is full again."""
+        assert self._rest
+        span, parts = self._rest
+        for records in parts:
+            began = time.monotonic()
             await self._screen(records)
             await self._context.registry.call(partial(self._apply_unless_ended, records))
-            await self.transactions.wait_for_room()
+            await self._pacer.end_turn(len(records), time.monotonic() - began)
+            if not self.transactions.has_room:
+                return
+        self._rest = None
         self.transactions.advance(self.source, max(self.position, span.end), urgent=span.exhaustive)
 
     async def _screen(self, records: list[Any]) -> None:
@@ -99,7 +125,8 @@ class Shard:
 
         A commit cannot wait for a slow batch, or for the schema registry.
         """
-        few = len(self._held) + span.end - self.position <= min(_MOST_HELD, self._pacer.size)
+        most = min(_MOST_HELD, self._pacer.size, self.transactions.allowance.records)
+        few = len(self._held) + span.end - self.position <= most
         return few and span.exhaustive and not self._context.processor.compiled.config.reads_avro
 
     def _apply_held(self) -> None:

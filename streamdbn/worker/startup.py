@@ -13,10 +13,11 @@ from streamdbn.operator.processor import Processor
 from streamdbn.worker.changelog import MANIFEST
 from streamdbn.worker.clock import Clock
 from streamdbn.worker.context import Context
-from streamdbn.worker.continuity import Continuation, Past, continue_from, new_manifest, read_past
+from streamdbn.worker.continuity import Continuation, Past, continue_from, first_starts, new_manifest, read_past
 from streamdbn.worker.kafka import outbox, topic_checks, topics
 from streamdbn.worker.kafka.cluster import Cluster
 from streamdbn.worker.kafka.partitioners import Partitioner, partitions_of
+from streamdbn.worker.kafka.rights import require_rights
 from streamdbn.worker.kafka.topics import Topic, Topics
 from streamdbn.worker.manifest import Manifest
 from streamdbn.worker.placement import Placement
@@ -38,6 +39,14 @@ class Inspection(NamedTuple):
         return self.continuation.generation > (self.past.manifest.generation if self.past.manifest else 0)
 
 
+async def find_topics(admin: Any, config: Config) -> dict[str, Topic]:
+    """Those of the app's topics that exist. Raises if this user lacks a right, or could not create the others."""
+    await require_rights(admin, config)
+    found = await topics.describe(admin, topics.names(config))
+    await topics.check_creatable(admin, config, found)
+    return topics.within_requests(found, config.require_kafka())
+
+
 async def inspect(cluster: Cluster, admin: Any, config: Config, found: Topics, afresh: bool) -> Inspection:
     """Raises if the app cannot run on the topics that were `found`. It writes nothing, so `check` runs it too."""
     kafka = cluster.settings
@@ -45,6 +54,8 @@ async def inspect(cluster: Cluster, admin: Any, config: Config, found: Topics, a
     topic_checks.check_replication(found, kafka)
     past = await read_past(cluster, admin, config, found)
     continuation = await asyncio.to_thread(continue_from, past, config, found, afresh)
+    if not (past.manifest or past.loss):
+        continuation = continuation._replace(starts=await first_starts(cluster, found))
     inspection = Inspection(past, continuation, Processor(continuation.compiled, mapped=not config.rekeyed))
     topic_checks.check_sizes(found, kafka, inspection.processor)
     if not inspection.starts_afresh:
@@ -58,7 +69,7 @@ async def prepare(cluster: Cluster, config: Config, afresh: bool, metrics: Calla
     """Nothing is written until the stored state has been accepted, and the manifest only once its topics exist."""
     kafka = cluster.settings
     async with cluster.admin() as admin:
-        found = await topics.describe(admin, topics.names(config))
+        found = await find_topics(admin, config)
         inspection = await inspect(cluster, admin, config, found, afresh)
         found = await _complete_topics(admin, config, found, inspection)
     past, continuation, processor = inspection
@@ -98,12 +109,12 @@ async def _complete_topics(admin: Any, config: Config, found: Topics, inspection
         complete = await topics.create_all(admin, config, complete)
     topic_checks.check_changelog_width(complete, kafka, tracked, count)
     topic_checks.check_policies(complete, kafka)
-    topic_checks.check_sizes(complete, kafka, inspection.processor)
+    topic_checks.check_sizes(topics.within_requests(complete, kafka), kafka, inspection.processor)
     if inspection.past.manifest and not config.alerts:
         # Alerts that an earlier config left firing are resolved there. An app that never had any may have no access.
         with contextlib.suppress(ConfigError):
             complete |= await topics.describe(admin, [kafka.alerts_topic])
-    return complete
+    return topics.within_requests(complete, kafka)
 
 
 def _warm_up(processor: Processor) -> None:

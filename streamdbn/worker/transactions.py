@@ -46,6 +46,8 @@ class Transactions:
         self.committed = dict(positions)
         self.commits = 0
         self.ended = False
+        self.allowance = context.allowances[partition]
+        self._records = 0  # how much input the next transaction covers
         self._context = context
         self._partition = partition
         self._producer = producer
@@ -72,6 +74,7 @@ class Transactions:
 
     def advance(self, source: TopicPartition, position: int, urgent: bool, input_time: int | None = None) -> None:
         """`urgent` commits at once. `input_time` is the Kafka timestamp of the first record passed."""
+        self._records += position - self.positions.get(source, position)
         self.positions[source] = position
         self._oldest_input = self._oldest_input or input_time or 0
         self._unreported.add(source)
@@ -87,7 +90,7 @@ class Transactions:
             self._waiting_since = self._now()
         self._wake.set()
         self._idle.clear()
-        if urgent or self.outbox.bytes > _FULL_BYTES:
+        if urgent or self.outbox.bytes > _FULL_BYTES or self._records >= self.allowance.records:
             self._urgent.set()
 
     def reconcile(self, source: TopicPartition, position: int | None, held: range) -> int:
@@ -106,8 +109,13 @@ class Transactions:
             self._context.metrics.lost.inc(lost)
         return max(position, held.start)
 
+    @property
+    def has_room(self) -> bool:
+        return self.ended or (self.outbox.bytes <= 2 * _FULL_BYTES and self._records < self.allowance.records)
+
     async def wait_for_room(self) -> None:
-        if self.outbox.bytes > 2 * _FULL_BYTES and not self.ended:
+        if not self.has_room:
+            self._request(urgent=True)  # the allowance may have shrunk since the last request
             self._room.clear()
             await self._room.wait()
 
@@ -149,6 +157,7 @@ class Transactions:
     async def commit(self, add_changed_rows: Callable[[], None]) -> None:
         """One transaction. Beginning waits for the last one's markers, and records that come meanwhile still join."""
         changelog = self._context.cluster.settings.changelog
+        began = self._now()
         await self._producer.begin([TopicPartition(changelog, self._partition), *self.outbox.partitions])
         # Nothing is awaited between taking the rows, the positions and the outbox, so they describe one moment.
         add_changed_rows()
@@ -156,11 +165,17 @@ class Transactions:
         self.add(changelog, [POSITIONS], [encode_positions(positions)])
         outbox, self.outbox = self.outbox, Outbox()
         oldest_input, self._oldest_input = self._oldest_input, 0
+        records, self._records = self._records, 0
         offsets = self._take_offsets()
         self._wake.clear()
         self._urgent.clear()
         self._room.set()
-        await self._producer.commit(outbox, offsets)
+        try:
+            await self._producer.commit(outbox, offsets)
+        except BaseException:  # the deadline comes as a cancellation
+            self.allowance.note_failure(records, self._now() - began)
+            raise
+        self.allowance.note_commit(records, self._now() - began)
         self.committed = positions
         self.commits += 1
         self._context.metrics.committed(oldest_input)

@@ -59,6 +59,9 @@ class _Worker:
         for source, shard in self.shards.items():
             if span := self.context.cluster.fetch(source, shard.position):
                 await shard.apply(span)
+            while shard.unfinished:
+                await shard.commit()
+                await shard.apply_rest()
             await shard.commit()
 
 

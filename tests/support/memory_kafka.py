@@ -81,6 +81,9 @@ class MemoryProducer:
     def __init__(self, kafka):
         self._kafka = kafka
 
+    def continue_at(self, changelog_end):
+        pass
+
     async def begin(self, partitions):
         pass
 

@@ -9,7 +9,7 @@ import sys
 import time
 import weakref
 from types import SimpleNamespace
-from unittest.mock import MagicMock, patch
+from unittest.mock import AsyncMock, MagicMock, patch
 
 import pytest
 import uvloop
@@ -155,6 +155,7 @@ def test_a_dropped_span_is_fetched_again_whether_or_not_another_follows_it():
         shard = SimpleNamespace(
             source=PARTITION,
             position=10,
+            unfinished=False,
             transactions=SimpleNamespace(commits=0, ended=False),
             tick=lambda end: None,
             reconcile=lambda held: None,
@@ -227,16 +228,13 @@ def test_sending_on_a_connection_that_was_just_reset_is_a_kafka_error():
         uvloop.run(send())
 
 
-def test_a_worker_that_the_group_no_longer_answers_ends_unless_the_broker_is_down():
-    async def check(problem):
-        async def probe():
-            return problem
-
-        cluster = SimpleNamespace(probe=probe, settings=SimpleNamespace(session_timeout=10**7))
+def test_a_worker_that_the_group_no_longer_answers_ends_only_on_a_healthy_cluster():
+    async def check(healthy):
+        cluster = SimpleNamespace(is_healthy=AsyncMock(return_value=healthy), settings=MagicMock(session_timeout=10**7))
         partitions = partitions_on(cluster, SimpleNamespace(confirmed_at=-1e6))
-        partitions._unreachable_at -= 1000
+        partitions._troubled_at -= 1000
         await partitions.check_membership()
 
-    asyncio.run(check("connection refused"))
+    asyncio.run(check(healthy=False))
     with pytest.raises(BrokerError, match="has not answered"):
-        asyncio.run(check(None))
+        asyncio.run(check(healthy=True))

@@ -7,10 +7,12 @@ from typing import Any
 import aiokafka
 from aiokafka import TopicPartition, errors
 from aiokafka.protocol.commit import OffsetFetchRequest
+from aiokafka.protocol.group import HeartbeatRequest
 
 
 async def enlist(producer: Any, partitions: Iterable[TopicPartition]) -> None:
     """Adds partitions to the transaction just begun. aiokafka does that only as part of sending to them."""
+    producer._sender.began_at = None  # its retries start quick again
     manager = producer._txn_manager
     manager.enlisted = asyncio.get_running_loop().create_future()
     failed = manager._transaction_waiter
@@ -67,6 +69,21 @@ async def fetch_group_offsets(admin: Any, group: str) -> dict[TopicPartition, in
                 raise errors.for_code(code)(group)
             offsets[TopicPartition(topic, number)] = offset
     return offsets
+
+
+async def may_read_group(client: aiokafka.AIOKafkaClient, node: int, group: str) -> bool:
+    """Any broker checks that right before it finds that a heartbeat is from no member."""
+    response = await client.send(node, HeartbeatRequest(group, -1, "nobody"))
+    return errors.for_code(response.error_code) is not errors.GroupAuthorizationFailedError
+
+
+async def fetch_subscriptions(admin: Any, group: str) -> list[bytes]:
+    """Each member's, or none while the group rebalances."""
+    (response,) = await admin.describe_consumer_groups([group])
+    (found,) = response.to_object()["groups"]
+    if found["error_code"]:
+        raise errors.for_code(found["error_code"])(group)
+    return [member["member_metadata"] for member in found["members"]] if found["state"] == "Stable" else []
 
 
 async def has_controller(admin: Any) -> bool:

@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-import ipaddress
 import logging
-import os
 import ssl
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from datetime import datetime
+from functools import partial
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
@@ -15,31 +15,23 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
-from streamdbn.config import Config, Tls
+from streamdbn.config import Config
 from streamdbn.errors import ConfigError
 from streamdbn.limits import MIB
-from streamdbn.worker.kafka import clients, patches, topics
+from streamdbn.worker.kafka import clients, connections, patches, topics
+from streamdbn.worker.kafka.connections import first_answer
+from streamdbn.worker.kafka.metadata import read_topics
+from streamdbn.worker.kafka.security import NoTokenError, refuse_clear_secret, security_options
 from streamdbn.worker.kafka.spans import records_in
 
 log = logging.getLogger("streamdbn")
 
-# What a broker that is down, slow or changing leaders can cause.
-KAFKA_ERRORS = (errors.KafkaError, OSError, TimeoutError)
-# Those among them that waiting will not mend.
-PERMANENT_ERRORS = (
-    errors.TopicAuthorizationFailedError,
-    errors.GroupAuthorizationFailedError,
-    errors.TransactionalIdAuthorizationFailed,
-    errors.ClusterAuthorizationFailedError,
-    errors.MessageSizeTooLargeError,
-    errors.RecordListTooLargeError,
-    errors.InvalidTransactionTimeout,
-    errors.UnsupportedCodecError,
-    errors.IncompatibleBrokerVersion,
-)
+KAFKA_ERRORS = connections.KAFKA_ERRORS
+PERMANENT_ERRORS = patches.PERMANENT_ERRORS
 _REFUSED_LOGIN = (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError)
 _REMINDER_SECONDS = 30
 _PATIENCE_SECONDS = 90  # longer than an abandoned transaction can stay open
+_IDLE_SECONDS = 180  # Event Hubs, and many a load balancer, silently drop a connection that has been idle for 240 s
 
 
 def in_words(error: BaseException) -> str:
@@ -53,33 +45,24 @@ class Cluster:
     def __init__(self, config: Config) -> None:
         patches.apply_patches()
         self.settings = kafka = config.require_kafka()
-        self._security: dict[str, Any] = {
-            "security_protocol": ("SASL_" if kafka.sasl else "") + ("SSL" if kafka.tls else "PLAINTEXT")
-        }
-        if kafka.tls:
-            self._security["ssl_context"] = _tls_context(kafka.tls, config)
-        self._refuse_clear_password(host for host, _, _ in collect_hosts(kafka.brokers))
-        if kafka.sasl:
-            if not (password := os.environ.get(kafka.sasl.password_env)):
-                raise ConfigError(
-                    f"kafka.sasl: the environment variable {kafka.sasl.password_env} is not set. Put the password "
-                    "in it."
-                )
-            self._security |= {
-                "sasl_mechanism": kafka.sasl.mechanism,
-                "sasl_plain_username": kafka.sasl.username,
-                "sasl_plain_password": password,
-            }
+        refuse_clear_secret(kafka, (host for host, _, _ in collect_hosts(kafka.brokers)))
+        self._security = security_options(kafka, config.directory)
+        self._listed: list[str] = []  # the brokers that the cluster named when it was last probed
 
-    def _refuse_clear_password(self, hosts: Iterable[str]) -> None:
-        if self.settings.exposes_password and (remote := [host for host in hosts if not _is_loopback(host)]):
-            raise ConfigError(
-                f"kafka.sasl: PLAIN without TLS would send the password to {remote[0]} in the clear. Set "
-                "`kafka.tls: true`, or use SCRAM. If the network is trusted, say so with `kafka.tls: false`."
-            )
+    @property
+    def _addresses(self) -> list[str]:
+        """A worker makes new clients as it goes, and must be able to even if the config's only broker is down."""
+        return list(dict.fromkeys([*self.settings.brokers, *self._listed]))
 
     def options(self, **more: Any) -> dict[str, Any]:
-        return {"bootstrap_servers": self.settings.brokers, "client_id": "streamdbn", **self._security, **more}
+        return {
+            "bootstrap_servers": self._addresses,
+            "client_id": self.settings.client_id,
+            "metadata_max_age_ms": connections.METADATA_SECONDS * 1000,
+            "connections_max_idle_ms": _IDLE_SECONDS * 1000,
+            **self._security,
+            **more,
+        }
 
     def span_options(self, **more: Any) -> dict[str, Any]:
         """For a consumer of committed spans."""
@@ -93,34 +76,56 @@ class Cluster:
 
     async def probe(self) -> str | None:
         """Why no broker answers, or None if one does. aiokafka would hide a refused login or certificate."""
-        problem = None
-        for host, port, _ in collect_hosts(self.settings.brokers):
+        hosts = collect_hosts(self._addresses)
+        try:
+            brokers = await first_answer(partial(self._list_brokers, host, port) for host, port, _ in hosts)
+        except _NoAnswerError as problem:
+            return str(problem)
+        self._listed = [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for _, host, port, *_ in brokers]
+        return None
+
+    async def _list_brokers(self, host: str, port: int) -> list[Any]:
+        try:
+            connection = await create_conn(
+                host, port, client_id=self.settings.client_id, request_timeout_ms=5000, **self._security
+            )
             try:
-                connection = await create_conn(host, port, request_timeout_ms=5000, **self._security)
-                try:
-                    metadata = await connection.send(MetadataRequest([]))
-                finally:
-                    connection.close()
-                # A broker on loopback may send the clients on to others that are not.
-                self._refuse_clear_password(advertised for _, advertised, *_ in metadata.brokers)
-                return None
-            except _REFUSED_LOGIN as error:
-                raise ConfigError(
-                    f"{host}:{port} refused the login: {in_words(error)}. Check `kafka.sasl`, and the password in "
-                    "the environment."
-                ) from None
-            except ssl.SSLError as error:
-                raise ConfigError(
-                    f"TLS with {host}:{port} failed: {error}. Check `kafka.tls`, and that this port speaks TLS."
-                ) from None
-            except KAFKA_ERRORS as error:
-                hint = (
-                    ""
-                    if isinstance(error, OSError) and not isinstance(error, ConnectionResetError)
-                    else " (do `kafka.tls` and `kafka.sasl` match this port?)"
-                )
-                problem = f"{host}:{port}: {in_words(error)}{hint}"
-        return problem
+                metadata = await connection.send(MetadataRequest([]))
+            finally:
+                connection.close()
+        except _REFUSED_LOGIN as error:
+            raise ConfigError(
+                f"{host}:{port} refused the login: {in_words(error)}. Check `kafka.sasl`, and the secret in the "
+                "environment."
+            ) from None
+        except NoTokenError as error:
+            if isinstance(error.__cause__, ConfigError):
+                raise error.__cause__ from None
+            raise _NoAnswerError(f"{host}:{port}, for lack of a token. {error}") from None
+        except ssl.SSLError as error:
+            raise ConfigError(
+                f"TLS with {host}:{port} failed: {error}. Check `kafka.tls`, and that this port speaks TLS."
+            ) from None
+        except KAFKA_ERRORS as error:
+            unreachable = isinstance(error, OSError) and not isinstance(error, ConnectionResetError)
+            hint = "" if unreachable else " (do `kafka.tls` and `kafka.sasl` match this port?)"
+            raise _NoAnswerError(f"{host}:{port}: {in_words(error)}{hint}") from None
+        # A broker on loopback may send the clients on to others that are not.
+        refuse_clear_secret(self.settings, (advertised for _, advertised, *_ in metadata.brokers))
+        return list(metadata.brokers)
+
+    async def is_healthy(self, used: Sequence[str]) -> bool:
+        """Whether every broker answers, and sees every replica of these topics in sync. If not, waiting may help."""
+        if await self.probe():
+            return False
+        try:
+            async with self.admin() as admin:
+                client = clients.connections_of(admin)
+                views = [await read_topics(client, broker.nodeId, used) for broker in client.cluster.brokers()]
+        except KAFKA_ERRORS:
+            return False
+        partitions = [partition for view in views for topic in view for partition in topic["partitions"]]
+        return all(each["leader"] >= 0 and len(each["isr"]) == len(each["replicas"]) for each in partitions)
 
     async def wait_until_up(self) -> None:
         reminded = -float("inf")
@@ -169,6 +174,17 @@ class Cluster:
             ends = await client.end_offsets(partitions)
         return [range(starts[partition], ends[partition]) for partition in partitions]
 
+    async def offsets_at(self, moment: datetime | None, *partitions: TopicPartition) -> dict[TopicPartition, int]:
+        """Of each partition's first record from that time on. With no such record or no time, of the next to come."""
+        if not partitions:
+            return {}
+        async with self.offset_reader(committed=True) as client:
+            offsets: dict[TopicPartition, int] = await client.end_offsets(partitions)
+            if moment:
+                found = await client.offsets_for_times(dict.fromkeys(partitions, round(moment.timestamp() * 1000)))
+                offsets |= {partition: first.offset for partition, first in found.items() if first}
+        return offsets
+
     async def group_offsets(self, admin: AIOKafkaAdminClient) -> dict[TopicPartition, int]:
         found = await clients.fetch_group_offsets(admin, self.settings.app)
         return {partition: offset for partition, offset in found.items() if offset >= 0}
@@ -207,10 +223,8 @@ class Cluster:
                 await asyncio.wait_for(producer.send_and_wait(topic, value, key, partition=0), _PATIENCE_SECONDS)
 
 
-def _is_loopback(host: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host.lower() == "localhost"
+class _NoAnswerError(OSError):
+    """Says where, and why."""
 
 
 @contextlib.asynccontextmanager
@@ -220,17 +234,3 @@ async def _running(client: Any) -> AsyncIterator[Any]:
         yield client
     finally:
         await clients.close_client(client)
-
-
-def _tls_context(tls: Tls, config: Config) -> ssl.SSLContext:
-    ca, certificate, key = (path and config.directory / path for path in (tls.ca, tls.certificate, tls.key))
-    try:
-        context = ssl.create_default_context(cafile=ca)
-        if certificate:
-            context.load_cert_chain(certificate, key, lambda: os.environ.get(tls.key_password_env, ""))
-    except OSError as error:
-        files = ", ".join(str(path) for path in (ca, certificate, key) if path)
-        raise ConfigError(
-            f"kafka.tls: cannot load {files}: {error}. Give PEM files, and any passphrase in {tls.key_password_env}."
-        ) from None
-    return context

@@ -23,9 +23,10 @@ async def feeder(config: Config) -> AsyncIterator[Send]:
     await cluster.require_up()
     try:
         async with cluster.admin() as admin:
-            topic = (await topics.create_missing(admin, {kafka.input: kafka.partitions}, kafka.replication))[
-                kafka.input
-            ]
+            found = await topics.create_missing(
+                admin, {kafka.input: kafka.partitions}, kafka.replication, settings=kafka
+            )
+        topic = topics.within_requests(found, kafka)[kafka.input]
 
         async def send(keys: Sequence[bytes], values: Sequence[bytes]) -> None:
             outbox = Outbox(transactional=False)
@@ -34,7 +35,7 @@ async def feeder(config: Config) -> AsyncIterator[Send]:
                 chosen[partition].append(index)
             for partition, indices in chosen.items():
                 outbox.add(topic, partition, [keys[k] for k in indices], [values[k] for k in indices])
-            await asyncio.wait_for(outbox.send(producer), 60)
+            await asyncio.wait_for(outbox.send(producer, singly=bool(kafka.max_request_bytes)), 60)
 
         async with cluster.producer(enable_idempotence=True) as producer:
             yield send

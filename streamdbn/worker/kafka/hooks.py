@@ -19,6 +19,7 @@ from faust.transport.utils import DefaultSchedulingStrategy
 from mode.threads import WorkerThread
 
 from streamdbn.errors import BrokerError
+from streamdbn.worker.kafka.assignor import Assignor
 from streamdbn.worker.kafka.patches import Span
 
 
@@ -76,6 +77,10 @@ class _Thread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
         if partition in self._consumer.assignment() and not self._consumer._subscription.reassignment_in_progress:
             self._consumer.seek(partition, offset)
             self._consumer.resume(partition)
+
+    async def stop_fetching(self, partition: TopicPartition) -> None:
+        if partition in self._consumer.assignment() and not self._consumer._subscription.reassignment_in_progress:
+            self._consumer.pause(partition)
 
     async def fetching(self) -> dict[TopicPartition, Fetching]:
         """Also raises what has stopped the consumer's own tasks, which Faust never looks at."""
@@ -159,6 +164,7 @@ class BatchApp(faust.App):  # type: ignore[misc]
     ) -> None:
         self.consumer_options = consumer_options
         self.on_assigned = on_assigned
+        self.members: list[str] = []  # the URL of every worker in the group
         super().__init__(
             name,
             loop=asyncio.get_running_loop(),
@@ -172,6 +178,7 @@ class BatchApp(faust.App):  # type: ignore[misc]
             stream_buffer_maxsize=1,
             ConsumerScheduler=_WholeFetches,
             TableManager=_Tables,
+            PartitionAssignor=Assignor,
         )
 
     def _new_transport(self) -> _Transport:
@@ -186,17 +193,18 @@ class BatchApp(faust.App):  # type: ignore[misc]
         consumer = self.consumer._thread._consumer
         return float(consumer._coordinator.confirmed_at) if consumer and consumer._coordinator else 0.0
 
-    @property
-    def members(self) -> list[str]:
-        """The URL of every worker in the group."""
-        return list(self.assignor.changelog_distribution)
-
     async def fetch_from(self, partition: TopicPartition, offset: int) -> None:
         await self.consumer._thread.call_thread(self.consumer._thread.fetch_from, partition, offset)
+
+    async def stop_fetching(self, partition: TopicPartition) -> None:
+        """Until the next `fetch_from`."""
+        await self.consumer._thread.call_thread(self.consumer._thread.stop_fetching, partition)
 
     async def fetching(self) -> dict[TopicPartition, Fetching]:
         """Raises if any part of Faust has crashed. Left alone, it would log that and hang."""
         for service in (self, self.consumer, self._fetcher):
+            if isinstance(service.crash_reason, KafkaError):
+                raise service.crash_reason
             if service.crashed:
                 raise BrokerError(f"Faust has stopped: {service.crash_reason!r}. Start the worker again.")
         if self._fetcher.started and self._fetcher._shutdown.is_set():

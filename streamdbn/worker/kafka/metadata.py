@@ -25,14 +25,21 @@ class Layout(NamedTuple):
     replication: int  # the fewest replicas that any partition has
 
 
+async def read_topics(
+    client: AIOKafkaClient, node: int, topics: Sequence[str], create: bool = False, with_rights: bool = False
+) -> list[dict[str, Any]]:
+    """The broker's entry for each, whether or not it exists."""
+    response = await client.send(node, _Metadata(topics, create, with_rights))
+    return list(response.to_object()["topics"])
+
+
 async def read_layouts(client: AIOKafkaClient, node: int, topics: Sequence[str], create: bool) -> dict[str, Layout]:
     """Of those topics that exist."""
-    response = await client.send(node, _Metadata(topics, create))
     layouts = {}
-    for entry in response.to_object()["topics"]:
+    for entry in await read_topics(client, node, topics, create):
         if errors.for_code(entry["error_code"]) is errors.TopicAuthorizationFailedError:
             raise ConfigError(
-                f"This user may not use the topic {entry['topic']}. Grant the access that docs/operations.md lists."
+                f"This user may not use the topic {entry['topic']}. Grant the rights that docs/clusters.md lists."
             )
         if partitions := entry["partitions"]:
             replication = min(len(partition["replicas"]) for partition in partitions)
@@ -84,7 +91,7 @@ class _ResponseV10(Response):  # type: ignore[misc]
         ("cluster_id", _TEXT),
         ("controller_id", Int32),
         ("topics", _TOPICS),
-        ("authorized_operations", Int32),
+        ("cluster_authorized_operations", Int32),
         ("tags", TaggedFields),
     )
 
@@ -108,11 +115,12 @@ class _Metadata(Request[MetadataRequest_v4 | MetadataRequest_v5 | _RequestV10]):
 
     API_KEY = 3
 
-    def __init__(self, topics: Sequence[str], create: bool) -> None:
+    def __init__(self, topics: Sequence[str], create: bool, with_rights: bool) -> None:
         self._topics = list(topics)
         self._create = create
+        self._with_rights = with_rights
 
     def build(self, version: Any) -> Any:
         if version is _RequestV10:
-            return version([(_NO_ID, name, {}) for name in self._topics], self._create, False, False, {})
+            return version([(_NO_ID, name, {}) for name in self._topics], self._create, False, self._with_rights, {})
         return version(self._topics, self._create)

@@ -64,17 +64,26 @@ class Outbox:
     def partitions(self) -> list[TopicPartition]:
         return list(starmap(TopicPartition, self._batches))
 
-    async def send(self, producer: AIOKafkaProducer) -> None:
-        """Awaits every send, since a commit does not look at their results."""
+    async def send(self, producer: AIOKafkaProducer, singly: bool = False) -> dict[tuple[str, int], Any]:
+        """Gives the receipt of each partition's first batch. `singly` puts each batch in a request of its own.
 
-        async def send_in_order(topic: str, partition: int, batches: list[Any]) -> None:
-            batches.reverse()
-            while batches:
-                await (await producer.send_batch(batches.pop(), topic, partition=partition))
+        It awaits every send, since a commit does not look at their results.
+        """
+        receipts: dict[tuple[str, int], Any] = {}
 
-        sends = [asyncio.create_task(send_in_order(*place, batches)) for place, batches in self._batches.items()]
+        async def send_in_order(places: list[tuple[str, int]]) -> None:
+            for topic, partition in places:
+                batches = self._batches[topic, partition]
+                batches.reverse()
+                while batches:
+                    receipt = await (await producer.send_batch(batches.pop(), topic, partition=partition))
+                    receipts.setdefault((topic, partition), receipt)
+
+        queues = [list(self._batches)] if singly else [[place] for place in self._batches]
+        sends = [asyncio.create_task(send_in_order(places)) for places in queues]
         try:
             await asyncio.gather(*sends)
         finally:
             for send in sends:
                 send.cancel()
+        return receipts

@@ -1,33 +1,59 @@
 """Replacements for private parts of aiokafka, each with its reason. Nothing changes until `apply_patches` is called."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import aiokafka
-from aiokafka import TopicPartition
+from aiokafka import TopicPartition, errors
 from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.fetcher import Fetcher, FetchResult
 from aiokafka.consumer.group_coordinator import GroupCoordinator
-from aiokafka.errors import CorruptRecordException
 from aiokafka.producer import sender
 from aiokafka.producer.transaction_manager import TransactionManager
 
 from streamdbn.limits import MIB
+from streamdbn.worker.kafka import connections
+
+log = logging.getLogger("streamdbn")
+
+# The errors that waiting will not mend.
+PERMANENT_ERRORS = (
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.TransactionalIdAuthorizationFailed,
+    errors.ClusterAuthorizationFailedError,
+    errors.MessageSizeTooLargeError,
+    errors.RecordListTooLargeError,
+    errors.InvalidTransactionTimeout,
+    errors.InvalidSessionTimeoutError,
+    errors.InconsistentGroupProtocolError,
+    errors.InvalidGroupIdError,
+    errors.UnsupportedCodecError,
+    errors.IncompatibleBrokerVersion,
+)
 
 RETRY_BACKOFF_MS = 2
+_LONGEST_BACKOFF_SECONDS = 0.5
+_BACKOFF_SHARE = 0.05  # of the time that the transaction has taken so far
+_REJOIN_SECONDS = 1
 _FETCH_SECONDS = 0.005  # the least from one fetch to the next
 
 
 def apply_patches() -> None:
     """Changes aiokafka for the whole process. Calling it again changes nothing more."""
+    connections.apply_patches()
     AIOKafkaConnection.send = _send_unless_closed
     FetchResult.getall = _take_span
     Fetcher._proc_fetch_request = _paced_fetch
     Fetcher.asked_at = 0.0
     GroupCoordinator._do_heartbeat = _noted_heartbeat
     GroupCoordinator.confirmed_at = 0.0
+    GroupCoordinator._push_error_to_user = _rejoin_unless_permanent
+    sender.BaseHandler.__init__ = _with_growing_backoff
+    sender.Sender.began_at = None
     TransactionManager.increment_sequence_number = _next_sequence
     TransactionManager.partition_added = _noted_addition
     TransactionManager.enlisted = None
@@ -57,7 +83,7 @@ def _committed_batches(source: Any) -> Iterator[Any]:
             if marker is not None and marker.key[2:4] == b"\0\0":
                 source._aborted_producers.discard(batch.producer_id)
         elif not batch.validate_crc():
-            raise CorruptRecordException(
+            raise errors.CorruptRecordException(
                 f"{source._tp.topic}[{source._tp.partition}] fails its checksum at offset {batch.base_offset}"
             )
         elif not (batch.is_transactional and batch.producer_id in source._aborted_producers):
@@ -116,6 +142,28 @@ async def _noted_heartbeat(coordinator: Any, stock: Any = GroupCoordinator._do_h
     if answered and not coordinator._rejoin_needed_fut.done():
         coordinator.confirmed_at = sent
     return answered
+
+
+async def _rejoin_unless_permanent(
+    coordinator: Any, error: Exception, stock: Any = GroupCoordinator._push_error_to_user
+) -> None:
+    """aiokafka gives up on any answer that it does not expect, and a coordinator in trouble has several."""
+    if isinstance(error, PERMANENT_ERRORS):
+        await stock(coordinator, error)
+        return
+    log.warning("The group %s will be joined again: %s", coordinator.group_id, error)
+    await asyncio.wait([coordinator._closing], timeout=_REJOIN_SECONDS)
+    coordinator.coordinator_dead()
+    coordinator.request_rejoin()
+
+
+def _with_growing_backoff(handler: Any, owner: Any, stock: Any = sender.BaseHandler.__init__) -> None:
+    """A producer's first retries must be quick, for latency. Kept up through an outage, they would flood the broker."""
+    stock(handler, owner)
+    now = time.monotonic()
+    owner.began_at = owner.began_at or now
+    grown = min(_BACKOFF_SHARE * (now - owner.began_at), _LONGEST_BACKOFF_SECONDS)
+    handler._default_backoff = max(handler._default_backoff, grown)
 
 
 def _noted_addition(manager: Any, partition: TopicPartition, stock: Any = TransactionManager.partition_added) -> None:

@@ -7,21 +7,26 @@ import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Protocol
 
-from aiokafka import AIOKafkaProducer, TopicPartition, errors
+from aiokafka import AIOKafkaClient, AIOKafkaProducer, TopicPartition, errors
 
+from streamdbn.config import Kafka
 from streamdbn.worker.kafka import clients, patches
 from streamdbn.worker.kafka.cluster import Cluster
-from streamdbn.worker.kafka.metadata import read_layouts
+from streamdbn.worker.kafka.metadata import Layout, read_layouts
 from streamdbn.worker.kafka.outbox import Outbox
 from streamdbn.worker.kafka.topics import Topics
 
 COMMIT_SECONDS = 30
 # Less than it takes to delete a topic, make it again and fill it, and for a consumer to find it.
 _CONFIRMED_SECONDS = 0.25
+_RETRY_SECONDS = 0.05
 
 
 class Producer(Protocol):
     """What a partition's transactions need of Kafka."""
+
+    def continue_at(self, changelog_end: int) -> None:
+        """The changelog has been read up to this offset. The first commit fails if that was not its end."""
 
     async def begin(self, partitions: Iterable[TopicPartition]) -> None:
         """`partitions` are those that the transaction is known to write to."""
@@ -50,22 +55,34 @@ class TopicGuard:
             if self._confirmed_at >= oldest:
                 return
             asked_at = time.monotonic()
-            leader = producer.client.cluster.leader_for_partition(written)
-            node = producer.client.get_random_node() if leader in (None, -1) else leader
-            layouts = await read_layouts(producer.client, node, list(self._ids), create=False)
+            layouts = await self._ask(producer.client, written)
             ids = {name: layout.id for name, layout in layouts.items()}
             if ids != self._ids or layouts[self._tracked.name].partitions != self._tracked.partitions:
                 # The broker may only be behind. The failed commit is followed by a closer look.
                 raise errors.KafkaError("a topic has changed since the worker started")
             self._confirmed_at = asked_at
 
+    async def _ask(self, client: AIOKafkaClient, written: TopicPartition) -> dict[str, Layout]:
+        """Until the commit's deadline. A lost connection is no reason to read the whole changelog again."""
+        while True:
+            leader = client.cluster.leader_for_partition(written)
+            node = client.get_random_node() if leader in (None, -1) else leader
+            with contextlib.suppress(errors.KafkaConnectionError, errors.NodeNotReadyError):
+                return await read_layouts(client, node, list(self._ids), create=False)
+            await asyncio.sleep(_RETRY_SECONDS)
+
 
 class _KafkaProducer:
-    def __init__(self, client: AIOKafkaProducer, group: str, changelog: TopicPartition, guard: TopicGuard) -> None:
+    def __init__(self, client: AIOKafkaProducer, kafka: Kafka, partition: int, guard: TopicGuard) -> None:
         self._client = client
-        self._group = group
-        self._changelog = changelog
+        self._group = kafka.app
+        self._changelog = TopicPartition(kafka.changelog, partition)
+        self._singly = kafka.max_request_bytes is not None
         self._guard = guard
+        self._unconfirmed_end: int | None = None
+
+    def continue_at(self, changelog_end: int) -> None:
+        self._unconfirmed_end = changelog_end
 
     async def begin(self, partitions: Iterable[TopicPartition]) -> None:
         await self._client.begin_transaction()
@@ -74,7 +91,12 @@ class _KafkaProducer:
     async def commit(self, outbox: Outbox, offsets: Mapping[TopicPartition, int]) -> None:
         # First, since aiokafka would retry a send to a deleted topic until the deadline.
         await self._guard.confirm(self._client, self._changelog)
-        await outbox.send(self._client)
+        receipts = await outbox.send(self._client, self._singly)
+        # A broker that wakes from a freeze gives out an old end until it learns that it no longer leads. A write that
+        # the replicas have taken shows the true one.
+        if self._unconfirmed_end not in (None, receipts[self._changelog].offset):
+            raise errors.KafkaError("its changelog goes on beyond what was read")
+        self._unconfirmed_end = None
         if offsets:
             # After the records: sent side by side, the broker makes the records wait and try again.
             await self._client.send_offsets_to_transaction(dict(offsets), self._group)
@@ -86,11 +108,11 @@ async def fencing_producer(cluster: Cluster, partition: int, guard: TopicGuard) 
     """Starting it fences the partition's former owner, and ends that owner's transaction."""
     kafka = cluster.settings
     async with cluster.producer(
-        transactional_id=f"{kafka.app}-{partition}",
+        transactional_id=kafka.transactional_id(partition),
         transaction_timeout_ms=COMMIT_SECONDS * 1000,
         retry_backoff_ms=patches.RETRY_BACKOFF_MS,
     ) as client:
         try:
-            yield _KafkaProducer(client, kafka.app, TopicPartition(kafka.changelog, partition), guard)
+            yield _KafkaProducer(client, kafka, partition, guard)
         finally:
             await clients.abandon_transaction(client)

@@ -52,6 +52,7 @@ def check_changelog_width(topics: Topics, kafka: Kafka, tracked: str, partitions
 def check_sizes(topics: Topics, kafka: Kafka, processor: Processor) -> None:
     compiled = processor.compiled
     largest = listed(compiled.template.steady.tree.largest)
+    limit = "that topic's max.message.bytes" + " and `kafka.max_request_bytes`" * bool(kafka.max_request_bytes)
     clique = f"The largest clique holds {largest}. Use fewer states, lower `time.reorder`"
     for name, size, what, remedy in [
         (kafka.changelog, compiled.row_bytes, "One entity's state", clique),
@@ -68,7 +69,7 @@ def check_sizes(topics: Topics, kafka: Kafka, processor: Processor) -> None:
         if name in topics and size > topics[name].value_bytes:
             raise ConfigError(
                 f"{what} can take {size:,} bytes, and the topic {name} takes messages of at most "
-                f"{topics[name].message_bytes:,}. {remedy}, or raise that topic's max.message.bytes."
+                f"{topics[name].message_bytes:,}. {remedy}, or raise {limit}."
             )
 
 

@@ -10,17 +10,18 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from streamdbn import limits
 from streamdbn.config import Config, Kafka
+from streamdbn.config.kafka import NewTopics
 from streamdbn.errors import ConfigError, listed
 from streamdbn.worker.kafka import clients
 from streamdbn.worker.kafka.batches import BATCH_OVERHEAD
 from streamdbn.worker.kafka.framing import RECORD_OVERHEAD
 from streamdbn.worker.kafka.metadata import read_layouts
 
-# The active segment is never compacted, so segments are small. The lag bounds how long a quiet changelog stays dirty.
-_COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(64 * limits.MIB), "max.compaction.lag.ms": "21600000"}
 _KAFKA_MESSAGE_BYTES = 1_048_588
 _ENVELOPE_BYTES = BATCH_OVERHEAD + RECORD_OVERHEAD + limits.ENTITY_NAME_BYTES
+_REQUEST_OVERHEAD = 1024  # its header, and the names of the client, the transaction and the topic
 _BROKERS_DEFAULT = -1
+_USUAL = NewTopics()
 
 
 class Topic(NamedTuple):
@@ -70,6 +71,14 @@ def replication_for(topics: Topics, kafka: Kafka) -> int | None:
     return kafka.replication or max((topics[name].replication for name in kafka.inputs if name in topics), default=None)
 
 
+def within_requests(topics: Topics, kafka: Kafka) -> dict[str, Topic]:
+    """The topics, taking no larger messages than fit in a request."""
+    if kafka.max_request_bytes is None:
+        return dict(topics)
+    most = kafka.max_request_bytes - _REQUEST_OVERHEAD
+    return {name: topic._replace(message_bytes=min(topic.message_bytes, most)) for name, topic in topics.items()}
+
+
 async def describe(admin: Any, wanted: Sequence[str], create: bool = False) -> dict[str, Topic]:
     """Those of the topics that exist."""
     client = clients.connections_of(admin)
@@ -101,19 +110,19 @@ async def _settings(admin: Any, topics: list[str]) -> dict[str, dict[str, str]]:
 
 
 async def create_missing(
-    admin: Any, wanted: Mapping[str, int], replication: int | None, compacted: Sequence[str] = ()
+    admin: Any,
+    wanted: Mapping[str, int],
+    replication: int | None,
+    compacted: Sequence[str] = (),
+    settings: NewTopics = _USUAL,
 ) -> dict[str, Topic]:
     """`wanted` gives the partitions for each. With no `replication`, it is the broker's default."""
     found = await describe(admin, list(wanted))
     by_metadata = not await clients.has_controller(admin)
-    if not by_metadata and (missing := [name for name in wanted if name not in found]):
-        settings = {name: _COMPACTED if name in compacted else {"cleanup.policy": "delete"} for name in missing}
-        # aiokafka takes -1 for the default only beside an assignment, which may be empty.
-        assignment: dict[int, list[int]] | None = None if replication else {}
-        replicas = replication or _BROKERS_DEFAULT
-        new = [NewTopic(name, wanted[name], replicas, assignment, settings[name]) for name in missing]
-        response = await admin.create_topics(new)
-        _check_creation(response.topic_errors)
+    missing = [name for name in wanted if name not in found]
+    if missing and not by_metadata:
+        new = [_new_topic(settings, name, wanted[name], replication, name in compacted) for name in missing]
+        _check_creation((await admin.create_topics(new)).topic_errors)
     for _ in range(100):
         if len(found) == len(wanted):
             return found
@@ -122,29 +131,65 @@ async def create_missing(
     raise TimeoutError
 
 
+async def check_creatable(admin: Any, config: Config, found: Topics) -> None:
+    """Has the cluster judge the creation of the missing topics, and create none."""
+    kafka = config.require_kafka()
+    missing = [name for name in names(config) if name not in found]
+    if missing and await clients.has_controller(admin):
+        replication = replication_for(found, kafka)
+        new = [_new_topic(kafka, name, 1, replication, name in _compacted(kafka)) for name in missing]
+        _check_creation((await admin.create_topics(new, validate_only=True)).topic_errors)
+
+
+def _compacted(kafka: Kafka) -> list[str]:
+    return [kafka.changelog, kafka.descriptor_topic]
+
+
+def _new_topic(settings: NewTopics, name: str, partitions: int, replication: int | None, compacted: bool) -> NewTopic:
+    own = settings.compaction | {"cleanup.policy": "compact"} if compacted else {"cleanup.policy": "delete"}
+    # aiokafka takes -1 for the default only beside an assignment, which may be empty.
+    assignment: dict[int, list[int]] | None = None if replication else {}
+    return NewTopic(name, partitions, replication or _BROKERS_DEFAULT, assignment, settings.topic_settings | own)
+
+
 def _check_creation(results: list[tuple[Any, ...]]) -> None:
+    if denied := [name for name, code, *_ in results if code == errors.TopicAuthorizationFailedError.errno]:
+        raise ConfigError(
+            f"This user may not create {listed(denied)}. Grant it Create on those topics, or create them yourself; "
+            "docs/operations.md gives their settings."
+        )
     for name, code, *detail in results:
-        if code and (error := errors.for_code(code)) is not errors.TopicAlreadyExistsError:
-            if error.retriable:
-                raise error()
-            raise ConfigError(
-                f"Kafka will not create the topic {name}: {error.__name__} {listed(filter(None, detail))}. Create "
-                "it yourself; docs/operations.md gives its settings."
-            )
+        error = errors.for_code(code)
+        if error in (errors.NoError, errors.TopicAlreadyExistsError):
+            continue
+        if error.retriable:
+            raise error()
+        raise ConfigError(
+            f"Kafka will not create the topic {name}: {error.__name__} {listed(filter(None, detail))}. Change "
+            "`kafka.replication`, `kafka.topic_settings` or `kafka.compaction`, or create it yourself; "
+            "docs/operations.md gives its settings."
+        )
 
 
 async def create_all(admin: Any, config: Config, found: Topics) -> dict[str, Topic]:
     """`found` are the topics that exist already."""
     kafka = config.require_kafka()
     tracked = tracked_topic(config)
-    inputs = await create_missing(admin, dict.fromkeys(kafka.inputs, kafka.partitions), replication_for(found, kafka))
+    wanted = dict.fromkeys(kafka.inputs, kafka.partitions)
+    inputs = await create_missing(admin, wanted, replication_for(found, kafka), settings=kafka)
     replication = replication_for(inputs, kafka)
-    count = (await create_missing(admin, {tracked: kafka.partitions}, replication))[tracked].partitions
+    count = (await create_missing(admin, {tracked: kafka.partitions}, replication, settings=kafka))[tracked].partitions
     wanted = dict.fromkeys(names(config), count) | {kafka.descriptor_topic: 1}
-    return await create_missing(admin, wanted, replication, compacted=[kafka.changelog, kafka.descriptor_topic])
+    return await create_missing(admin, wanted, replication, _compacted(kafka), kafka)
 
 
 async def widen(admin: Any, topic: str, partitions: int) -> None:
-    await admin.create_partitions({topic: NewPartitions(partitions)})
+    try:
+        await admin.create_partitions({topic: NewPartitions(partitions)})
+    except errors.TopicAuthorizationFailedError:
+        raise ConfigError(
+            f"This user may not add partitions to {topic}, which needs {partitions}. Grant it Alter on that topic, or "
+            "add them yourself."
+        ) from None
     while (await describe(admin, [topic]))[topic].partitions < partitions:
         await asyncio.sleep(0.1)
