@@ -1,6 +1,8 @@
-"""Feeds a known stream, injects seeded faults, and compares the committed output with `replay`, record for record.
+"""Feeds a known stream to workers on three brokers, injects seeded faults, and compares the output with `replay`'s.
 
 python -m tests.support.faults [COUNT [SEED]]
+
+Each kind of fault comes once. More are drawn at random, up to COUNT in all, for as long as the run is young.
 """
 
 import itertools
@@ -10,50 +12,117 @@ import sys
 import tempfile
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
-from tests.support.broker import Broker, wait_for
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+
+from tests.support.broker import ThreeBrokers, wait_for
 from tests.support.deployment import DECISIONS, PATIENCE, Deployment, stream
 from tests.support.sabotage import STEPS
 
-PROCESS_FAULTS = ["kill", "join", "terminate", "pause", "restart the broker"]
-_PARTITIONS, _MOST_WORKERS = 4, 3
+WORKER_FAULTS = ["kill a worker", "add a worker", "stop a worker", "freeze a worker"]
+BROKER_FAULTS = ["freeze a broker", "kill a broker", "restart a broker"]
+LONG_FAULTS = ["lose the majority", "kill every broker", "impose a quota"]
+PARTITIONS = 4
+_MOST_WORKERS = 3
 _LAP_SECONDS = 3 * 3600
+_RUN_SECONDS = 9 * 60
+_DOWN_SECONDS = 15  # long enough for the cluster to give a broker up
+_MAJORITY_SECONDS = 110  # longer than a worker waits for its group on a healthy cluster
+_QUOTA_SECONDS = 40
+_QUOTA_BYTES = 8192  # a second, on each broker; a fraction of what the stream needs
+_PROMISED_SECONDS = 30  # for output to resume after a broker freezes
+
+
+class Observer(threading.Thread):
+    """Reads the committed output as a user would, and notes the longest that any partition has gone without."""
+
+    def __init__(self, deployment):
+        super().__init__(daemon=True)
+        self.running = True
+        self._consumer = deployment.broker.consumer()
+        self._consumer.assign([TopicPartition(deployment.output, k, OFFSET_BEGINNING) for k in range(PARTITIONS)])
+        self._logs = deployment.logs
+        self._heard = dict.fromkeys(range(PARTITIONS), time.monotonic())
+        self._written = dict.fromkeys(range(PARTITIONS), 0.0)
+        self._longest = 0.0
+
+    def run(self):
+        while self.running:
+            for message in self._consumer.consume(10_000, 0.1):
+                if not message.error():
+                    now = time.monotonic()
+                    self._longest = max(self._longest, now - self._heard[message.partition()])
+                    self._heard[message.partition()] = now
+                    self._written[message.partition()] = message.timestamp()[1] / 1000
+        self._consumer.close()
+
+    def wait_for_output(self):
+        """Until every partition has committed something that was written after this call."""
+        since = time.time()
+        wait_for(lambda: min(self._written.values()) > since, PATIENCE, self._logs)
+
+    def take_stall(self):
+        """The longest since the last call, in seconds."""
+        self.wait_for_output()
+        longest, self._longest = self._longest, 0.0
+        return longest
 
 
 class Harness:
     def __init__(self, deployment, seed):
-        self._deployment, self._broker, self._random = deployment, deployment.broker, random.Random(seed)
-        self._messages, self._feeding = stream(seed, 3000, 150), threading.Event()
-        self.done, self.records = Counter(), 0
+        self._deployment = deployment
+        self._brokers = deployment.broker
+        self._random = random.Random(seed)
+        self._victims = itertools.cycle(self._brokers.nodes)  # in turn, so that each coordinator is hit
+        self._messages = stream(seed, 3000, 150)
+        self._feeding = threading.Event()
+        self.done = Counter()
+        self.stalls = defaultdict(float)  # the longest after each kind of fault
+        self.records = 0
 
     def run(self, faults):
         """Returns the number of posteriors."""
-        self._broker.create(self._deployment.input, _PARTITIONS)
+        self._brokers.create(self._deployment.input, PARTITIONS)
         # Small segments keep the cleaner busy, so that recovery meets compacted rows and emptied markers.
         cleaning = {"segment_ms": 2000, "min_cleanable_dirty_ratio": 0.01, "delete_retention_ms": 1000}
-        self._broker.create(self._deployment.changelog, _PARTITIONS, cleanup_policy="compact", **cleaning)
+        self._brokers.create(self._deployment.changelog, PARTITIONS, cleanup_policy="compact", **cleaning)
         self._join().wait_until_ready()
         self._feeding.set()
         feeder = threading.Thread(target=self._feed)
         feeder.start()
+        self._observer = Observer(self._deployment)
+        self._observer.start()
         try:
+            self._observer.take_stall()
             for fault in faults:
                 time.sleep(self._random.uniform(0, 0.5))
-                self._inject(fault)
-                self.done[fault] += 1
-                self._alive() or self._join()
+                self._suffer(fault)
+                if fault in BROKER_FAULTS:
+                    self._suffer("move the leaders")
         finally:
+            self._observer.running = False
             self._feeding.clear()
             feeder.join()
         posteriors = self._deployment.assert_same_as_replay()
+        self._alive()
         self.events = len(self._deployment.events())
         return posteriors
 
+    def _suffer(self, fault):
+        self._inject(fault)
+        if not self._alive():
+            self._join()
+        kind = "fail a step of the commit" if fault in STEPS else fault
+        stall = self._observer.take_stall()
+        self.done[kind] += 1
+        self.stalls[kind] = max(self.stalls[kind], stall)
+        print(f"{time.strftime('%X')} {fault}: output stalled for {stall:.1f} s", file=sys.stderr, flush=True)
+
     def _feed(self):
         """Each lap is the same stream, later, so histories go on for the whole run."""
-        producer = self._broker.producer()
+        producer = self._brokers.producer()
         for lap, index in itertools.product(range(10_000), range(0, len(self._messages), 10)):
             if not self._feeding.is_set():
                 break
@@ -68,9 +137,8 @@ class Harness:
 
     def _alive(self):
         """A worker may end only because of a fault that was ordered."""
-        assert all(worker.poll() in (None, 0, -signal.SIGKILL) for worker in self._deployment.workers), (
-            self._deployment.logs()
-        )
+        for worker in self._deployment.workers:
+            assert worker.poll() in (None, 0, -signal.SIGKILL), worker.log[-3000:]
         return [worker for worker in self._deployment.workers if worker.poll() is None]
 
     def _join(self):
@@ -84,71 +152,128 @@ class Harness:
 
     def _inject(self, fault):
         if fault in STEPS:
-            worker = self._busy_worker()
-            worker.trigger.write_text(fault)
-            wait_for(lambda: not worker.trigger.exists(), PATIENCE, lambda: f"{fault}\n{worker.log}")
-            if fault.startswith("die"):
-                worker.wait(30)
-        elif fault == "kill":
-            # Half the time any worker, so that some die while they start or recover.
-            worker = self._random.choice(self._alive()) if self._random.random() < 0.5 else self._busy_worker()
-            worker.kill()
-            worker.wait()
-        elif fault == "join":
-            if len(self._alive()) >= _MOST_WORKERS:
-                self._busy_worker().stop()
-            self._join()
-        elif fault == "terminate":
-            self._busy_worker().stop()
-        elif fault == "pause":
-            self._pause()
-        else:
-            self._busy_worker()
-            self._broker.kill()
-            time.sleep(60 if fault == "stop the broker for a minute" else 0)
-            self._broker.start()
+            self._fail_step(fault)
+            return
+        injections = {
+            "kill a worker": self._kill_worker,
+            "add a worker": self._add_worker,
+            "stop a worker": lambda: self._busy_worker().stop(),
+            "freeze a worker": self._freeze_worker,
+            "freeze a broker": self._freeze_broker,
+            "kill a broker": self._kill_broker,
+            "restart a broker": self._restart_broker,
+            "move the leaders": self._brokers.elect_preferred_leaders,
+            "lose the majority": lambda: self._lose_brokers(2, _MAJORITY_SECONDS),
+            "kill every broker": lambda: self._lose_brokers(3, 0),
+            "impose a quota": self._impose_quota,
+        }
+        injections[fault]()
 
-    def _pause(self):
+    def _fail_step(self, step):
+        worker = self._busy_worker()
+        worker.trigger.write_text(step)
+        wait_for(lambda: not worker.trigger.exists(), PATIENCE, lambda: f"{step}\n{worker.log}")
+        if step.startswith("die"):
+            worker.wait(30)
+
+    def _kill_worker(self):
+        # Half the time any worker, so that some die while they start or recover.
+        worker = self._random.choice(self._alive()) if self._random.random() < 0.5 else self._busy_worker()
+        worker.kill()
+        worker.wait()
+
+    def _add_worker(self):
+        if len(self._alive()) >= _MOST_WORKERS:
+            self._busy_worker().stop()
+        self._join()
+
+    def _freeze_worker(self):
         sleeper = self._busy_worker()
         others = [worker for worker in self._alive() if worker is not sleeper] or [self._join()]
         sleeper.send_signal(signal.SIGSTOP)
         wait_for(
-            lambda: sum(len(worker.partitions() or ()) for worker in others) == _PARTITIONS,
+            lambda: sum(len(worker.partitions() or ()) for worker in others) == PARTITIONS,
             PATIENCE,
             self._deployment.logs,
         )
         time.sleep(0.3)
         sleeper.send_signal(signal.SIGCONT)
 
+    def _freeze_broker(self):
+        """Output must resume while it is frozen, and a worker must be able to start."""
+        victim = next(self._victims)
+        victim.signal(signal.SIGSTOP)
+        try:
+            time.sleep(_DOWN_SECONDS)
+            self._observer.wait_for_output()
+            self._add_worker()
+            self._deployment.workers[-1].wait_until_ready()
+        finally:
+            victim.signal(signal.SIGCONT)
+        self._brokers.wait_until_in_sync()
+
+    def _kill_broker(self):
+        victim = next(self._victims)
+        victim.kill()
+        time.sleep(_DOWN_SECONDS)
+        self._observer.wait_for_output()
+        self._brokers.start([victim])
+
+    def _restart_broker(self):
+        victim = next(self._victims)
+        victim.stop()
+        self._brokers.start([victim])
+
+    def _lose_brokers(self, count, seconds):
+        victims = list(itertools.islice(self._victims, count))
+        for victim in victims:
+            victim.kill()
+        time.sleep(seconds)
+        self._brokers.start(victims)
+
+    def _impose_quota(self):
+        self._brokers.limit_producers("streamdbn", _QUOTA_BYTES)
+        time.sleep(_QUOTA_SECONDS)
+        self._observer.wait_for_output()
+        self._brokers.limit_producers("streamdbn", None)
+
 
 def run(directory, faults, seed):
     with (
-        Broker(directory / "kafka") as broker,
-        Deployment(broker, directory, partitions=_PARTITIONS, **DECISIONS) as deployment,
+        ThreeBrokers(directory / "kafka") as brokers,
+        Deployment(brokers, directory, partitions=PARTITIONS, **DECISIONS) as deployment,
     ):
         harness = Harness(deployment, seed)
         return harness, harness.run(faults)
 
 
-def main(count=200, seed=1):
+def schedule(count, seed):
     choose = random.Random(seed)
-    faults = [*STEPS, *PROCESS_FAULTS, "stop the broker for a minute"]
-    faults += choose.choices(
-        [*PROCESS_FAULTS, *STEPS], [14, 8, 6, 4, 1] + [1] * len(STEPS), k=max(count - len(faults), 0)
-    )
-    choose.shuffle(faults)
+    deadline = time.monotonic() + _RUN_SECONDS
+    each_kind = [*STEPS, *WORKER_FAULTS, *BROKER_FAULTS, *LONG_FAULTS, "freeze a broker"]
+    choose.shuffle(each_kind)
+    yield from each_kind
+    weights = dict(zip([*WORKER_FAULTS, *BROKER_FAULTS], [14, 8, 6, 4, 2, 1, 1], strict=True)) | dict.fromkeys(STEPS, 1)
+    for fault in choose.choices(list(weights), list(weights.values()), k=max(count - len(each_kind), 0)):
+        if time.monotonic() > deadline:
+            return
+        yield fault
+
+
+def main(count=200, seed=1):
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as directory:
-        harness, posteriors = run(Path(directory), faults, seed)
-    kinds = Counter("fail a step of the commit" if fault in STEPS else fault for fault in harness.done.elements())
+        harness, posteriors = run(Path(directory), schedule(count, seed), seed)
+    print(f"{harness.done.total()} faults with seed {seed} in {(time.monotonic() - began) / 60:.0f} minutes:\n")
+    print("| Fault | Times | Longest stall, s |\n|---|---|---|")
+    for kind, times in harness.done.most_common():
+        print(f"| {kind} | {times} | {harness.stalls[kind]:.1f} |")
     print(
-        f"{len(faults)} faults with seed {seed} in {(time.monotonic() - began) / 60:.0f} minutes: "
-        f"{dict(kinds.most_common())}"
+        f"\nThe majority was away for {_MAJORITY_SECONDS} s of its stall. {harness.records:,} records gave "
+        f"{posteriors:,} posteriors and {harness.events:,} alert events. Each equals replay's."
     )
-    print(
-        f"{harness.records:,} records gave {posteriors:,} posteriors and {harness.events:,} alert events. Each "
-        "equals replay's."
-    )
+    if harness.stalls["freeze a broker"] > _PROMISED_SECONDS:
+        sys.exit(f"A frozen broker stalled the output for more than {_PROMISED_SECONDS} s.")
 
 
 if __name__ == "__main__":

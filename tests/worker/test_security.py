@@ -140,3 +140,9 @@ def test_a_broker_on_loopback_cannot_send_the_password_on_to_another_host(monkey
     monkeypatch.setenv("STREAMDBN_PASSWORD", PASSWORD)
     with pytest.raises(ConfigError, match=r"to kafka\.invalid in the clear"):
         asyncio.run(Cluster(config_with(brokers="localhost:9092")).require_up())
+
+
+def test_a_token_is_not_sent_off_loopback_in_the_clear():
+    sasl = {"mechanism": "OAUTHBEARER", "oauth": {"provider": "secrets:token_hex"}}
+    with pytest.raises(ConfigError, match=r"send the token to kafka\.invalid in the clear"):
+        Cluster(config_with(brokers="kafka.invalid:9092", sasl=sasl))
