@@ -2,7 +2,7 @@
 
 import math
 
-_FIRST_RECORDS = 2048
+_FIRST_RECORDS = 256
 _TARGET_SECONDS = 4.0
 
 

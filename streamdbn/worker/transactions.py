@@ -130,6 +130,9 @@ class Transactions:
     async def commit_forever(self, add_changed_rows: Callable[[], None]) -> None:
         try:
             while True:
+                # Before the next transaction and its deadline begin, since an open one holds up every reader.
+                if throttled := self._producer.throttled_seconds():
+                    await asyncio.sleep(min(throttled, COMMIT_SECONDS))
                 await self._until_due()
                 async with asyncio.timeout(COMMIT_SECONDS):
                     await self.commit(add_changed_rows)
@@ -175,7 +178,7 @@ class Transactions:
         except BaseException:  # the deadline comes as a cancellation
             self.allowance.note_failure(records, self._now() - began)
             raise
-        self.allowance.note_commit(records, self._now() - began)
+        self.allowance.note_commit(records, self._now() - began + self._producer.throttled_seconds())
         self.committed = positions
         self.commits += 1
         self._context.metrics.committed(oldest_input)

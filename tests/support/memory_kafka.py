@@ -81,6 +81,9 @@ class MemoryProducer:
     def __init__(self, kafka):
         self._kafka = kafka
 
+    def throttled_seconds(self):
+        return 0.0
+
     def continue_at(self, changelog_end):
         pass
 

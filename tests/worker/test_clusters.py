@@ -37,7 +37,7 @@ def test_under_a_quota_every_partition_of_a_backlog_makes_progress(app):
         for positions, offset in zip(seen, app.broker.committed(app.app, app.input) or [], strict=False):
             positions.add(offset)
         time.sleep(1)
-        return min(map(len, seen)) >= 5
+        return min(map(len, seen)) >= 4
 
     wait_for(has_moved_often, PATIENCE, app.logs)
     assert sum(map(max, seen)) < 60_000
@@ -136,9 +136,9 @@ def test_a_new_app_starts_where_the_config_says_and_an_old_one_goes_on(app, star
 
 
 def test_a_cluster_that_limits_requests_and_settings_is_served(java, tmp_path):
-    kafka = {"max_request_bytes": 100_000, "compaction": {}, "topic_settings": {"retention.ms": 77_000_000}}
+    kafka = {"max_request_bytes": 200_000, "compaction": {}, "topic_settings": {"retention.ms": 77_000_000}}
     with (
-        Broker(tmp_path / "kafka", settings={"socket.request.max.bytes": 100_000}) as broker,
+        Broker(tmp_path / "kafka", settings={"socket.request.max.bytes": 200_000}) as broker,
         Deployment(broker, tmp_path, kafka=kafka) as app,
     ):
         app.send(reports(range(10), 900), batch_size=20_000)

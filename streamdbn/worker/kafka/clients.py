@@ -1,6 +1,7 @@
 """What aiokafka's clients can do only through their private parts, each with its reason."""
 
 import asyncio
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,6 +22,10 @@ async def enlist(producer: Any, partitions: Iterable[TopicPartition]) -> None:
     await asyncio.wait([manager.enlisted, failed], return_when=asyncio.FIRST_COMPLETED)
     if failed.done():
         failed.result()
+
+
+def throttled_seconds(producer: Any) -> float:
+    return max(float(producer._sender.throttled_until) - time.monotonic(), 0.0)
 
 
 async def close_client(client: Any) -> None:

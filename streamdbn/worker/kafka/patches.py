@@ -54,6 +54,8 @@ def apply_patches() -> None:
     GroupCoordinator._push_error_to_user = _rejoin_unless_permanent
     sender.BaseHandler.__init__ = _with_growing_backoff
     sender.Sender.began_at = None
+    sender.SendProduceReqHandler.handle_response = _noted_throttle
+    sender.Sender.throttled_until = 0.0
     TransactionManager.increment_sequence_number = _next_sequence
     TransactionManager.partition_added = _noted_addition
     TransactionManager.enlisted = None
@@ -164,6 +166,14 @@ def _with_growing_backoff(handler: Any, owner: Any, stock: Any = sender.BaseHand
     owner.began_at = owner.began_at or now
     grown = min(_BACKOFF_SHARE * (now - owner.began_at), _LONGEST_BACKOFF_SECONDS)
     handler._default_backoff = max(handler._default_backoff, grown)
+
+
+def _noted_throttle(handler: Any, response: Any, stock: Any = sender.SendProduceReqHandler.handle_response) -> None:
+    """A broker that enforces a quota answers at once, and then reads nothing for as long as its answer says."""
+    if response.throttle_time_ms:
+        until = time.monotonic() + response.throttle_time_ms / 1000
+        handler._sender.throttled_until = max(handler._sender.throttled_until, until)
+    stock(handler, response)
 
 
 def _noted_addition(manager: Any, partition: TopicPartition, stock: Any = TransactionManager.partition_added) -> None:

@@ -25,6 +25,9 @@ _RETRY_SECONDS = 0.05
 class Producer(Protocol):
     """What a partition's transactions need of Kafka."""
 
+    def throttled_seconds(self) -> float:
+        """For how much longer a quota keeps a broker from reading this producer's requests."""
+
     def continue_at(self, changelog_end: int) -> None:
         """The changelog has been read up to this offset. The first commit fails if that was not its end."""
 
@@ -80,6 +83,9 @@ class _KafkaProducer:
         self._singly = kafka.max_request_bytes is not None
         self._guard = guard
         self._unconfirmed_end: int | None = None
+
+    def throttled_seconds(self) -> float:
+        return clients.throttled_seconds(self._client)
 
     def continue_at(self, changelog_end: int) -> None:
         self._unconfirmed_end = changelog_end
