@@ -1,7 +1,8 @@
 """Shares the event loop between inference, which blocks it, and the commits and requests that are waiting on it."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any
 
 from streamdbn.inference.gaps import leap_cost
@@ -20,12 +21,20 @@ class Pacer:
         self._most = _MOST_RECORDS if steady else 2 * WIDE
         self.size = WIDE
 
-    def parts(self, lists: Iterable[list[Any]], allowance: Allowance) -> Iterator[list[Any]]:
+    async def turns(self, lists: Iterable[list[Any]]) -> AsyncIterator[list[Any]]:
+        """The parts, for a caller that waits for nothing else between them."""
+        for part in self.parts(lists):
+            began = time.monotonic()
+            yield part
+            await self.end_turn(len(part), time.monotonic() - began)
+
+    def parts(self, lists: Iterable[list[Any]], allowance: Allowance | None = None) -> Iterator[list[Any]]:
         """The records in parts that take about a turn each."""
         for records in lists:
             start = 0
             while start < len(records):
-                part = records[start : start + min(self.size, allowance.records)]
+                size = min(self.size, allowance.records) if allowance else self.size
+                part = records[start : start + size]
                 yield part
                 start += len(part)
 
