@@ -73,7 +73,8 @@ async def _prepare_topics(cluster: Cluster, own: str, compacted: bool) -> None:
             await asyncio.sleep(1)
             found = await topics.describe(admin, [alerts])
         replication = cluster.settings.replication or found[alerts].replication
-        made = await topics.create_missing(admin, {own: 1}, replication, compacted=[own] if compacted else [])
+        to_compact = [own] if compacted else []
+        made = await topics.create_missing(admin, {own: 1}, replication, to_compact, cluster.settings)
     policy = "compact" if compacted else "delete"
     if made[own].policy not in (None, {policy}):
         raise ConfigError(f"With its cleanup.policy, the topic {own} would lose alerts. Set that to {policy}.")

@@ -3,6 +3,7 @@
 python -m tests.support.faults [COUNT [SEED]]
 
 Each kind of fault comes once. More are drawn at random, up to COUNT in all, for as long as the run is young.
+Then a model with continuous state goes through each fault of a worker.
 """
 
 import itertools
@@ -19,6 +20,8 @@ from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from tests.support.broker import ThreeBrokers, wait_for
 from tests.support.deployment import DECISIONS, PATIENCE, Deployment, stream
+from tests.support.gaussian_networks import random_network
+from tests.support.gaussian_streams import CONTINUOUS_DECISIONS, continuous_stream
 from tests.support.sabotage import STEPS
 
 WORKER_FAULTS = ["kill a worker", "add a worker", "stop a worker", "freeze a worker"]
@@ -71,12 +74,12 @@ class Observer(threading.Thread):
 
 
 class Harness:
-    def __init__(self, deployment, seed):
+    def __init__(self, deployment, seed, messages):
         self._deployment = deployment
         self._brokers = deployment.broker
         self._random = random.Random(seed)
         self._victims = itertools.cycle(self._brokers.nodes)  # in turn, so that each coordinator is hit
-        self._messages = stream(seed, 3000, 150)
+        self._messages = messages
         self._feeding = threading.Event()
         self.done = Counter()
         self.stalls = defaultdict(float)  # the longest after each kind of fault
@@ -238,12 +241,20 @@ class Harness:
         self._brokers.limit_producers("streamdbn", None)
 
 
-def run(directory, faults, seed):
+def run(directory, faults, seed, continuous=False):
+    if continuous:
+        spec = random_network(0, "switching")
+        decisions = CONTINUOUS_DECISIONS
+        messages = continuous_stream(spec, seed, 3000, 150)
+    else:
+        spec = None
+        decisions = DECISIONS
+        messages = stream(seed, 3000, 150)
     with (
         ThreeBrokers(directory / "kafka") as brokers,
-        Deployment(brokers, directory, partitions=PARTITIONS, **DECISIONS) as deployment,
+        Deployment(brokers, directory, spec, partitions=PARTITIONS, **decisions) as deployment,
     ):
-        harness = Harness(deployment, seed)
+        harness = Harness(deployment, seed, messages)
         return harness, harness.run(faults)
 
 
@@ -274,6 +285,10 @@ def main(count=200, seed=1):
     )
     if harness.stalls["freeze a broker"] > _PROMISED_SECONDS:
         sys.exit(f"A frozen broker stalled the output for more than {_PROMISED_SECONDS} s.")
+
+    with tempfile.TemporaryDirectory() as directory:
+        harness, posteriors = run(Path(directory), [*STEPS, *WORKER_FAULTS], seed, continuous=True)
+    print(f"With continuous state, through {harness.done.total()} faults, {posteriors:,} posteriors equal replay's.")
 
 
 if __name__ == "__main__":
