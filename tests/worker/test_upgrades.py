@@ -91,7 +91,7 @@ def test_an_existing_topic_with_the_wrong_settings_is_refused(app, topic, settin
 def test_state_that_cannot_fit_in_a_message_is_refused_at_start(app):
     app.configure(models.ladder(17))
     log = app.refusal()
-    assert "One entity's state can take 4,3" in log, "two beliefs of 2^17 cells of 16 bytes: the checkpoint and its fallback"
+    assert "One entity's state can take 4,3" in log  # the checkpoint and its fallback
     assert "The largest clique holds x0" in log
 
 
