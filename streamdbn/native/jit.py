@@ -77,7 +77,7 @@ def routine(function: Callable[..., None], signature: object, variant: str) -> A
 class _Compilations(event.Listener):  # type: ignore[misc]
     def on_start(self, started: Any) -> None:
         if started.data["dispatcher"].py_func.__module__.startswith("streamdbn."):
-            _say_once("Compiling to machine code. This happens once, and takes up to a minute.")
+            _say_once("Compiling to machine code. This happens once, and takes a minute or two.")
 
     def on_end(self, ended: Any) -> None:
         pass
