@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import logging
 import secrets
-import signal
 import sys
 from collections.abc import Iterator
 from importlib.resources import files
@@ -18,7 +17,7 @@ from rich.console import Console
 from rich.live import Live
 
 from streamdbn.cli.demo_board import Board
-from streamdbn.cli.running import run_to_end
+from streamdbn.cli.running import run_to_end, stop_on_signals
 from streamdbn.config import Config, Http, Kafka, load_config
 from streamdbn.documents import validate
 from streamdbn.errors import BrokerError, ConfigError
@@ -66,10 +65,8 @@ def _embedded_broker() -> Iterator[str]:
 
 async def _run(config: Config, simulation: Simulation, board: Board, console: Console) -> None:
     await Cluster(config).require_up()
-    stopping = asyncio.Event()
     worker = Worker(config)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    stopping = stop_on_signals()
     show = asyncio.create_task(_show(config, worker, simulation, board, console))
     show.add_done_callback(lambda _: stopping.set())
     try:

@@ -35,14 +35,19 @@ def run_to_end(main: Coroutine[Any, Any, Result]) -> Result:
     return loop.run_until_complete(main)
 
 
+def stop_on_signals() -> asyncio.Event:
+    """An event that SIGTERM or SIGINT sets."""
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    return stopping
+
+
 def run_until_stopped(service: Callable[[asyncio.Event], Awaitable[None]]) -> None:
     """`service` is given an event that SIGTERM or SIGINT sets."""
 
     async def main() -> None:
-        stopping = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-        await service(stopping)
+        await service(stop_on_signals())
         log.info("Stopped.")
 
     run_to_end(main())

@@ -7,6 +7,7 @@ from typing import Self
 
 from pydantic import field_validator, model_validator
 
+from streamdbn.config.http import VariableName
 from streamdbn.documents import Document, Name
 from streamdbn.errors import shown
 
@@ -25,7 +26,7 @@ class OAuth(Document):
 
     token_url: str | None = None
     client_id: Name | None = None
-    client_secret_env: str = "STREAMDBN_CLIENT_SECRET"
+    client_secret_env: VariableName = "STREAMDBN_CLIENT_SECRET"
     scope: Name | None = None
     audience: Name | None = None
     ca: Path | None = None  # for `token_url`, relative to the config file
@@ -43,13 +44,6 @@ class OAuth(Document):
         if parts["scheme"] == "http" and not is_loopback(parts["host"]):
             raise ValueError(f"http would send the client's secret to {parts['host']} in the clear. Use https.")
         return url
-
-    @field_validator("client_secret_env")
-    @classmethod
-    def _no_secret(cls, name: str) -> str:
-        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
-            raise ValueError("this takes the name of an environment variable, in capitals, not the secret.")
-        return name
 
     @field_validator("provider")
     @classmethod

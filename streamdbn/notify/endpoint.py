@@ -21,6 +21,7 @@ from yarl import URL
 from streamdbn.config.notify import Receiver
 from streamdbn.errors import ConfigError
 from streamdbn.notify.metrics import Metrics
+from streamdbn.tls import trusting
 
 log = logging.getLogger("streamdbn")
 
@@ -150,10 +151,6 @@ def _login(settings: Receiver, place: str) -> dict[str, str]:
 
 def _tls_context(ca: Path | None, place: str) -> ssl.SSLContext:
     try:
-        context = ssl.create_default_context(cafile=ca)
+        return trusting(ca)
     except OSError as error:
         raise ConfigError(f"{place}.ca: cannot load {ca}: {error}. Give a PEM file.") from None
-    if ca:
-        # From Python 3.13 the default refuses a private authority whose certificate has no key usage.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    return context

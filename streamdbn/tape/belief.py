@@ -45,6 +45,14 @@ class BlockShape(NamedTuple):
     size: int  # the nodes of each
     runs: int  # of wild readings
 
+    @property
+    def moments_each(self) -> int:
+        return 2 * self.size + self.runs
+
+    @property
+    def links_each(self) -> int:
+        return link_count(self.size)
+
 
 class BlockPlace(NamedTuple):
     """A block's shape, and where its first Gaussian lies in a belief."""
@@ -66,8 +74,8 @@ def lay_out_belief(
         "features": sum(stage.memory for feature in features for stage in stages(feature)),
         "covariates": covariates,
         "approximate": 1 if shapes else 0,
-        "moments": sum(shape.gaussians * (2 * shape.size + shape.runs) for shape in shapes),
-        "links": sum(shape.gaussians * link_count(shape.size) for shape in shapes),
+        "moments": sum(shape.gaussians * shape.moments_each for shape in shapes),
+        "links": sum(shape.gaussians * shape.links_each for shape in shapes),
     }
     parts = {}
     end = 0
@@ -96,6 +104,6 @@ def belief_places(template: Template) -> list[BlockPlace]:
     places = []
     for block, shape in zip(template.blocks, block_shapes(template), strict=True):
         places.append(BlockPlace(block, *shape, moments, links))
-        moments += shape.gaussians * (2 * shape.size + shape.runs)
-        links += shape.gaussians * link_count(shape.size)
+        moments += shape.gaussians * shape.moments_each
+        links += shape.gaussians * shape.links_each
     return places

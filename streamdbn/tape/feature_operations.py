@@ -47,6 +47,19 @@ def _clamped(value: Vector, low: Vector, high: Vector) -> Vector:
 
 
 @inline
+def _rank(
+    value: Vector, taken: Vector, old_count: Vector, old_low: Vector, old_high: Vector
+) -> tuple[Vector, Vector, Vector]:
+    """The lowest, middle and highest of a reading and the extremes so far. The extremes move only if it is taken."""
+    low = if_equal(old_count, 0.0, value, old_low)
+    high = if_equal(old_count, 0.0, value, old_high)
+    middle = _clamped(value, low, high)
+    low = if_equal(taken, 1.0, if_greater(low, value, value, low), old_low)
+    high = if_equal(taken, 1.0, if_greater(value, high, value, high), old_high)
+    return low, middle, high
+
+
+@inline
 def subtract_baseline(op: Record, pool: Pointer) -> None:
     """The memory is the count and the sum of the first readings."""
     value = pool[op.a]
@@ -70,12 +83,8 @@ def subtract_trimmed(op: Record, pool: Pointer) -> None:
     old_total = pool[op.memory + 3 * op.memory_stride]
     taken = _taken(op, value, old_count)
     count = old_count + taken
-    low = if_equal(old_count, 0.0, value, old_low)
-    high = if_equal(old_count, 0.0, value, old_high)
-    # Of the new reading and the two extremes, the middle one joins the sum.
-    total = old_total + if_greater(count * taken, 2.0, _clamped(value, low, high), 0.0)
-    low = if_equal(taken, 1.0, if_greater(low, value, value, low), old_low)
-    high = if_equal(taken, 1.0, if_greater(value, high, value, high), old_high)
+    low, middle, high = _rank(value, taken, old_count, old_low, old_high)
+    total = old_total + if_greater(count * taken, 2.0, middle, 0.0)
     pool[op.out] = value - if_greater(count, 2.0, total / (count - 2.0), (low + high) * 0.5)
     pool[op.next_memory] = count
     pool[op.next_memory + 1] = low
@@ -97,17 +106,16 @@ def divide_by_spread(op: Record, pool: Pointer) -> None:
     squares = pool[op.memory + 4 * op.memory_stride]
     taken = _taken(op, reading, old_count)
     count = old_count + taken
-    low = if_equal(old_count, 0.0, reading, old_low)
-    high = if_equal(old_count, 0.0, reading, old_high)
+    low, middle, high = _rank(reading, taken, old_count, old_low, old_high)
     counted = count - 2.0 if op.trim else count
-    joining = _clamped(reading, low, high) if op.trim else reading
+    joining = middle if op.trim else reading
     # Welford's update, which keeps its digits when the spread is small beside the mean.
     mean = if_greater(counted * taken, 0.0, old_mean + (joining - old_mean) / counted, old_mean)
     squares = if_greater(counted * taken, 0.0, squares + (joining - old_mean) * (joining - mean), squares)
     pool[op.out] = pool[op.a] / if_greater(squares, 0.0, root(squares / (counted - 1.0)), 1.0)
     pool[op.next_memory] = count
-    pool[op.next_memory + 1] = if_equal(taken, 1.0, if_greater(low, reading, reading, low), old_low)
-    pool[op.next_memory + 2] = if_equal(taken, 1.0, if_greater(reading, high, reading, high), old_high)
+    pool[op.next_memory + 1] = low
+    pool[op.next_memory + 2] = high
     pool[op.next_memory + 3] = mean
     pool[op.next_memory + 4] = squares
 

@@ -18,7 +18,7 @@ from streamdbn.tape.lowering import Lowering
 from streamdbn.tape.operations import EVIDENCE
 from streamdbn.tape.pool_layout import result_addresses
 from streamdbn.tape.program import link, new_pools, run_once
-from tests.support import gaussian_unrolled
+from tests.support import gaussian_unrolled, unrolled
 from tests.support.gaussian_networks import EXACT_KINDS, KINDS, random_evidence, random_network, uncertain
 
 FORWARD, EMPTY, REVERSE = range(3)
@@ -126,7 +126,7 @@ def test_the_smoothed_joint_of_a_slice_is_that_of_the_unrolled_network(seed):
         nodes = block.joint_nodes(2)
         means, covariance = unpack(answer[: packed_width(len(nodes))], len(nodes))
         own = [position for position, node in enumerate(nodes) if node.name in block.names]
-        expected = whole.moments([gaussian_unrolled.node(spec, str(nodes[position]), 2) for position in own])
+        expected = whole.moments([unrolled.node(spec, str(nodes[position]), 2) for position in own])
         np.testing.assert_allclose(means[own], expected[0], atol=1e-10)
         np.testing.assert_allclose(covariance[np.ix_(own, own)], expected[1], atol=1e-10)
 

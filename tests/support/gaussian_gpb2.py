@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.support.gaussian_unrolled import born_in, extend, input_values, is_gaussian, is_input, node, regression
+from tests.support.gaussian_unrolled import born_in, extend, input_values, is_gaussian, is_input, regression
+from tests.support.unrolled import node
 
 
 @dataclass

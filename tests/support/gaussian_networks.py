@@ -10,7 +10,8 @@
 
 import numpy as np
 
-from tests.support.gaussian_unrolled import born_in, distribution_at, is_gaussian, is_input, node, regression
+from tests.support.gaussian_unrolled import born_in, is_gaussian, is_input, regression
+from tests.support.unrolled import law_at, node
 
 HYBRID_CASES = ("regression", "switching_lags", "vector_lags", "wear")  # in tests/data/hybrid
 EXACT_KINDS = ("linear", "static", "read")
@@ -113,7 +114,7 @@ def _draw(random, spec, name, t, values):
         own = regression(spec, name, t, values)
         centre = own.offset + sum(weight * values[source] for source, weight in own.weights.items())
         return round(float(random.normal(centre, own.scale)), 3)
-    distribution = distribution_at(entry, t)
+    distribution = law_at(entry, t)
     states = tuple(values[node(spec, parent, t)] for parent in distribution.get("parents", []))
     row = np.array(distribution["table"], float)[states]
     return int(random.choice(len(row), p=row / row.sum()))

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tests.support.unrolled import law_at, node
+
 
 def is_input(entry):
     return "regime" in entry or "covariate" in entry
@@ -23,25 +25,12 @@ def is_gaussian(entry):
     return "states" not in entry and not is_input(entry)
 
 
-def distribution_at(entry, t):
-    initial = entry.get("initial", [])
-    initial = initial if isinstance(initial, list) else [initial]
-    return initial[t] if t < len(initial) else entry
-
-
-def node(spec, text, t):
-    name, _, lag = text.partition("@t-")
-    return name, 0 if spec["variables"][name].get("static") else t - int(lag or 0)
-
-
 def born_in(spec, t):
     """The variables that have a new node in slice t, parents first."""
     waiting = [name for name, entry in spec["variables"].items() if t == 0 or not entry.get("static")]
     order = []
     while waiting:
-        name = next(
-            n for n in waiting if not set(distribution_at(spec["variables"][n], t).get("parents", [])) & set(waiting)
-        )
+        name = next(n for n in waiting if not set(law_at(spec["variables"][n], t).get("parents", [])) & set(waiting))
         waiting.remove(name)
         order.append(name)
     return order
@@ -74,7 +63,7 @@ def extend(spec, path, t, found):
         entry = spec["variables"][name]
         if "states" not in entry or is_input(entry):
             continue
-        distribution = distribution_at(entry, t)
+        distribution = law_at(entry, t)
         parents = [node(spec, parent, t) for parent in distribution.get("parents", [])]
         longer = []
         for way, log_weight in ways:
@@ -116,7 +105,7 @@ class Regression:
 
 def regression(spec, name, t, path):
     """`path` holds the discrete nodes and the inputs."""
-    distribution = distribution_at(spec["variables"][name], t)
+    distribution = law_at(spec["variables"][name], t)
     density = distribution.get("gaussian") or distribution["student_t"]
     parents = distribution.get("parents", [])
     states = [path[node(spec, p, t)] for p in parents if "states" in spec["variables"][p.partition("@")[0]]]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streamdbn.compiler.queries import link_count
 from streamdbn.tape.belief import BeliefLayout, BlockShape
 
 
@@ -25,6 +24,6 @@ def gaussian_places(belief: BeliefLayout, shapes: Sequence[BlockShape]) -> list[
         places.append([])
         for _ in range(shape.gaussians):
             places[-1].append(GaussianPlace(means, means + shape.size, links, means + 2 * shape.size))
-            means += 2 * shape.size + shape.runs
-            links += link_count(shape.size)
+            means += shape.moments_each
+            links += shape.links_each
     return places

@@ -13,6 +13,7 @@ from aiokafka.abc import AbstractTokenProvider
 from streamdbn.config import Kafka, Sasl, Tls
 from streamdbn.config.oauth import OAuth, is_loopback
 from streamdbn.errors import ConfigError
+from streamdbn.tls import trusting
 from streamdbn.tokens import TokenSource, TokenUnavailableError
 
 
@@ -72,7 +73,7 @@ class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
 def _tls_context(tls: Tls, directory: Path) -> ssl.SSLContext:
     ca, certificate, key = (path and directory / path for path in (tls.ca, tls.certificate, tls.key))
     try:
-        context = ssl.create_default_context(cafile=ca)
+        context = trusting(ca)
         if certificate:
             context.load_cert_chain(certificate, key, lambda: os.environ.get(tls.key_password_env, ""))
     except OSError as error:
@@ -80,7 +81,4 @@ def _tls_context(tls: Tls, directory: Path) -> ssl.SSLContext:
         raise ConfigError(
             f"kafka.tls: cannot load {files}: {error}. Give PEM files, and any passphrase in {tls.key_password_env}."
         ) from None
-    if ca:
-        # Python 3.13's strict mode refuses a plain private authority, such as Strimzi's. The chain is still verified.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
