@@ -1,0 +1,37 @@
+"""A history that no model has been written for yet: its slices, and what each column seems to be."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from streamdbn.learning.history.histories import Histories
+
+
+class Kind(StrEnum):
+    CONTINUOUS = "continuous"
+    COARSE = "coarse"  # a measurement with a handful of values, so equal readings in a row are healthy
+    CONSTANT = "constant"
+    COUNTER = "counter"
+    STATE = "state"  # words, or a few codes
+    CONDITION = "condition"  # a number that says how the machine is being run
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str  # of its variable
+    kind: Kind
+    states: tuple[str, ...] = ()  # of a state; its readings are indices into these
+    sentinels: tuple[float, ...] = ()  # already left out of its readings
+
+
+@dataclass(frozen=True)
+class Telemetry:
+    """Owns the readings that a model is chosen on, as the operator has sliced them."""
+
+    histories: Histories
+    columns: dict[str, Column]
+    settings: dict[str, Any]  # the sections of a config that read the history: `time`, `file` and `input`
+    slice_seconds: float | None  # None where time is a count of steps
+
+    def names(self, *kinds: Kind) -> list[str]:
+        return [column.name for column in self.columns.values() if column.kind in kinds]
