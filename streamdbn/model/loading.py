@@ -10,6 +10,7 @@ from streamdbn.documents import validate
 from streamdbn.errors import ModelError, listed, shown
 from streamdbn.model.distributions import Density, Distribution, Gaussian, StudentT, Table
 from streamdbn.model.features import read_feature
+from streamdbn.model.marks import with_marks
 from streamdbn.model.network import Model, Role, Variable
 from streamdbn.model.nodes import Node
 from streamdbn.model.outline import Outline, Place
@@ -105,6 +106,10 @@ class _DistributionReader:
         return [distribution for distribution, _ in read]
 
     def _distribution(self, name: str, entry: DistributionEntry, place: str) -> tuple[Distribution, Unknown]:
+        distribution, unknown = self._unmarked(name, entry, place)
+        return distribution, with_marks(entry, distribution, unknown, place)
+
+    def _unmarked(self, name: str, entry: DistributionEntry, place: str) -> tuple[Distribution, Unknown]:
         parents = read_parents(name, entry.parents, self._file, f"{place}.parents")
         states = self._entries[name].states
         if states and parents.terms:
@@ -114,6 +119,8 @@ class _DistributionReader:
             )
         self._count_cells(name, parents, len(states) if states else 1 + len(parents.inputs), place)
         given = [key for key in _DISTRIBUTIONS if getattr(entry, key, None) is not None]
+        if given == ["table", "left_to_right"]:
+            given = ["table"]
         if states and len(given) <= 1 and not {"gaussian", "student_t"}.intersection(given):
             return Table.read(entry, parents.discrete, parents.axes, Axis(name, tuple(states)), place)
         if not states and given in ([], ["gaussian"], ["student_t"]):

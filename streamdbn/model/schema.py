@@ -72,6 +72,12 @@ class DistributionEntry(Document):
     gaussian: GaussianEntry | None = None
     student_t: StudentTEntry | None = None
     learn: bool = Field(False, description="`fit` starts from these numbers, and keeps only their zeros.")
+    fitted: bool | list[Name] = Field(
+        False, description="The numbers that `fit` supplied, and learns again: all, or such as [mean, weights.load]."
+    )
+    shared: Annotated[list[Name], OneOrMore] = Field(
+        [], description="The numbers that `fit` keeps equal for all the parents' states, such as [sd]."
+    )
 
 
 class PeriodEntry(Document):
@@ -106,7 +112,7 @@ class VariableEntry(DistributionEntry):
         Annotated[list[Name], Field(min_length=1, max_length=limits.STATES), BeforeValidator(spell_states)] | None
     ) = None
     left_to_right: Annotated[ChainEntry | None, Switch] = Field(
-        None, description="In place of a table, for `fit`: it stays in a state or moves on, and never goes back."
+        None, description="For `fit`, with or without a table: it stays in a state or moves on, and never goes back."
     )
     static: bool = Field(False, description="One value for an entity's whole life.")
     initial: Annotated[list[DistributionEntry], OneOrMore] = Field(

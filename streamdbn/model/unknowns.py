@@ -33,6 +33,16 @@ class Chain(NamedTuple):
             table[..., before, np.minimum(before + move, states - 1)] += moves[..., move]
         return np.moveaxis(table, -2, self.axis)
 
+    def moves(self, table: Floats) -> Floats:
+        """The inverse of `table`. Moves that all end in the last state share its probability equally."""
+        table = np.moveaxis(table, self.axis, -2)
+        states = table.shape[-1]
+        before = np.arange(states)[:, None]
+        after = np.minimum(before + np.arange(self.jump + 1), states - 1)
+        to_last = after == states - 1
+        sharing = np.where(to_last, to_last.sum(axis=1, keepdims=True), 1)
+        return np.moveaxis(table[..., before, after] / sharing, -2, self.axis)
+
 
 class Unknown(NamedTuple):
     """Which parts are learned, and which of those have no guess."""
@@ -41,3 +51,4 @@ class Unknown(NamedTuple):
     absent: frozenset[Part] = frozenset()
     chain: Chain | None = None
     shared: frozenset[Part] = frozenset()  # one number is learned for all states of the axes
+    fitted: frozenset[Part] = frozenset()  # the guess is an earlier fit's, which stored beliefs may rest on

@@ -38,8 +38,10 @@ class Table(Distribution):
     ) -> tuple[Self, Unknown]:
         """Where `entry` has no numbers, the table is a stand-in that allows every state that the learned one may."""
         shape = [len(axis.states) for axis in axes]
+        chain = None
         if isinstance(entry, VariableEntry) and entry.left_to_right:
             chain = _read_chain(entry.left_to_right, parents, own, place)
+        if chain and entry.table is None:
             moves = np.full([*shape, chain.jump + 1], 1 / (chain.jump + 1))
             return cls(parents, chain.table(moves)), Unknown(_WHOLE, _WHOLE, chain)
         if entry.table is not None:
@@ -51,7 +53,12 @@ class Table(Distribution):
         else:
             uniform = np.full([*shape, len(own.states)], 1 / len(own.states))
             return cls(parents, uniform), Unknown(_WHOLE, _WHOLE)
-        return cls(parents, table), Unknown(_WHOLE if entry.learn else frozenset())
+        if chain and not np.allclose(chain.table(chain.moves(table)), table, atol=0):
+            raise ModelError(
+                f"{place}.table: it goes back a state, or on by more than {chain.jump}, which `left_to_right` rules "
+                "out. Make those chances 0, or remove `left_to_right`."
+            )
+        return cls(parents, table), Unknown(_WHOLE if entry.learn else frozenset(), chain=chain)
 
     @property
     def numbers(self) -> tuple[Floats, ...]:
