@@ -57,7 +57,7 @@ def test_numbers_to_start_from_still_make_a_model():
     [
         (CHAIN | {"parents": []}, "Add x@t-1"),
         (CHAIN | {"left_to_right": {"jump": 4}}, "lower `jump`"),
-        (CHAIN | {"table": [[0.25] * 4] * 4}, "goes back a state, or on by more than 1"),
+        (CHAIN | {"table": [[0.25] * 4] * 4}, "goes back a state, or on by more than 2"),
         ({"gaussian": {"mean": 0, "sd": 1}, "fitted": ["scale"]}, "fitted: this distribution has no 'scale'"),
         ({"gaussian": {"mean": 0, "sd": 1}, "shared": ["mean"]}, "its parents would have no effect"),
         (CHAIN | {"static": True}, "`left_to_right` does not apply to a static variable"),

@@ -1,7 +1,7 @@
 """Expectation-maximisation from several starts, of which the most promising is run to the end."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from streamdbn.learning.fit.em_network import Distributions, Network
 from streamdbn.learning.fit.expectation import Expectation, Expected
 from streamdbn.learning.fit.initialiser import Initialiser
 from streamdbn.learning.fit.maximisation import Maximisation
+from streamdbn.learning.fit.retraining import changed_meanings, is_refit
 from streamdbn.learning.history.histories import Histories
 from streamdbn.model.distributions.priors import Summary
 
@@ -19,6 +20,7 @@ TRIAL_ITERATIONS = 8
 # A start that trails by less than this for each slice has found the same thing. The earlier one is kept.
 _TIE = 1e-3
 _TRIALS_SHARE = 0.5  # of the progress shown
+_WORTH_OF_MEANINGS = 0.02  # the log likelihood for each slice that a refit gives up to keep stored beliefs
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Run:
     expected: Expected  # under `distributions`
     objectives: list[float] = field(default_factory=list)  # log likelihood plus log prior, after each iteration
     converged: bool = False
+    held_back: bool = False  # it went further, but that changed what hidden states mean
 
 
 class EM:
@@ -58,11 +61,26 @@ class EM:
             if best is None or run.objectives[-1] > best.objectives[-1] + _TIE * self._slices:
                 best = run
         assert best
+        milestones = []  # after 1, 2, 4... iterations
         while len(best.objectives) <= learn.iterations and not best.converged:
             self.step(best)
+            if (len(best.objectives) - 1).bit_count() == 1:
+                milestones.append(replace(best, objectives=list(best.objectives), held_back=True))
             progress(trials + (1 - trials) * self._nearness(best))
+        if is_refit(self._network.outline):
+            best = self._furthest_with_same_meanings(best, milestones)
         best.distributions = self._maximise.rounded(best.distributions)
         return best
+
+    def _furthest_with_same_meanings(self, end: Run, milestones: list[Run]) -> Run:
+        """EM can creep for long along a ridge of models that are about as good, and slide the states along with it."""
+        running = self._network.outline.model
+        for run in [end, *reversed(milestones)]:
+            if end.objectives[-1] - run.objectives[-1] > _WORTH_OF_MEANINGS * self._slices:
+                break
+            if not changed_meanings(running, self._network.own_model(run.distributions)):
+                return run
+        return end
 
     def _nearness(self, run: Run) -> float:
         """From 0 to 1. Gains shrink about geometrically, so their logarithm tells how far off the tolerance is."""

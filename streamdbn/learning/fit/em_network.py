@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 from streamdbn.arrays import Floats, Ints
 from streamdbn.inference.engine import Engine
 from streamdbn.learning.fit.regression import Sums
+from streamdbn.learning.fit.retraining import with_distributions
 from streamdbn.learning.history.histories import Histories, variable_of
 from streamdbn.model import Distribution, Model, Node, Regime, Role, Table, Variable
+from streamdbn.model.distributions.packing import moments_of
 from streamdbn.model.outline import Outline, Place
 from streamdbn.model.unknowns import Chain, Unknown
 
@@ -52,24 +54,19 @@ class Network:
         move = name + MOVE
         *initial, distribution = variable.distributions
         parents = tuple(parent for parent in distribution.axes if not (chain.even and parent == Node(name, 1)))
-        shape = [*(len(self._variables[parent.name].states) for parent in parents), chain.jump + 1]
-        unused = Table((), np.full(shape[-1], 1 / shape[-1]))
-        moves = (*[unused] * len(initial), Table(parents, np.full(shape, 1 / shape[-1])))
+        chances = chain.moves(distribution.packed())
+        if chain.even:
+            chances = np.moveaxis(chances, chain.axis, 0)[0]
+        count = chain.jump + 1
+        unused = Table((), np.full(count, 1 / count))
+        moves = (*[unused] * len(initial), Table(parents, chances))
         arrival = Table((Node(name, 1), Node(move)), chain.arrivals(len(variable.states)))
-        self._variables[move] = Variable(move, Role.HIDDEN, tuple(map(str, range(shape[-1]))), moves)
+        self._variables[move] = Variable(move, Role.HIDDEN, tuple(map(str, range(count))), moves)
         self._variables[name] = dataclasses.replace(variable, distributions=(*initial, arrival))
         return move, len(initial)
 
     def model(self, distributions: Mapping[Place, Distribution]) -> Model:
-        variables = {
-            name: dataclasses.replace(
-                v,
-                distributions=tuple(
-                    distributions.get((name, age), distribution) for age, distribution in enumerate(v.distributions)
-                ),
-            )
-            for name, v in self._variables.items()
-        }
+        variables = dict(with_distributions(Model("", self._variables), distributions).variables)
         twins = {twin: dataclasses.replace(variables[variable_of(twin)], name=twin) for twin in self.twins}
         return Model(self.outline.model.name, variables | twins)
 
@@ -81,6 +78,18 @@ class Network:
             else distribution
             for (name, age), distribution in distributions.items()
         }
+
+    def own_model(self, distributions: Distributions) -> Model:
+        return with_distributions(self.outline.model, self.in_own_terms(distributions))
+
+    def visits(self, place: Place, statistics: Floats) -> Floats:
+        """[*axes]: the slices that a distribution's statistics rest on."""
+        stand_in = self.stand_ins[place]
+        if isinstance(stand_in, Table):
+            return np.asarray(statistics.sum(axis=-1))
+        if place in self.linked:
+            return Sums.of(statistics, len(stand_in.inputs)).slices.reshape(statistics.shape[:-1])
+        return moments_of(statistics)["readings"]
 
     def _joined(self, name: str, moves: Distribution) -> Table:
         chain = self.chains[name]

@@ -9,10 +9,9 @@ from streamdbn.arrays import Floats
 from streamdbn.errors import listed
 from streamdbn.learning.fit.em import Run
 from streamdbn.learning.fit.em_network import MOVE, Network
-from streamdbn.learning.fit.regression import Sums
+from streamdbn.learning.fit.retraining import changed_meanings, is_refit
 from streamdbn.learning.fit.sensors import is_gaussian
 from streamdbn.model import Node, Table
-from streamdbn.model.distributions.packing import moments_of
 from streamdbn.model.distributions.priors import Summary
 
 _FEWEST_SLICES = 0.5
@@ -32,14 +31,26 @@ def findings(network: Network, sensors: dict[str, Summary], run: Run) -> Iterato
             f"{listed(wild)} sometimes reads over {_WILD} times its usual spread from its median, which can capture a "
             "state of a `gaussian`. If that is a fault of the sensor, use `student_t`, `valid` or `missing`."
         )
+    refit = is_refit(network.outline)
+    source = "the running model's" if refit else "the prior's"
     for name, visits in _visits(network, run).items():
         states = network.outline.model.variables[name].states
         if unused := [states[k] for k in np.flatnonzero(visits < _FEWEST_SLICES)]:
             yield (
-                f"{name} is never {listed(unused, 10)} in this history, so the numbers there are the prior's. Use "
+                f"{name} is never {listed(unused, 10)} in this history, so the numbers there are {source}. Use "
                 "fewer states, or a history that shows them."
             )
-    if not run.converged:
+    if refit and (changes := changed_meanings(network.outline.model, network.own_model(run.distributions))):
+        yield (
+            f"This history is so unlike the running model that {listed(changes, 5)}. Stored beliefs cannot follow "
+            "that, so a worker will refuse them. Check the history; if it is right, rebuild the app's state."
+        )
+    elif run.held_back:
+        yield (
+            f"The fit stopped after {len(run.objectives) - 1} iterations. More would gain little, and would change "
+            "what hidden states mean. `--afresh` is free to do that."
+        )
+    elif not run.converged:
         yield (
             f"The fit was still improving after {len(run.objectives) - 1} iterations, by "
             f"{run.objectives[-1] - run.objectives[-2]:.2g} in the last. Raise `learn.iterations` to go on."
@@ -54,11 +65,8 @@ def _visits(network: Network, run: Run) -> dict[str, Floats]:
         if isinstance(distribution, Table):
             counts = sums
             nodes = (*distribution.axes, Node(name))
-        elif (name, age) in network.linked:
-            counts = Sums.of(sums, len(distribution.inputs)).slices.reshape(sums.shape[:-1])
-            nodes = distribution.axes
         else:
-            counts = moments_of(sums)["readings"]
+            counts = network.visits((name, age), sums)
             nodes = distribution.axes
         for axis, node in enumerate(nodes):
             by_state = np.moveaxis(counts, axis, 0).reshape(counts.shape[axis], -1)

@@ -3,7 +3,7 @@
 import copy
 import json
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdbn.config.learning import Learn
-from streamdbn.documents import as_yaml
+from streamdbn.documents import read_bytes
 from streamdbn.errors import ModelError
 from streamdbn.files.playback import Progress, share_of
 from streamdbn.learning.fit.em import EM
@@ -20,6 +20,7 @@ from streamdbn.learning.fit.em_network import Network, with_features
 from streamdbn.learning.fit.findings import findings
 from streamdbn.learning.fit.ranges import learn_ranges, left_out, within
 from streamdbn.learning.fit.rereading import rereadable
+from streamdbn.learning.fit.retraining import forgotten, is_refit, resumed
 from streamdbn.learning.fit.sensors import summarise
 from streamdbn.learning.fit.sentinels import Sentinels
 from streamdbn.learning.history.endings import ended, read_ending, with_endings
@@ -28,9 +29,9 @@ from streamdbn.learning.history.inputs import no_progress, opened, play
 from streamdbn.learning.history.layout import lay_out
 from streamdbn.learning.history.recording import Recorder
 from streamdbn.learning.settings import ConfigSource, Settings
-from streamdbn.model import Model, build_model
+from streamdbn.model import Model, build_model, load_model
 from streamdbn.model.outline import Outline
-from streamdbn.model.writing import completed
+from streamdbn.model.writing import comments_in, completed, model_text
 from streamdbn.operator.stream import Operator
 from streamdbn.outputs import replacing
 
@@ -49,17 +50,22 @@ class Fitted:
     notes: list[str]
     histories: int
     slices: int
+    refitted: bool = False  # whether it started from the running model
+    comments: dict[str, str] = field(default_factory=dict)  # of the file that it started from, by variable
 
     @property
     def summary(self) -> str:
+        verb = "Refitted from the running model" if self.refitted else "Fitted"
+        noun = "history" if self.histories == 1 else "histories"
         return (
-            f"Fitted to {self.slices:,} slices in {self.histories:,} "
-            f"{'history' if self.histories == 1 else 'histories'}. The log likelihood is "
+            f"{verb} to {self.slices:,} slices in {self.histories:,} {noun}. The log likelihood is "
             f"{self.log_likelihood / self.slices:.4f} a slice, after {len(self.objectives) - 1} iterations."
         )
 
     def text(self, as_json: bool = False) -> str:
-        return json.dumps(self.document) + "\n" if as_json else as_yaml(self.document, [self.summary, *self.notes])
+        if as_json:
+            return json.dumps(self.document) + "\n"
+        return model_text(self.document, [self.summary, *self.notes], self.comments)
 
     def save(self, path: str | PathLike[str]) -> None:
         """As YAML, or as JSON if the name ends in .json. The file is replaced whole or not at all."""
@@ -68,7 +74,7 @@ class Fitted:
 
 
 def fit(config: ConfigSource, history: Any, progress: Progress = no_progress) -> Fitted:
-    """Learns the numbers that a config's model lacks.
+    """Learns the numbers that a config's model lacks, or learns again those that an earlier fit supplied.
 
     `config` is a path, or a config's contents, whose `model` may be a model's contents. `history` is a path, a polars
     or pandas data frame, or a mapping of columns. `progress` is called with the share of the work that is done.
@@ -78,13 +84,37 @@ def fit(config: ConfigSource, history: Any, progress: Progress = no_progress) ->
 
 def fit_with(settings: Settings, history: Any, progress: Progress) -> Fitted:
     reading = share_of(progress, 0, _READING_SHARE)
-    outline, histories, notes = read_without_sentinels(settings, checked_outline(settings), history, reading)
+    outline, histories, notes = read_without_sentinels(settings, _start(settings), history, reading)
     whole = ended(settings.learn, histories)
     fitted = fit_histories(outline, settings.learn, histories, whole, share_of(progress, _READING_SHARE, 1))
-    fitted = replace(fitted, notes=[*notes, *fitted.notes])
+    fitted = replace(fitted, notes=[*notes, *fitted.notes], comments=_comments(settings, outline))
     for note in fitted.notes:
         log.warning("%s", note)
     return fitted
+
+
+def _start(settings: Settings) -> Outline:
+    """A structure in a file of its own takes its start from the running model, if there is one."""
+    outline = checked_outline(settings)
+    running = settings.model_path
+    if settings.learn.afresh or settings.learn.structure is None or not (running and running.is_file()):
+        return outline
+    try:
+        start = resumed(outline, load_model(running))
+    except ModelError:
+        start = None
+    if start is None:
+        log.warning("%s is not a fit of this structure, so the fit starts from scratch.", running)
+    return start or outline
+
+
+def _comments(settings: Settings, outline: Outline) -> dict[str, str]:
+    """A group's comment goes to its first member."""
+    path = settings.structure_path
+    if not (path and path.suffix.lower() in (".yaml", ".yml") and path.is_file()):
+        return {}
+    comments = comments_in(read_bytes(path, ModelError).decode(errors="replace"))
+    return {outline.file.groups.get(name, [name])[0]: comment for name, comment in comments.items()}
 
 
 def checked_outline(settings: Settings) -> Outline:
@@ -96,7 +126,7 @@ def checked_outline(settings: Settings) -> Outline:
         )
     settings.config(outline.model)
     read_ending(settings.learn, outline.model)
-    return outline
+    return forgotten(outline) if settings.learn.afresh else outline
 
 
 def read_without_sentinels(
@@ -155,4 +185,5 @@ def fit_histories(
         [*left_out(read, raw, ranges), *findings(network, sensors, run)],
         len(raw.entities),
         len(raw.numbers),
+        is_refit(outline),
     )

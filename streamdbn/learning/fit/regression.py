@@ -4,7 +4,7 @@ Its *coefficients* are its centre when every input is at its own centre, and the
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -48,7 +48,13 @@ class Regression:
     """Owns the prior on one distribution's numbers, and knows which coefficients are learned, and which are shared."""
 
     def __init__(
-        self, name: str, stand_in: Density, unknown: Unknown, summaries: Mapping[str, Summary], ridge: float
+        self,
+        name: str,
+        stand_in: Density,
+        unknown: Unknown,
+        summaries: Mapping[str, Summary],
+        ridge: float,
+        hidden: Collection[str],
     ) -> None:
         self._name = name
         self._prior = DensityPrior(unknown, summaries[name], None)
@@ -62,7 +68,11 @@ class Regression:
         if not (self._separate[0] or (self._shared[0] and not self._separate.any())):
             # The mean could not take up what centring moves into it.
             self.centres[:] = 0
-        self._prior_means = np.r_[own.centre, np.zeros(len(self._inputs))]
+        # Drawing an earlier fit's weights on a hidden number to 0 would stretch its units at each refit.
+        anchored = [name in hidden and "mean" in unknown.fitted]
+        anchored += [node.name in hidden and node in unknown.fitted for node in stand_in.inputs]
+        usual = np.r_[own.centre, np.zeros(len(self._inputs))]
+        self._prior_means = np.where(anchored, self._coefficients(stand_in), usual)  # [cells, 1 + inputs]
         weights = [ridge * (each.spread / own.spread) ** 2 for each in self._inputs]
         self._precisions = np.array([own.reach**-2, *weights]) * learned
         # Coefficients can fit as many slices as there are of them. One more is needed to say anything of the scale.
@@ -92,7 +102,8 @@ class Regression:
             if node == (self._name, 1):
                 coefficients[:, column] = _FIRST_MEMORY
             else:
-                coefficients[:, column] += random.normal(0, _FIRST_WEIGHT) * density.scale.ravel() / summary.spread
+                scale = density.scale.mean() if self._shared[column] else density.scale.ravel()
+                coefficients[:, column] += random.normal(0, _FIRST_WEIGHT) * scale / summary.spread
         return self._with_coefficients(density, coefficients)
 
     def maximised(self, density: Density, statistics: Floats) -> Density:

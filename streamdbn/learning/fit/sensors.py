@@ -77,12 +77,12 @@ def _add_hidden(outline: Outline, found: dict[str, Summary]) -> None:
     for child in waiting:
         for index, density in enumerate(variables[child].densities):
             unknown = outline.unknowns.get((child, index))
-            absent = unknown.absent if unknown else frozenset()
+            supplied = unknown.absent | unknown.fitted if unknown else frozenset()
             for column, node in enumerate(density.inputs):
                 weight = float(density.weights[..., column].mean())
-                if node.name in found or not weight:
+                if node.name in found or node in supplied or not weight:
                     continue
-                alone = len(density.inputs) == 1 and "mean" not in absent
+                alone = len(density.inputs) == 1 and "mean" not in supplied
                 centre = (found[child].centre - float(density.mean.mean())) / weight if alone else 0.0
                 spread = found[child].spread / abs(weight)
                 reach = _HIDDEN_REACH * (spread + abs(found[child].centre / weight))
@@ -90,7 +90,15 @@ def _add_hidden(outline: Outline, found: dict[str, Summary]) -> None:
                 waiting.append(node.name)
     for name, variable in variables.items():
         if variable.role is Role.LINKED:
-            found.setdefault(name, _assumed(0.0, 1.0))
+            found.setdefault(name, _assumed(0.0, _free_spread(outline, name)))
+
+
+def _free_spread(outline: Outline, name: str) -> float:
+    """An earlier fit may have settled on larger units."""
+    unknown = outline.unknowns.get((name, 0))
+    if not (unknown and "scale" in unknown.fitted):
+        return 1.0
+    return max(1.0, float(outline.model.variables[name].densities[0].scale.max()))
 
 
 def values_of(histories: Histories, name: str) -> Floats:
