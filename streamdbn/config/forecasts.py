@@ -74,27 +74,6 @@ def read_expected(wanted: bool | list[str], model: Model) -> tuple[str, ...]:
     return tuple(dict.fromkeys(wanted))
 
 
-class Surprise(Document):
-    memory: int = Field(20, ge=1, le=limits.BASELINE)
-    stuck: int = Field(8, ge=0)
-    sensors: States | None = None
-
-    @model_validator(mode="after")
-    def _a_run(self) -> Self:
-        if self.stuck == 1:
-            raise ValueError("`stuck: 1` would make every reading a stuck one. Use 2 or more, or 0 for never.")
-        return self
-
-    def chosen(self, model: Model) -> tuple[str, ...]:
-        """The variables that are scored."""
-        able = [name for name, v in model.variables.items() if v.role is Role.SENSOR or is_linked_sensor(v)]
-        if unknown := [name for name in self.sensors or () if name not in able]:
-            raise ConfigError(f"surprise.sensors: {shown(unknown[0])} is not a sensor. {suggest(unknown[0], able)}")
-        if not able:
-            raise ConfigError("surprise: the model has no sensor, a variable without children. Remove this.")
-        return tuple(dict.fromkeys(self.sensors or able))
-
-
 class Level(NamedTuple):
     """A continuous variable is past it when it is at `value` or beyond."""
 

@@ -21,7 +21,6 @@ from streamdbn.config.forecasts import (
     Forecast,
     ForecastEntry,
     NumberPath,
-    Surprise,
     is_linked_sensor,
     read_expected,
     read_forecasts,
@@ -32,6 +31,7 @@ from streamdbn.config.learning import Learn
 from streamdbn.config.mapping import Input
 from streamdbn.config.notify import Notify
 from streamdbn.config.registry import Avro, SchemaRegistry
+from streamdbn.config.surprise import Surprise
 from streamdbn.documents import Document, Name, OneOrMore, Switch, read_document, validate
 from streamdbn.durations import SECOND
 from streamdbn.environment import hiding_values
@@ -112,7 +112,8 @@ class Config:
         """The sensors whose expected reading is worked out: for records, or for the drivers of alerts."""
         has_drivers = any(alert.subject.kind != "silent" for alert in self.alerts.values())
         linked = [name for name, variable in self.model.variables.items() if has_drivers and is_linked_sensor(variable)]
-        return tuple(dict.fromkeys([*self.expected, *linked]))
+        judged = self.scored if self.surprise.normal else ()
+        return tuple(dict.fromkeys([*self.expected, *linked, *judged]))
 
     def reading(self, form: Format | None, sort: bool = False) -> "Config":
         """With these, where they are given, in place of `file.format` and `file.sort`."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from streamdbn.errors import ModelError, shown, suggest
-from streamdbn.model.network import Feature
+from streamdbn.model.network import Feature, Variable
 from streamdbn.model.schema import VariableEntry
 
 
@@ -22,6 +22,12 @@ def read_feature(name: str, entries: Mapping[str, VariableEntry], place: str) ->
     if source != name:
         _check_source(name, source, entries, place)
     return Feature(source, entry.baseline or 0, entry.change, entry.average or 0, entry.trim, entry.scale)
+
+
+def centring_readings(variable: Variable) -> int:
+    """Its baseline's readings, if subtracting that is all that its feature does. Otherwise 0."""
+    feature = variable.feature
+    return feature.baseline if feature and not (feature.scale or feature.average) else 0
 
 
 def _check_source(name: str, source: str, entries: Mapping[str, VariableEntry], place: str) -> None:

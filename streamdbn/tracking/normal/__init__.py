@@ -1,0 +1,1 @@
+"""Each machine's own normal, and the signs that it has left it."""
