@@ -6,7 +6,8 @@ from pathlib import Path
 
 from streamdbn.cli.streams import progress, writing
 from streamdbn.files.parts import open_history
-from streamdbn.learning.evaluate.evaluation import Options, evaluate_with
+from streamdbn.learning.evaluate.evaluation import evaluate_with
+from streamdbn.learning.evaluate.options import Options
 from streamdbn.learning.fit.fitting import fit_with
 from streamdbn.learning.settings import Settings
 
@@ -23,7 +24,14 @@ def fit_file(settings: Settings, names: list[str], output: Path | None) -> None:
 
 
 def evaluate_file(settings: Settings, names: list[str], options: Options, as_json: bool, html: Path | None) -> None:
-    given = [options.model, options.remaining, settings.path, settings.structure_path, settings.model_path]
+    given = [
+        options.model,
+        options.against,
+        options.remaining,
+        settings.path,
+        settings.structure_path,
+        settings.model_path,
+    ]
     with open_history(names, rereadable=True) as history, contextlib.ExitStack() as stack:
         inputs = [*history.files, *(Path(each) for each in given if isinstance(each, str | Path))]
         page = stack.enter_context(writing(html, inputs)) if html else None

@@ -17,16 +17,19 @@ def fit(
     files: Evidence,
     output: Output = None,
     seed: Annotated[int | None, Option(min=0, help="In place of learn.seed.")] = None,
+    afresh: Annotated[bool, Option("--afresh", help="Start from scratch, not from the running model.")] = False,
     sort: Sort = False,
     source: Source = None,
 ) -> None:
-    """Learn the numbers that a model lacks from a history, and write the complete model."""
+    """Learn a model's numbers from a history, or retrain a fitted one, and write the complete model."""
     from streamdbn.cli.history import fit_file
     from streamdbn.learning.settings import Settings
 
     settings = Settings(config, source, sort)
     if seed is not None:
         settings.learn = settings.learn.model_copy(update={"seed": seed})
+    if afresh or seed is not None:
+        settings.learn = settings.learn.model_copy(update={"afresh": True})
     fit_file(settings, files, output)
 
 
@@ -35,10 +38,26 @@ def evaluate(
     config: ConfigPath,
     files: Evidence,
     model: Annotated[Path | None, Option(help="In place of the config's model.")] = None,
+    labels: Annotated[
+        str | None, Option(metavar="COLUMN", help="Score alerts against this column: 0 is healthy. Or status=broken.")
+    ] = None,
     remaining: Annotated[Path | None, Option(help="The slices that each entity had left to live.")] = None,
-    folds: Annotated[int | None, Option(help="Cross-validate: fit on the other entities, this many times.")] = None,
+    since: Annotated[
+        str | None, Option(metavar="TIME", help="Score only from this time on, or only the last 30d, say.")
+    ] = None,
+    against: Annotated[
+        Path | None, Option(metavar="MODEL", help="Compare with this model, or config, on the same slices.")
+    ] = None,
+    folds: Annotated[
+        int | None, Option(help="Cross-validate in so many folds: of entities, or of time if those are too few.")
+    ] = None,
     false_alarms: Annotated[str | None, Option(help="Suggest levels for this budget, such as 1/1000 or 1/30d.")] = None,
-    early: Annotated[int | None, Option(help="Slices before its horizon in which a firing is still true.")] = None,
+    lead: Annotated[
+        str | None, Option(metavar="DURATION", help="The warning that an event needs. The default is 3d.")
+    ] = None,
+    early: Annotated[
+        str | None, Option(metavar="DURATION", help="How long before its horizon a firing is still true.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     html: Annotated[Path | None, Option(help="Also write a report with plots to this file.")] = None,
     sort: Sort = False,
@@ -46,8 +65,18 @@ def evaluate(
 ) -> None:
     """Run the operator over a history whose truth is known, and score its posteriors, forecasts and alerts."""
     from streamdbn.cli.history import evaluate_file
-    from streamdbn.learning.evaluate.evaluation import Options
+    from streamdbn.learning.evaluate.options import Options
     from streamdbn.learning.settings import Settings
 
-    options = Options(model, remaining, false_alarms, early, folds)
+    options = Options(
+        model=model,
+        remaining=remaining,
+        false_alarms=false_alarms,
+        early=early,
+        folds=folds,
+        labels=labels,
+        since=since,
+        against=against,
+        lead=lead,
+    )
     evaluate_file(Settings(config, source, sort), files, options, as_json, html)

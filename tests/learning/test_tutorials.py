@@ -47,7 +47,7 @@ def fired(directory):
 def test_occupancy_is_told_from_the_light_alone(public, tmp_path):
     printed = follow("occupancy.md", public / "data/occupancy", tmp_path)
     assert row(printed, "Accuracy")[0] >= 97.5 and len(fired(tmp_path)) == row(printed, "Firings")[0]
-    assert re.search(r"Median lead time, slices +-\d", printed), "the light comes on only once someone is there"
+    assert re.search(r"Median lead time, minutes +-\d", printed), "the light comes on only once someone is there"
     assert row(printed, "Precision")[1] < 50, "the baseline is always on"
     said = pl.read_csv(tmp_path / "posteriors.csv")["occupancy=occupied"].to_numpy() > 0.5
     true = np.loadtxt(tmp_path / "datatest.txt", delimiter=",", skiprows=1, usecols=7)

@@ -1,72 +1,36 @@
-"""Scores alerts, and finds the levels that keep within a budget of false alarms.
+"""Scores an alert by when it was on.
 
-An *event* is a stretch of slices in the states that an alert is about. It may lie beyond the end of its history. A
+An *event* is a stretch of slices in the states that an alert is about. It may lie beyond the end of its life. A
 slice is *healthy* if no event is under way or comes within the alert's window. A *firing* is the slice in which the
-alert comes on.
+alert comes on. `on` is always [rows]: whether the alert was firing after each slice.
 """
 
-from collections.abc import Iterator
-from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamdbn.arrays import Floats, Ints
-from streamdbn.config import Time
+from streamdbn.config import Config
 from streamdbn.config.alerts import Alert
-from streamdbn.errors import ConfigError, shown
+from streamdbn.learning.evaluate.comparison import Measure
+from streamdbn.learning.evaluate.options import Terms
+from streamdbn.learning.evaluate.rows import Flags, Spans, first_from
+from streamdbn.learning.evaluate.scope import Scope
 from streamdbn.learning.evaluate.scores import Scores
+from streamdbn.learning.evaluate.timing import Timing, fault_timing, forecast_timing
 from streamdbn.learning.evaluate.truth import Truth, Wait
-from streamdbn.learning.history.histories import Histories
+from streamdbn.learning.reports.units import Units
 
-LEAST_EARLY = 5  # slices
-SLICES_TO_REACT = 5  # beyond its `hold`, for which an alert may still be answering an event that is over
-MOST_HEALTHY_SHARE = 0.1  # a level that is on for longer has few firings only because it seldom clears
-
-# From the strictest to the loosest. Those of a life and a surprise are multiples of the alert's own level.
-LEVELS = {
-    "probability": (0.99, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01),
-    "life": (0.25, 0.4, 0.55, 0.7, 0.85, 1, 1.15, 1.3, 1.5, 1.75, 2, 2.5),
-    "surprise": (16, 8, 6, 4, 3, 2, 1.5, 1.25, 1, 0.75, 0.5, 0.35, 0.25),
-}
-
-Flags = NDArray[np.bool_]
-
-
-def read_budget(text: str, time: Time) -> float:
-    """`1/1000` or `1/30d`, as false alarms for each slice of one entity."""
-    count, _, period = text.partition("/")
-    try:
-        rate = float(count) / time.count_slices("period", period.strip(), round_up=True)
-    except (ValueError, ZeroDivisionError):
-        rate = -1
-    if not 0 <= rate <= 1:
-        example = "1/30d for one in 30 days, or 1/1000" if time.slice else "1/1000"
-        raise ConfigError(f"{shown(text)} is not a budget of false alarms. Write {example} for one in 1,000 slices.")
-    return rate
-
-
-def candidates(alert: Alert) -> Iterator[dict[str, object]]:
-    """The same alert at other levels, each with `clear` in the same proportion to `raise`. One on a value has none."""
-    kind = alert.subject.kind
-    unit = 1 if kind == "probability" else abs(alert.raise_at) or 1
-    for level in LEVELS.get(kind, ()):
-        raise_at = _rounded(level * unit)
-        clear_at = _rounded(raise_at * alert.clear_at / alert.raise_at) if alert.raise_at > 0 else raise_at
-        yield {"when": alert.when, "raise": raise_at, "clear": clear_at, "hold": alert.hold}
-
-
-def _rounded(level: float) -> float:
-    return float(f"{level:.3g}")
+_ALWAYS_ON = "an alert that is always on"
 
 
 class Events(NamedTuple):
-    """Each field is [events], in order of time, and holds rows."""
+    """Each field is [events], in order of time. The first three hold rows."""
 
-    onsets: Ints  # counted on past the end of its history, for an event that came after that
-    ends: Ints  # the last row of the event, or of its history
-    openings: Ints  # the first row of its window, which reaches into no earlier event or history
+    onsets: Ints  # counted on past the end of its life, for an event that came after that
+    ends: Ints  # the last row of the event, or of its life
+    openings: Ints  # the first row of its window, which reaches into no earlier event or life
+    scored: Flags
 
 
 class Responses(NamedTuple):
@@ -74,145 +38,246 @@ class Responses(NamedTuple):
 
     caught: Flags
     leads: Floats  # slices from the event's own firing to its onset; NaN if it had none
+    notice: Floats  # slices to its onset from when the alert was first on in its window; NaN if it never was
 
 
-class AlertScorer:
-    """Owns one alert's events and healthy slices, and scores any record of when it was on against them.
+class Baseline(NamedTuple):
+    """An alert that needs no model."""
 
-    `on` is always [rows]: whether the alert was firing after each slice.
-    """
+    description: Scores
+    on: Flags
 
-    def __init__(self, alert: Alert, histories: Histories, truth: Truth, early: int | None) -> None:
-        self._histories = histories
-        self._ages = histories.ages
-        self._owners = histories.owners
-        self._reaction = alert.hold + SLICES_TO_REACT
-        self._horizon = _horizon(alert)
-        if early is None:
-            early = max(self._horizon, LEAST_EARLY)
-        self.window = self._horizon + early
-        forecast = alert.subject.forecast
-        self._wait = truth.wait(forecast, alert.subject.states) if forecast else None
-        self._events = self._find_events(self._wait) if self._wait else None
-        # Nothing says when a surprise is right, so each one counts against a budget.
-        self.can_budget = self._wait is not None or forecast is None
 
-    def _find_events(self, wait: Wait) -> Events:
-        inside = wait.until == 0
-        last = wait.watched == 0
-        # One that came after the history stopped counts if the alert should have been firing by then.
-        due = last & ~inside & (wait.until <= self._horizon)
-        firsts = np.flatnonzero(self._rising(inside) | due)
-        onsets = firsts + wait.until[firsts].astype(int)
-        ends = np.flatnonzero((inside & (last | ~np.roll(inside, -1))) | due)
-        after_previous = np.r_[0, ends + 1][:-1]
-        history_starts = self._histories.starts[self._owners[ends]]
-        openings = np.maximum.reduce([onsets - self.window, after_previous, history_starts])
-        return Events(onsets, ends, openings)
+class FiringCounter:
+    """Scores an alert for which nothing says when it should fire. `exposure` is the slices that a rate is over."""
 
-    def _rising(self, flags: Flags) -> Flags:
-        return np.where(self._ages == 0, flags, flags & ~np.roll(flags, 1))
-
-    def _lately(self, flags: Flags, slices: int) -> Flags:
-        """Whether a flag was set in so many slices before each, within its history."""
-        counts = np.r_[0, flags.cumsum()]
-        rows = np.arange(len(flags))
-        found: Flags = counts[rows] > counts[rows - np.minimum(self._ages, slices)]
-        return found
+    def __init__(self, timing: Timing, lives: Spans, scope: Scope, units: Units) -> None:
+        self.timing = timing
+        self.exposure = scope.in_service
+        self._lives = lives
+        self._scope = scope
+        self._units = units
 
     def score(self, on: Flags) -> Scores:
-        firings = self._rising(on)
-        found: Scores = {"firings": int(firings.sum()), "flaps": int((firings & self._lately(on, self.window)).sum())}
-        if self._wait is None or self._events is None:
-            return found | {"firing_share": float(on.mean())}
-        near_event = self._wait.within(self.window)
-        healthy = near_event == 0
-        true = self._count_warned(self._events, firings & (near_event == 1))
-        false = self._count_false_alarms(self._wait, on, healthy)
-        events = len(self._events.onsets)
-        responses = self._responses(self._events, on)
-        leads = self.leads(on)
-        return found | {
-            "false_alarms": false,
-            "undecided": int((firings & np.isnan(near_event)).sum()),
-            # With no healthy slice, no alert could have been wrong.
-            "precision": true / (true + false) if true + false and healthy.any() else None,
-            "events": events,
-            "recall": float(responses.caught.mean()) if events else None,
-            "already_on": int((responses.caught & np.isnan(responses.leads)).sum()),
-            "lead_time": float(np.median(leads)) if len(leads) else None,
-            "false_share": float(on[healthy].mean()) if healthy.any() else None,
-        }
+        found = self._count_firings(on)
+        share = float(on[self._scope.scored].mean())
+        return found | {"firing_share": share, "firing_rate": self._rate(found["firings"])}
 
-    def _count_warned(self, events: Events, true_firings: Flags) -> int:
-        """An event counts once, however often the alert fires for it."""
-        rows = np.flatnonzero(true_firings)
-        events_before = np.searchsorted(events.ends, rows)
-        return len(np.unique(np.c_[self._owners[rows], events_before], axis=0))
+    def _firings(self, on: Flags) -> Flags:
+        return self._lives.rising(on) & self._scope.scored
 
-    def _count_false_alarms(self, wait: Wait, on: Flags, healthy: Flags) -> int:
-        """Each stretch of healthy slices with the alert on, unless it is only clearing after an event."""
-        wrong = on & healthy
-        stretches = self._rising(wrong).cumsum()
-        clearing = self._lately(wait.until == 0, self._reaction) & ~self._rising(on)
-        return len(np.unique(stretches[wrong & ~clearing]))
+    def _count_firings(self, on: Flags) -> Scores:
+        firings = self._firings(on)
+        flaps = firings & self._lives.lately(on, self.timing.flapping)
+        return {"firings": int(firings.sum()), "flaps": int(flaps.sum())}
 
-    def _responses(self, events: Events, on: Flags) -> Responses:
-        """Being still on, from an earlier event or from a false alarm, catches an event but is no warning of it."""
-        rising = self._rising(on)
-        on_during = _first_from(on, np.minimum(events.onsets, events.ends)) <= events.ends
-        firings = _first_from(rising, events.openings)
-        # A firing just after a missed event is a late answer to that one, and no warning of the next.
-        history_ends = self._histories.starts[self._owners[events.ends] + 1] - 1
-        next_onsets = np.r_[events.onsets, len(on)][1:]
-        latest = np.minimum.reduce([events.ends + self._reaction, history_ends, next_onsets - 1])
-        belated = ~on_during & (firings > events.ends) & (firings <= latest)
-        rising[firings[belated]] = False
-        firings = np.where(belated, firings, _first_from(rising, events.openings))
-        in_time = firings <= events.ends
-        return Responses(in_time | on_during, np.where(in_time | belated, events.onsets - firings, np.nan))
+    def _rate(self, count: int) -> float | None:
+        return self._units.rate(count, int(self.exposure.sum()))
+
+    def measures(self, on: Flags) -> list[Measure]:
+        """The first is the one that a verdict rests on."""
+        return []
 
     def leads(self, on: Flags) -> Floats:
         """Of the events that had a firing of their own."""
-        if self._events is None:
-            return np.zeros(0)
-        leads = self._responses(self._events, on).leads
-        return leads.compress(~np.isnan(leads))
+        return np.zeros(0)
 
-    def baseline(self) -> Scores | None:
+    def baseline(self) -> Baseline | None:
+        return None
+
+
+class EventScorer(FiringCounter):
+    """Owns one alert's events and healthy slices, and scores any record of when it was on against them."""
+
+    def __init__(self, timing: Timing, wait: Wait, scope: Scope, units: Units) -> None:
+        super().__init__(timing, wait.lives, scope, units)
+        self._wait = wait
+        self._near_event = wait.within(timing.window)
+        self._healthy = (self._near_event == 0) & scope.scored
+        self._events = self._find_events()
+
+    def _find_events(self) -> Events:
+        lives = self._lives
+        until = self._wait.until
+        inside = until == 0
+        # One that came after the readings stopped counts if the alert should have been firing by then.
+        due = (lives.left == 0) & ~inside & (until <= self.timing.horizon)
+        firsts = np.flatnonzero(lives.rising(inside) | due)
+        onsets = firsts + until[firsts].astype(int)
+        ends = np.flatnonzero(lives.falling(inside) | due)
+        after_previous = np.r_[0, ends + 1][:-1]
+        openings = np.maximum.reduce([onsets - self.timing.window, after_previous, lives.firsts[lives.owners[ends]]])
+        return Events(onsets, ends, openings, self._scope.scored[firsts])
+
+    def score(self, on: Flags) -> Scores:
+        firings = self._firings(on)
+        true_firings = firings & (self._near_event == 1)
+        undecided = firings & np.isnan(self._near_event)
+        answered = self._count_answered(true_firings)
+        false_alarms = int(self._false_alarms(on).sum())
+        scored = self._events.scored
+        responses = self._responses(on)
+        leads = self.leads(on)
+        warned = int(self._warned(responses)[scored].sum())
+        events = int(scored.sum())
+        return self._count_firings(on) | {
+            "true_firings": int(true_firings.sum()),
+            "early_firings": int(self._early(on).sum()),
+            "undecided": int(undecided.sum()),
+            "false_alarms": false_alarms,
+            "false_alarm_rate": self._rate(false_alarms),
+            # With no healthy slice, no alert could have been wrong.
+            "precision": _share(answered, answered + false_alarms) if self._healthy.any() else None,
+            "events": events,
+            "recall": _mean(responses.caught[scored]),
+            "warned": {name: _mean(responses.notice[scored] >= lead) for name, lead in self.timing.leads.items()},
+            "event_f1": _share(2 * warned, warned + events + false_alarms),
+            "already_on": int((responses.caught & np.isnan(responses.leads))[scored].sum()),
+            "lead_time": float(np.median(leads)) if len(leads) else None,
+            "false_share": _mean(on[self._healthy]),
+        }
+
+    def _count_answered(self, true_firings: Flags) -> int:
+        """An event counts once, however often the alert fires for it."""
+        rows = np.flatnonzero(true_firings)
+        events_before = np.searchsorted(self._events.ends, rows)
+        return len(np.unique(np.c_[self._lives.owners[rows], events_before], axis=0))
+
+    def _early(self, on: Flags) -> Flags:
+        """The firings that came before an event's window, and stayed on into it."""
+        firings = np.flatnonzero(self._firings(on) & self._healthy)
+        until = self._wait.until[firings]
+        duration = first_from(self._lives.falling(on), firings) - firings
+        return self._marked(firings[duration >= until - self.timing.window])
+
+    def _false_alarms(self, on: Flags) -> Flags:
+        """One row of each healthy stretch in which the alert is on, unless it is only clearing after an event."""
+        lives = self._lives
+        wrong = on & self._healthy
+        clearing = lives.lately(self._wait.until == 0, self.timing.reaction) & ~lives.rising(on)
+        rows = np.flatnonzero(wrong & ~clearing)
+        stretches = lives.rising(wrong).cumsum()[rows]
+        return self._marked(rows[np.diff(stretches, prepend=0) > 0])
+
+    def _responses(self, on: Flags) -> Responses:
+        """Being still on, from an earlier event or from a false alarm, catches an event but gives no lead time."""
+        events = self._events
+        lives = self._lives
+        rising = lives.rising(on)
+        on_during = first_from(on, np.minimum(events.onsets, events.ends)) <= events.ends
+        firings = first_from(rising, events.openings)
+        # A firing just after a missed event is a late answer to that one, and no warning of the next.
+        next_onsets = np.r_[events.onsets, len(on)][1:]
+        life_ends = lives.lasts[lives.owners[events.ends]]
+        latest = np.minimum.reduce([events.ends + self.timing.reaction, life_ends, next_onsets - 1])
+        belated = ~on_during & (firings > events.ends) & (firings <= latest)
+        rising[firings[belated]] = False
+        firings = np.where(belated, firings, first_from(rising, events.openings))
+        in_time = firings <= events.ends
+        caught = in_time | on_during
+        return Responses(
+            caught,
+            leads=np.where(in_time | belated, events.onsets - firings, np.nan),
+            notice=np.where(caught, events.onsets - first_from(on, events.openings), np.nan),
+        )
+
+    def _warned(self, responses: Responses) -> Flags:
+        """Whether each event was answered as it should be."""
+        if self.timing.lead is None:
+            return responses.caught & ~np.isnan(responses.leads)
+        return responses.notice >= self.timing.leads[self.timing.lead]
+
+    def _marked(self, rows: Ints) -> Flags:
+        flags = np.zeros(len(self._healthy), bool)
+        flags[rows] = True
+        return flags
+
+    def measures(self, on: Flags) -> list[Measure]:
+        totals = self._scope.totals
+        ends = self._events.ends
+        scored = self._events.scored
+        events = totals(self._marked(ends[scored]))
+        warned = totals(self._marked(ends[scored & self._warned(self._responses(on))]))
+        false_alarms = totals(self._false_alarms(on))
+        periods = totals(self.exposure) / self._units.period.slices
+        rate = Measure("false_alarm_rate", false_alarms, periods, higher_is_better=False)
+        if not scored.any():
+            return [rate]
+        return [
+            Measure("event_f1", 2 * warned, warned + events + false_alarms, higher_is_better=True),
+            Measure("warned", warned, events, higher_is_better=True),
+            rate,
+        ]
+
+    def leads(self, on: Flags) -> Floats:
+        leads = self._responses(on).leads
+        return leads.compress(self._events.scored & ~np.isnan(leads))
+
+    def baseline(self) -> Baseline | None:
         """An alert at a fixed age: the median age of a first event, less the alert's horizon."""
-        if self._wait is None:
+        lengths = self._wait.until[self._lives.firsts]
+        lengths = lengths[np.isfinite(lengths)]
+        if not len(lengths):
             return None
-        lives = self._wait.until[self._histories.starts[:-1]]
-        lives = lives[np.isfinite(lives)]
-        if not len(lives):
-            return None
-        age = max(int(np.median(lives)) - self._horizon, 0)
-        return {"age": age, **self.score(self._ages >= age)}
+        age = max(int(np.median(lengths)) - self.timing.horizon, 0)
+        name = f"an alert at the age of {self._units.duration(age)}" if age else _ALWAYS_ON
+        return Baseline({"name": name, "age": age}, self._lives.ages >= age)
 
 
-def _horizon(alert: Alert) -> int:
-    """How many slices ahead the alert means to look."""
-    if alert.subject.kind == "life":
-        return int(max(alert.raise_at, 0))
+class FaultScorer(EventScorer):
+    """Scores an alert against a column of labels: by its events, and slice by slice with no point adjustment."""
+
+    def __init__(self, timing: Timing, wait: Wait, faults: Floats, scope: Scope, units: Units) -> None:
+        super().__init__(timing, wait, scope, units)
+        # A labelled history may be half faults, in which there can be no false alarm.
+        self.exposure = scope.in_service & self._healthy
+        self._faulty = (faults == 1) & scope.scored
+        self._sound = (faults == 0) & scope.scored
+
+    def score(self, on: Flags) -> Scores:
+        faulty = int(self._faulty.sum())
+        hits = int(on[self._faulty].sum())
+        alarms = hits + int(on[self._sound].sum())
+        return super().score(on) | {
+            "faulty_slices": faulty,
+            "healthy_slices": int(self._sound.sum()),
+            "f1": 2 * hits / (faulty + alarms) if faulty else None,
+            "detected": _share(hits, faulty),
+            "false_share": _mean(on[self._sound]),
+        }
+
+    def measures(self, on: Flags) -> list[Measure]:
+        totals = self._scope.totals
+        faulty = totals(self._faulty)
+        hits = totals(on & self._faulty)
+        wrong = totals(on & self._sound)
+        f1 = Measure("f1", 2 * hits, faulty + hits + wrong, higher_is_better=True)
+        detected = Measure("detected", hits, faulty, higher_is_better=True)
+        false_share = Measure("false_share", wrong, totals(self._sound), higher_is_better=False)
+        return [f1, detected, false_share] if faulty.any() else [false_share]
+
+    def baseline(self) -> Baseline | None:
+        """Of all answers that ignore the readings and the time, it has the highest F1."""
+        if not (self._faulty.any() and self._sound.any()):
+            return None
+        return Baseline({"name": _ALWAYS_ON, "age": 0}, np.ones(len(self._faulty), bool))
+
+
+def scorer_for(alert: Alert, config: Config, truth: Truth, scope: Scope, terms: Terms) -> FiringCounter:
+    """An alert is judged by what it is about. Failing that, it is judged by the column of labels."""
+    units = Units(config.time.slice)
+    timing = forecast_timing(alert, config.time, terms)
     forecast = alert.subject.forecast
-    return int(forecast.slices or 0) if forecast else 0
+    if forecast and (wait := truth.wait(forecast, alert.subject.states)):
+        return EventScorer(timing, wait, scope, units)
+    if truth.faults is not None and (wait := truth.wait_for_fault()):
+        return FaultScorer(fault_timing(alert, config, terms), wait, truth.faults, scope, units)
+    return FiringCounter(timing, truth.histories, scope, units)
 
 
-def _first_from(flags: Flags, rows: Ints) -> Ints:
-    """The first flagged row at or after each of `rows`, or the number of rows if there is none."""
-    flagged = np.r_[np.flatnonzero(flags), len(flags)]
-    found: Ints = flagged[np.searchsorted(flagged, rows)]
-    return found
+def _share(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
 
 
-def suggest(tried: list[Scores], allowed: float) -> Scores | None:
-    """The loosest level that keeps within the budget and does not stay on, as every stricter one does."""
-
-    def acceptable(level: Scores) -> bool:
-        if "events" in level:
-            return bool(level["false_alarms"] <= allowed and (level["false_share"] or 0) <= MOST_HEALTHY_SHARE)
-        return bool(level["firings"] <= allowed and level["firing_share"] <= MOST_HEALTHY_SHARE)
-
-    within = list(takewhile(acceptable, tried))
-    return within[-1] if within else None
+def _mean(flags: Flags) -> float | None:
+    return _share(int(flags.sum()), len(flags))

@@ -1,92 +1,106 @@
 """`evaluate`: how well a model and its alerts would have done on a history."""
 
-import contextlib
-import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain
-from os import PathLike
+from datetime import date
 from typing import Any
 
-import numpy as np
-
-from streamdbn import limits
-from streamdbn.arrays import Floats
 from streamdbn.config import Config
+from streamdbn.durations import SECOND
 from streamdbn.errors import ConfigError, EvidenceError, listed
 from streamdbn.files.playback import Progress, share_of
-from streamdbn.learning.evaluate.alert_scores import candidates, read_budget
-from streamdbn.learning.evaluate.backtest import Backtest, joined, run_backtest
-from streamdbn.learning.evaluate.remaining import Lives, Remaining, by_entity, read_remaining
+from streamdbn.learning.evaluate.against import Rival, rival_trial
+from streamdbn.learning.evaluate.backtest import Backtest
+from streamdbn.learning.evaluate.folds import Folds, cross_validate
+from streamdbn.learning.evaluate.options import ModelSource, Options, check_folds, read_terms
+from streamdbn.learning.evaluate.remaining import Remaining, lives_left, read_remaining
 from streamdbn.learning.evaluate.report import Report
-from streamdbn.learning.evaluate.scoring import Scoring
+from streamdbn.learning.evaluate.samples import Timeline
+from streamdbn.learning.evaluate.scope import Scope, slice_name
+from streamdbn.learning.evaluate.scores import Scores
+from streamdbn.learning.evaluate.scoring import Scored, Scorer, Subject, by_kind
+from streamdbn.learning.evaluate.trial import Trial
 from streamdbn.learning.evaluate.truth import Truth
-from streamdbn.learning.fit.fitting import checked_outline, fit_histories, read_without_sentinels
-from streamdbn.learning.history.endings import Target, ended, read_ending
-from streamdbn.learning.history.histories import Histories
+from streamdbn.learning.fit.fitting import checked_outline
+from streamdbn.learning.fit.rereading import rereadable
+from streamdbn.learning.history.endings import Target, read_ending
 from streamdbn.learning.history.inputs import no_progress
-from streamdbn.learning.history.recording import Ending
+from streamdbn.learning.reports.units import Units
 from streamdbn.learning.settings import ConfigSource, Settings
 from streamdbn.model import Model, load_model
-
-log = logging.getLogger("streamdbn")
-
-MOST_FOLDS = 100
-
-
-@dataclass(frozen=True)
-class Options:
-    model: Model | str | PathLike[str] | None = None
-    remaining: Remaining | None = None
-    false_alarms: str | None = None
-    early: int | None = None
-    folds: int | None = None
 
 
 def evaluate(
     config: ConfigSource,
     history: Any,
     *,
-    model: Model | str | PathLike[str] | None = None,
+    model: ModelSource | None = None,
     remaining: Remaining | None = None,
     false_alarms: str | None = None,
-    early: int | None = None,
+    early: int | str | None = None,
     folds: int | None = None,
+    labels: str | None = None,
+    since: date | str | int | None = None,
+    against: ModelSource | None = None,
+    lead: int | str | None = None,
     progress: Progress = no_progress,
 ) -> Report:
     """Runs the operator over a history, and scores what it published. The keywords are the command's options."""
-    return evaluate_with(Settings(config), history, Options(model, remaining, false_alarms, early, folds), progress)
+    options = Options(
+        model=model,
+        remaining=remaining,
+        false_alarms=false_alarms,
+        early=early,
+        folds=folds,
+        labels=labels,
+        since=since,
+        against=against,
+        lead=lead,
+    )
+    return evaluate_with(Settings(config), history, options, progress)
 
 
 def evaluate_with(settings: Settings, history: Any, options: Options, progress: Progress) -> Report:
-    _check(options)
-    given = options.model if isinstance(options.model, Model | None) else load_model(options.model)
-    config = settings.config(checked_outline(settings).model if options.folds else given)
-    budget = None if options.false_alarms is None else read_budget(str(options.false_alarms), config.time)
+    check_folds(options)
+    config = settings.config(_model(settings, options))
+    terms = read_terms(options, config.time)
     remaining = None if options.remaining is None else read_remaining(options.remaining)
     target = _target(config, needed=remaining is not None)
-    trial = _Trial(settings, config, try_levels=budget is not None)
-    with _saying_once():
+    trial = Trial(settings, config, terms.labels, try_levels=terms.budget is not None)
+    other = None if options.against is None else rival_trial(options.against, trial, terms.labels)
+
+    runs = options.folds or 1
+    own_share = runs / (runs + 1) if other else 1
+    folds = None
+    rival = None
+    with rereadable(history, config) as source:
         if options.folds:
-            backtest, entities = trial.cross_validate(history, options.folds, remaining, progress)
+            backtest, folds = cross_validate(trial, source, options.folds, remaining, share_of(progress, 0, own_share))
         else:
-            backtest = trial.run(config.model, history, progress)
-            entities = list(dict.fromkeys(backtest.histories.entities))
-    lives = _lives_left(config, backtest.histories, remaining, entities)
-    truth = Truth(config.model, backtest.histories, target, lives)
-    scoring = Scoring(config, backtest, truth, at_last=remaining is not None)
-    return scoring.report(trial.alerts, budget, options.early, options.folds)
+            backtest = trial.run(config.model, source, share_of(progress, 0, own_share))
+        if other:
+            other_backtest = other.run(other.config.model, source, share_of(progress, own_share, 1))
+            rival = Rival(other, other_backtest, config, backtest)
+
+    truth = Truth(config.model, backtest, target, lives_left(config.learn, backtest.histories, remaining))
+    scope = Scope(config, backtest, terms.since)
+    scorer = Scorer(config, truth, scope, terms, at_last=remaining is not None)
+    found = scorer.score(trial.answers(backtest))
+    if not (found or rival):
+        raise EvidenceError(
+            f"There is nothing to score {listed([*config.published, *config.forecasts]) or 'the model'} against. Give "
+            "the history a column with a variable's true state; or give `events`; or set `learn.ends_in` for runs that "
+            "ended in failure, and add a forecast of that state."
+        )
+    scores = _description(config, backtest, scope, folds, found) | {"labels": options.labels} | by_kind(found)
+    scores["against"] = rival.compare(scorer, scope, found) if rival else None
+    timeline = Timeline(config.time, backtest.histories, scope.scored, backtest.faults)
+    return Report(scores, {subject: each.samples for subject, each in found.items()}, timeline)
 
 
-def _check(options: Options) -> None:
-    if options.early is not None and not 0 <= options.early <= limits.HORIZON:
-        raise ConfigError(f"`early` is {options.early}. Give 0 to {limits.HORIZON:,} slices.")
-    if options.folds is None:
-        return
-    if not 2 <= options.folds <= MOST_FOLDS:
-        raise ConfigError(f"`folds` is {options.folds}. Choose from 2 to {MOST_FOLDS}.")
-    if options.model is not None:
-        raise ConfigError("`folds` fits its own models, so `model` would not be used. Leave out one of them.")
+def _model(settings: Settings, options: Options) -> Model | None:
+    """None for the config's own. With folds, one with stand-in numbers."""
+    if options.folds:
+        return checked_outline(settings).model
+    return options.model if isinstance(options.model, Model | None) else load_model(options.model)
 
 
 def _target(config: Config, needed: bool) -> Target | None:
@@ -105,95 +119,25 @@ def _target(config: Config, needed: bool) -> Target | None:
     raise ConfigError("Nothing says how the remaining lives end. Add `learn: {ends_in: {health: failed}}`.")
 
 
-def _lives_left(config: Config, histories: Histories, remaining: Lives | None, entities: list[str]) -> Floats:
-    """Each history's slices from its last to the target, or NaN. `entities` are in the order of `remaining`."""
-    lives = np.full(len(histories.entities), np.nan)
-    lives[ended(config.learn, histories)] = 0
-    if remaining is None:
-        return lives
-    given = by_entity(remaining, entities)
-    last_histories = {entity: history for history, entity in enumerate(histories.entities)}
-    for entity, history in last_histories.items():
-        if entity in given:
-            lives[history] = given[entity]
-        elif histories.endings[history] != Ending.RESET:
-            lives[history] = np.nan
-    return lives
-
-
-class _Trial:
-    """The config as it is run: every slice published, and each alert followed by any candidates for its levels."""
-
-    def __init__(self, settings: Settings, config: Config, try_levels: bool) -> None:
-        self._settings = settings
-        self._config = config
-        self._labels = _labels(config)
-        self.alerts = {
-            name: [settings.data["alerts"][name], *(candidates(alert) if try_levels else ())]
-            for name, alert in config.alerts.items()
-            if alert.subject.kind != "silent"
-        }
-        if try_levels and not self.alerts:
-            raise ConfigError("The config has no alert with levels to suggest. Add one under `alerts`.")
-        if sum(map(len, self.alerts.values())) > limits.ALERTS:
-            raise ConfigError(
-                f"Trying other levels for {len(self.alerts)} alerts takes them past the limit of {limits.ALERTS}. "
-                "Use a config with fewer alerts."
-            )
-
-    def run(self, model: Model, history: Any, progress: Progress) -> Backtest:
-        alerts = {str(k): entry for k, entry in enumerate(chain.from_iterable(self.alerts.values()))}
-        config = self._settings.config(model, publish={"variables": list(self._config.published)}, alerts=alerts)
-        return run_backtest(config, history, self._labels, progress)
-
-    def cross_validate(
-        self, history: Any, folds: int, remaining: Lives | None, progress: Progress
-    ) -> tuple[Backtest, list[str]]:
-        """Each entity is scored by a model that was fitted without it. Also gives the entities, in order."""
-        outline, histories, _ = read_without_sentinels(self._settings, self._settings.outline(), history)
-        entities = list(dict.fromkeys(histories.entities))
-        if len(entities) < folds:
-            raise EvidenceError(
-                f"{folds} folds need as many entities, and the history has {listed(entities, 5)}. Use fewer folds, or "
-                "fit on one file and evaluate on another."
-            )
-        whole = _lives_left(self._config, histories, remaining, entities) == 0
-        parts = []
-        for fold in range(folds):
-            held_out = entities[fold::folds]
-            training = np.flatnonzero(~np.isin(histories.entities, held_out))
-            advance = share_of(progress, fold / folds, (fold + 1) / folds)
-            fitted = fit_histories(outline, self._settings.learn, histories.select(training), whole[training], advance)
-            backtest = self.run(fitted.model, history, no_progress)
-            parts.append(backtest.select(np.flatnonzero(np.isin(backtest.histories.entities, held_out))))
-        return joined(parts), entities
-
-
-def _labels(config: Config) -> list[str]:
-    """A state that is published, forecast or watched would be no test of the model if the operator were told it."""
-    if config.learn.labels is not None:
-        try:
-            return list(config.model.published(config.learn.labels, ConfigError))
-        except ConfigError as error:
-            raise ConfigError(f"learn.labels: {error}") from None
-    forecasts = [*config.forecasts.values(), *(alert.subject.forecast for alert in config.alerts.values())]
-    names = dict.fromkeys([*config.published, *(each.variable for each in forecasts if each)])
-    variables = [config.model.variables[name] for name in names]
-    return [variable.name for variable in variables if variable.discrete and not variable.regime]
-
-
-@contextlib.contextmanager
-def _saying_once() -> Iterator[None]:
-    """Each fold reads the same history, and would give the same warnings."""
-    said: set[str] = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        new = record.getMessage() not in said
-        said.add(record.getMessage())
-        return new
-
-    log.addFilter(is_new)
-    try:
-        yield
-    finally:
-        log.removeFilter(is_new)
+def _description(
+    config: Config, backtest: Backtest, scope: Scope, folds: Folds | None, found: dict[Subject, Scored]
+) -> Scores:
+    """Of what was scored."""
+    histories = backtest.histories
+    scored = by_kind(found)
+    unscored = [name for name in config.published if name not in scored["variables"]]
+    unscored += [name for name in config.forecasts if name not in scored["forecasts"]]
+    unscored += [name for name in config.alerts if name not in scored["alerts"]]
+    return {
+        "model": config.model.name if folds else config.model.label,
+        "folds": folds and folds.number,
+        "folds_of": folds and folds.dealt.value,
+        "folds_refitted": folds and folds.refitted,
+        "since": None if scope.first_slice is None else slice_name(config.time, scope.first_slice),
+        "histories": len(set(histories.owners[scope.scored].tolist())),
+        "slices": int(scope.scored.sum()),
+        "slice_seconds": config.time.slice and config.time.slice / SECOND,
+        "rates_per": Units(config.time.slice).period.name,
+        "withheld": list(histories.columns),
+        "unscored": unscored,
+    }

@@ -12,8 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamdbn import limits
+from streamdbn.arrays import Floats
+from streamdbn.config.learning import Learn
 from streamdbn.documents import read_bytes
 from streamdbn.errors import EvidenceError, listed, shown
+from streamdbn.learning.history.endings import ended
+from streamdbn.learning.history.histories import Histories
+from streamdbn.learning.history.recording import Ending
 
 Remaining = Mapping[Any, Any] | Sequence[Any] | str | PathLike[str]
 Lives = dict[str, float] | list[float]  # by entity, or in their order
@@ -34,7 +39,22 @@ def read_remaining(given: Remaining) -> Lives:
     return [_slices(value, f"Remaining life {k}") for k, value in enumerate(given, 1)]
 
 
-def by_entity(remaining: Lives, entities: list[str]) -> dict[str, float]:
+def lives_left(learn: Learn, histories: Histories, remaining: Lives | None) -> Floats:
+    """Each history's slices from its last to its failure, or NaN."""
+    lives = np.where(ended(learn, histories), 0, np.nan)
+    if remaining is None:
+        return lives
+    last_histories = {entity: history for history, entity in enumerate(histories.entities)}
+    given = _by_entity(remaining, list(last_histories))
+    for entity, history in last_histories.items():
+        if entity in given:
+            lives[history] = given[entity]
+        elif histories.endings[history] != Ending.RESET:
+            lives[history] = np.nan
+    return lives
+
+
+def _by_entity(remaining: Lives, entities: list[str]) -> dict[str, float]:
     """`entities` are in the order of their first records."""
     if isinstance(remaining, list):
         if len(remaining) != len(entities):

@@ -13,6 +13,14 @@ Scores = dict[str, Any]
 _BINS = 10
 
 
+def state_losses(probabilities: Floats, states: Floats) -> tuple[Floats, Floats]:
+    """Each row's Brier score, and the baseline's. They are NaN where `score_states` leaves the row out."""
+    known = ~np.isnan(states) & ~np.isnan(probabilities[:, 0])
+    happened = np.equal.outer(states, np.arange(probabilities.shape[1]))
+    constant = happened[known].mean(axis=0)
+    return np.where(known, _brier(probabilities, happened), np.nan), np.where(known, _brier(constant, happened), np.nan)
+
+
 def score_states(probabilities: Floats, states: Floats) -> Scores | None:
     """[rows, states] against [rows]. Rows with a NaN on either side are left out."""
     known = ~np.isnan(states) & ~np.isnan(probabilities[:, 0])
@@ -32,11 +40,16 @@ def score_states(probabilities: Floats, states: Floats) -> Scores | None:
 
 
 def _accuracy_and_brier(said: Floats, happened: Floats) -> Scores:
-    """Halving the sum over states gives the usual Brier score where there are two."""
     return {
         "accuracy": float((said.argmax(axis=1) == happened.argmax(axis=1)).mean()),
-        "brier": float(((said - happened) ** 2).sum(axis=1).mean() / 2),
+        "brier": float(_brier(said, happened).mean()),
     }
+
+
+def _brier(said: Floats, happened: Floats) -> Floats:
+    """Halving the sum over states gives the usual Brier score where there are two."""
+    losses: Floats = ((said - happened) ** 2).sum(axis=1) / 2
+    return losses
 
 
 def _bins(probabilities: Floats) -> Ints:
@@ -57,6 +70,13 @@ def _calibration(said: Floats, happened: Floats) -> list[Scores]:
         {"said": float(said[own].mean()), "happened": float(happened[own].mean()), "count": int(own.sum())}
         for own in (bins == k for k in np.unique(bins))
     ]
+
+
+def life_losses(said: Floats, lives: Floats) -> tuple[Floats, Floats]:
+    """Each row's squared error, and the baseline's. They are NaN where `score_lives` leaves the row out."""
+    known = np.isfinite(lives) & ~np.isnan(said[:, 0])
+    lives = np.where(known, lives, np.nan)
+    return (said[:, 0] - lives) ** 2, (lives[known].mean() - lives) ** 2
 
 
 def score_lives(said: Floats, lives: Floats) -> Scores | None:

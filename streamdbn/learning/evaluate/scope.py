@@ -1,0 +1,89 @@
+"""Which rows are scored, and which of them stand or fall together."""
+
+from enum import StrEnum
+
+import numpy as np
+
+from streamdbn.arrays import Floats, Ints
+from streamdbn.config import Config, Time
+from streamdbn.durations import format_time
+from streamdbn.errors import EvidenceError
+from streamdbn.learning.evaluate.backtest import Backtest
+from streamdbn.learning.evaluate.options import Since
+from streamdbn.learning.evaluate.rows import Flags, entity_numbers
+from streamdbn.learning.history.histories import Histories
+
+_OUTAGE = 10  # times the usual wait for a reading
+_FEWEST_GROUPS = 8  # of machines or histories, if they are to be resampled
+_MOST_GROUPS = 1000
+_MOST_BLOCKS = 20
+_SHORTEST_BLOCK = 10  # slices
+
+
+class Resampled(StrEnum):
+    MACHINES = "machines"
+    HISTORIES = "histories"
+    BLOCKS = "blocks of time"
+
+
+class Scope:
+    """Owns the choice of rows to score, and their groups. An interval takes the groups to be independent."""
+
+    def __init__(self, config: Config, backtest: Backtest, since: Since | None) -> None:
+        histories = backtest.histories
+        self.first_slice = None if since is None else _first_slice(since, histories, config.time)
+        self.scored: Flags = np.ones(len(histories.numbers), bool)
+        if self.first_slice is not None:
+            self.scored = histories.numbers >= self.first_slice
+        # A machine that is not reporting can raise no false alarm, so that time must not dilute the rate.
+        self.in_service: Flags = self.scored & ~_outages(backtest.published)
+        self.resampled, self._groups = self._grouped(histories, _reach(config, histories))
+        self.group_count = int(self._groups.max()) + 1
+
+    def _grouped(self, histories: Histories, reach: int) -> tuple[Resampled, Ints]:
+        """Also gives the group of each scored row."""
+        owners = histories.owners[self.scored]
+        choices = {Resampled.MACHINES: entity_numbers(histories)[owners], Resampled.HISTORIES: owners}
+        for resampled, members in choices.items():
+            _, groups, sizes = np.unique(members, return_inverse=True, return_counts=True)
+            # One long history and many short ones are little better than one.
+            if sizes.sum() ** 2 >= _FEWEST_GROUPS * (sizes**2).sum():
+                return resampled, groups % _MOST_GROUPS
+        blocks = np.clip(len(owners) // max(2 * reach, _SHORTEST_BLOCK), 1, _MOST_BLOCKS)
+        return Resampled.BLOCKS, np.arange(len(owners)) * blocks // len(owners)
+
+    def totals(self, amounts: Floats | Flags) -> Floats:
+        """[rows] to [groups]"""
+        return np.bincount(self._groups, amounts[self.scored], self.group_count).astype(float)
+
+
+def slice_name(time: Time, number: int) -> str:
+    return format_time(number * time.slice + time.offset) if time.slice else f"step {number:,}"
+
+
+def _first_slice(since: Since, histories: Histories, time: Time) -> int:
+    last = int(histories.numbers.max())
+    first = last + 1 - since.slices if since.from_end else since.slices
+    if first > last:
+        raise EvidenceError(
+            f"`since` leaves nothing to score: the history ends at {slice_name(time, last)}. Give an earlier time."
+        )
+    return max(first, int(histories.numbers.min()))
+
+
+def _outages(published: Flags) -> Flags:
+    """The empty rows of each gap that is far longer than usual."""
+    rows = np.flatnonzero(published)
+    if len(rows) < 2:
+        return np.zeros(len(published), bool)
+    waits = np.diff(rows, append=len(published))
+    long_after = waits > _OUTAGE * np.median(waits)
+    found: Flags = ~published & long_after[(published.cumsum() - 1).clip(min=0)]
+    return found
+
+
+def _reach(config: Config, histories: Histories) -> int:
+    """For about how many slices one mistake goes on being made. A block of time must be longer."""
+    whole_life = int(np.median(histories.lengths))
+    horizons = [whole_life if each.slices is None else each.slices for each in config.forecasts.values()]
+    return max([*horizons, config.surprise.memory if config.scored else 0])
