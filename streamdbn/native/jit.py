@@ -13,10 +13,13 @@ from numba.core import event
 from numba.core.caching import CacheImpl, FunctionCache
 from numba.extending import register_jitable
 
+from streamdbn.native.callees import CalleeCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Compiled code allocates nothing, so it needs no reference counts, which cost more than the work of a small function.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
+_CALLEE_OPTIONS = {"pipeline_class": CalleeCompiler, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
 
 
 @cache
@@ -49,19 +52,17 @@ def entry(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """For functions that only compiled code calls."""
-    return cast(
-        Function, numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    )
+    return cast(Function, numba.njit(forceinline=True, **_CALLEE_OPTIONS)(function))
 
 
 def apart(function: Function) -> Function:
     """For large functions that compiled code calls from several places."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(**_CALLEE_OPTIONS)(function))
 
 
 def shared(function: Function) -> Function:
     """For small functions that stay plain Python when Python calls them, and that compiled code can call too."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return cast(Function, register_jitable(forceinline=True, **_CALLEE_OPTIONS)(function))
 
 
 def viewing(function: Function) -> Function:
