@@ -210,15 +210,14 @@ def _add_block(template: Template, place: BlockPlace, assembler: Assembler) -> i
     layout = belief_layout(template)
     age = template.steady_age
     densities = block.densities(age)
-    axes = {axis for name in block.order(age).inner for axis in densities[name].axes}
+    drawn = {Node(name): densities[name] for name in block.order(age).inner}
+    axes = {axis for density in drawn.values() for axis in density.axes}
     regimes = sorted({Node(axis.name) for axis in axes if model.variables[axis.name].regime})
     nodes = [*block.given(age), *regimes]
     by_node: Ints = assembler.offsets(nodes, [assembler.view([node]) for node in nodes])
     states = {axis: by_node[:, nodes.index(Node(axis.name))] for axis in axes}
-    step = transition(block, states, leaves=False)
-    table = np.concatenate([step.matrix, step.inputs, step.offset[..., None], step.noise], axis=-1)[
-        ..., : place.size, :
-    ]
+    given = {node: column for column, node in enumerate([*block.before, *map(Node, block.covariates)])}
+    table = transition(block.carried, drawn, states, given, one=len(given))
     choices = assembler.view(regimes)
     cells = [layout.covariates.start + model.covariates.index(name) for name in block.covariates]
     strides = [(layout.regimes.start + model.regimes.index(node.name), choices.strides[node]) for node in regimes]
@@ -234,7 +233,7 @@ def _add_block(template: Template, place: BlockPlace, assembler: Assembler) -> i
         "regimes": assembler.index.add(strides),
         "regime_count": len(regimes),
         "choices": choices.buffer.size,
-        "noises": step.noise.shape[-1],
+        "noises": len(drawn),
         "steps": assembler.constants.add(np.broadcast_to(table, (len(by_node), *table.shape[-2:]))),
         "positions": assembler.index.add(range(place.size)),
     }

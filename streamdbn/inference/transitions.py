@@ -1,47 +1,36 @@
-"""A block's steady slice with no readings, as one linear map."""
+"""A slice of continuous variables with no readings, as one linear map."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from streamdbn.arrays import Floats, Ints
-from streamdbn.compiler.gaussian_blocks import GaussianBlock
-from streamdbn.compiler.junction_tree import Scope
-from streamdbn.model import Node
+from streamdbn.model import Density, Node
 from streamdbn.tape.gaussian.parameters import unread_variance
 
 
-class Transition(NamedTuple):
-    """nodes = matrix @ carried before + inputs @ covariates + offset + noise @ independent standard Gaussians"""
+def transition(
+    nodes: Sequence[Node],
+    densities: Mapping[Node, Density],
+    states: Mapping[Node, int | Ints],
+    given: Mapping[Node, int],
+    one: int,
+) -> Floats:
+    """[..., nodes, columns]: each node as a weighted sum, when `densities` are drawn in order under these `states`.
 
-    nodes: Scope  # the block's carried nodes, then its other variables
-    matrix: Floats  # [..., nodes, carried]
-    inputs: Floats  # [..., nodes, covariates]
-    offset: Floats  # [..., nodes]
-    noise: Floats  # [..., nodes, variables that are drawn]
-
-
-def transition(block: GaussianBlock, states: Mapping[Node, int | Ints], leaves: bool = True) -> Transition:
-    """With the discrete parents in these states. Arrays of states give the result their shape as leading axes."""
-    densities = block.densities(block.steady_age)
-    order = block.order(block.steady_age)
-    drawn = order.inner + order.leaves if leaves else order.inner
-    known = [*block.before, *map(Node, block.covariates)]
-    one = len(known)  # the column of the offset, which the noises follow
-    shape = (*np.broadcast_shapes(*map(np.shape, states.values())), one + 1 + len(drawn))
-    rows = {node: np.broadcast_to(row, shape) for node, row in zip(known, np.eye(shape[-1]), strict=False)}
-    for number, name in enumerate(drawn):
-        density = densities[name]
+    Each node that is `given` has a column, and so has the constant `one`. After those comes a column for each density's
+    own standard Gaussian noise. Arrays of states give the result their shape as leading axes.
+    """
+    first_noise = 1 + max([one, *given.values()])
+    shape = (*np.broadcast_shapes(*map(np.shape, states.values())), first_noise + len(densities))
+    units = np.eye(shape[-1])
+    rows = {node: np.broadcast_to(units[column], shape) for node, column in given.items()}
+    for noise, (node, density) in enumerate(densities.items(), first_noise):
         cell = tuple(states[axis] for axis in density.axes)
-        weights = density.weights[cell]
         row = np.zeros(shape)
         row[..., one] = density.mean[cell]
-        row[..., one + 1 + number] = np.sqrt(unread_variance(density)[cell])
-        for column, node in enumerate(density.inputs):
-            row += weights[..., column, None] * rows[node]
-        rows[Node(name)] = row
-    nodes = tuple(dict.fromkeys([*block.carried, *map(Node, drawn)]))
-    table = np.stack([rows[node] for node in nodes], axis=-2)
-    size = len(block.carried)
-    return Transition(nodes, table[..., :size], table[..., size:one], table[..., one], table[..., one + 1 :])
+        row[..., noise] = np.sqrt(unread_variance(density)[cell])
+        for number, parent in enumerate(density.inputs):
+            row += density.weights[cell][..., number, None] * rows[parent]
+        rows[node] = row
+    return np.stack([rows[node] for node in nodes], axis=-2)

@@ -22,9 +22,9 @@ import numpy as np
 
 from streamdbn.arrays import Floats, Ints
 from streamdbn.compiler.junction_tree import Scope, scope_of
+from streamdbn.inference.transitions import transition
 from streamdbn.model import Density, Model, Node, Table
 from streamdbn.native.jit import entry, inline
-from streamdbn.tape.gaussian.parameters import unread_variance
 
 CHANCE = 0  # in a row
 CENTRE = 1
@@ -160,15 +160,10 @@ class Projection:
         return Moves(*map(np.array, zip(*moves, strict=True)))
 
     def _linear_step(self, densities: dict[Node, Density], states: States) -> tuple[Floats, Floats]:
-        """Each node is worked out as weights on z, followed by weights on each density's standardised noise."""
-        units = np.eye(self.size + len(densities))
-        weights = self._seen_from_next({node: units[1 + k] for k, node in enumerate(self.numbers)})
-        for noise, (node, density) in zip(units[self.size :], densities.items(), strict=True):
-            cell = tuple(states[axis] for axis in density.axes)
-            weights[node] = density.mean[cell] * units[0] + math.sqrt(unread_variance(density)[cell]) * noise
-            if density.inputs:
-                weights[node] += density.weights[cell] @ np.array([weights[each] for each in density.inputs])
-        step = np.array([units[0], *(weights[node] for node in self.numbers)])
+        """The matrix that z is multiplied by, and the covariance of the noise that is added."""
+        given = self._seen_from_next({node: self._place(node) for node in self.numbers})
+        numbers = transition(self.numbers, densities, states, given, one=0)
+        step = np.vstack([np.eye(1, numbers.shape[1]), numbers])
         return step[:, : self.size], step[:, self.size :] @ step[:, self.size :].T
 
 
