@@ -14,7 +14,8 @@ _CHECKED_SLICES = 200
 def measure(seed):
     rows = []
     for name in ("fleet", "hmm", "water_small"):
-        model, flat = streamdbn.load_model(workloads.model_path(name)), Flat(workloads.flat_lists(name))
+        model = streamdbn.load_model(workloads.model_path(name))
+        flat = Flat(workloads.flat_lists(name))
         engine = streamdbn.Engine(model, flat.hidden)
         for entities, slices in [(1000, 1000), (1, 100_000)]:
             readings = workloads.readings(model, entities, slices, seed)
@@ -31,7 +32,8 @@ def measure(seed):
             }
             for peer, make in MAKERS.items():
                 # hmmlearn takes one sequence at a time, so a tenth of them gives the same time for each slice.
-                given, run = stacked[-100:] if peer == "hmmlearn" else stacked, make(flat)
+                given = stacked[-100:] if peer == "hmmlearn" else stacked
+                run = make(flat)
                 seconds, marginals = best_time(run, given)
                 assert np.abs(marginals[-1, :_CHECKED_SLICES] - expected).max() < 1e-6, peer
                 row[peer] = seconds / len(given) / slices * 1e6

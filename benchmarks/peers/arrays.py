@@ -11,12 +11,15 @@ def numpy_filter(model):
 
     def run(readings):
         entities, slices, sensors = readings.shape
-        out, ones = np.empty((slices, entities, model.marginals.shape[1])), np.ones(len(model.initial))
-        log_likelihood, by_slice = np.empty((slices, entities)), readings.transpose(1, 0, 2)
+        out = np.empty((slices, entities, model.marginals.shape[1]))
+        ones = np.ones(len(model.initial))
+        log_likelihood = np.empty((slices, entities))
+        by_slice = readings.transpose(1, 0, 2)
         for first in range(0, entities, 256):
             block = slice(first, first + 256)
             width = len(range(entities)[block])
-            prior, step = model.initial, max(1, _BLOCK_ROWS // width)
+            prior = model.initial
+            step = max(1, _BLOCK_ROWS // width)
             for start in range(0, slices, step):
                 weights, top = model.likelihood(by_slice[start : start + step, block].reshape(-1, sensors))
                 weights = weights.reshape(-1, width, len(ones))

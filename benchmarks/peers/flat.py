@@ -22,9 +22,11 @@ def flatten(model):
     def at(law):
         return tuple(grid[p[:-4]][:, None] if p.endswith("@t-1") else grid[p] for p in law.get("parents", []))
 
-    initial, transition = np.ones(math.prod(sizes)), np.ones([math.prod(sizes)] * 2)
+    initial = np.ones(math.prod(sizes))
+    transition = np.ones([math.prod(sizes)] * 2)
     for name in hidden:
-        entry, own = entries[name], grid[name]
+        entry = entries[name]
+        own = grid[name]
         first = entry.get("initial", entry)
         initial *= np.array(first["table"])[(*at(first), own)]
         transition *= own[:, None] == own if entry.get("static") else np.array(entry["table"])[(*at(entry), own)]
@@ -48,8 +50,11 @@ def _emissions(sensors, at, states):
             out["tables"].append(np.array(entry["table"])[at(entry)].T.tolist())
             continue
         law = entry.get("gaussian") or entry["student_t"]
-        mean, spread, df = np.array(law["mean"]), np.ravel(law.get("sd") or law["scale"]), law.get("df")
-        cell, factor = np.ravel_multi_index(at(entry), mean.shape), -(df + 1) / 2 if df else -0.5
+        mean = np.array(law["mean"])
+        spread = np.ravel(law.get("sd") or law["scale"])
+        df = law.get("df")
+        cell = np.ravel_multi_index(at(entry), mean.shape)
+        factor = -(df + 1) / 2 if df else -0.5
         offset -= np.log(spread)[cell] + math.log((df or 2) * math.pi) / 2
         offset += math.lgamma((df + 1) / 2) - math.lgamma(df / 2) if df else 0
         out["cell"].append((cell + len(out["mean"])).tolist())

@@ -21,7 +21,10 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from benchmarks.peers.flat import Flat
 
-INTERVAL, BATCH, PARTITIONS, CAPACITY = 0.1, 2500, 4, 1 << 21
+INTERVAL = 0.1
+BATCH = 2500
+PARTITIONS = 4
+CAPACITY = 1 << 21
 SENSORS = [f"y{number}" for number in range(8)]
 Reading = msgspec.defstruct("Reading", [("time", datetime), *((name, float) for name in SENSORS)], gc=False)
 Two = msgspec.defstruct("Two", ["s0", "s1"], gc=False)
@@ -29,7 +32,8 @@ Three = msgspec.defstruct("Three", ["s0", "s1", "s2"], gc=False)
 Posterior = msgspec.defstruct("Posterior", ["duty", "bearing", "seal", "motor"], gc=False)
 FIELDS = ["entity", "slice", "time", "posterior", "log_likelihood", ("model", str, "fleet@00000000")]
 Output = msgspec.defstruct("Output", FIELDS, gc=False)
-decode, encode = msgspec.json.Decoder(Reading).decode, msgspec.json.Encoder().encode
+decode = msgspec.json.Decoder(Reading).decode
+encode = msgspec.json.Encoder().encode
 
 
 @lru_cache(4096)
@@ -51,45 +55,52 @@ class Fleet:
     """A row of state is 54 beliefs and the slice."""
 
     def __init__(self):
-        self.model, self.rows = Flat.load(os.environ["FLAT_MODEL"]), Rows()
-        self.state, self.home, self.dirty = (
-            np.zeros((CAPACITY, 55)),
-            np.zeros(CAPACITY, np.int32),
-            np.zeros(CAPACITY, bool),
-        )
+        self.model = Flat.load(os.environ["FLAT_MODEL"])
+        self.rows = Rows()
+        self.state = np.zeros((CAPACITY, 55))
+        self.home = np.zeros(CAPACITY, np.int32)
+        self.dirty = np.zeros(CAPACITY, bool)
 
     def absorb(self, batch):
-        count, keys = len(batch), list(map(Message.key, batch))
+        count = len(batch)
+        keys = list(map(Message.key, batch))
         records = list(map(decode, map(Message.value, batch)))
         readings = np.fromiter(chain.from_iterable(map(attrgetter(*SENSORS), records)), float, count * 8)
         numbers = np.fromiter(map(datetime.timestamp, map(attrgetter("time"), records)), float, count) // 60
-        rows, partitions = (
-            np.fromiter(map(self.rows.__getitem__, keys), np.intp, count),
-            list(map(Message.partition, batch)),
-        )
-        self.home[rows], self.dirty[rows] = partitions, True
+        rows = np.fromiter(map(self.rows.__getitem__, keys), np.intp, count)
+        partitions = list(map(Message.partition, batch))
+        self.home[rows] = partitions
+        self.dirty[rows] = True
         beliefs, top = self.model.likelihood(readings.reshape(count, 8))
         likelihoods = (np.log(self.advance(rows, numbers, beliefs)) + top).tolist()
-        p, numbers = (self.model.marginals.T @ beliefs.T).tolist(), numbers.astype(np.int64).tolist()
+        p = (self.model.marginals.T @ beliefs.T).tolist()
+        numbers = numbers.astype(np.int64).tolist()
         posteriors = map(Posterior, map(Two, *p[:2]), map(Three, *p[2:5]), map(Three, *p[5:8]), map(Three, *p[8:]))
         outputs = map(Output, map(bytes.decode, keys), numbers, map(start_of, numbers), posteriors, likelihoods)
         return map(encode, outputs), keys, partitions
 
     def advance(self, rows, numbers, weights):
         """A wave holds each entity's earliest waiting record. `weights` become the beliefs."""
-        masses, waiting, transition = np.empty(len(rows)), np.arange(len(rows)), self.model.transition
+        masses = np.empty(len(rows))
+        waiting = np.arange(len(rows))
+        transition = self.model.transition
         while len(waiting):
             wave, first = np.unique(rows[waiting], return_index=True)
-            chosen, waiting = waiting[first], np.delete(waiting, first)
+            chosen = waiting[first]
+            waiting = np.delete(waiting, first)
             old = self.state[wave]
-            prior, gap = old[:, :54] @ transition, np.where(old[:, 54] > 0, numbers[chosen] - old[:, 54], 0)
+            prior = old[:, :54] @ transition
+            gap = np.where(old[:, 54] > 0, numbers[chosen] - old[:, 54], 0)
             prior[old[:, 54] == 0] = self.model.initial
             for step in range(1, int(gap.max())):
                 prior[gap > step] = prior[gap > step] @ transition
             prior *= weights[chosen]
-            masses[chosen] = total = prior @ np.ones(54)
+            total = prior @ np.ones(54)
+            masses[chosen] = total
             prior /= total[:, None]
-            self.state[wave, :54], self.state[wave, 54], weights[chosen] = prior, numbers[chosen], prior
+            self.state[wave, :54] = prior
+            self.state[wave, 54] = numbers[chosen]
+            weights[chosen] = prior
         return masses
 
     def restore(self, reader, changelog):
@@ -111,7 +122,9 @@ class Fleet:
 
 
 def main(brokers, source, sink, name):
-    base, changelog, fleet = {"bootstrap.servers": brokers, "enable.metrics.push": False}, f"{name}-changelog", Fleet()
+    base = {"bootstrap.servers": brokers, "enable.metrics.push": False}
+    changelog = f"{name}-changelog"
+    fleet = Fleet()
     admin = AdminClient(base)
     if changelog not in admin.list_topics().topics:
         admin.create_topics([NewTopic(changelog, PARTITIONS, config={"cleanup.policy": "compact"})])[changelog].result()
