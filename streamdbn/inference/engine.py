@@ -12,26 +12,25 @@ from streamdbn.arrays import Floats
 from streamdbn.compiler import Inference, compile_template
 from streamdbn.compiler.plan import Planner
 from streamdbn.documents import validate
-from streamdbn.errors import ConfigError, EvidenceError
+from streamdbn.errors import ConfigError, EvidenceError, ModelError, shown
 from streamdbn.inference import sweeps
 from streamdbn.inference.readings import Readings
 from streamdbn.inference.viterbi import TraceWriter
 from streamdbn.model import Model, Node
-from streamdbn.native.lanes import WIDE
-from streamdbn.native.unrolling import Unrolled
+from streamdbn.native.lanes import WIDE, aligned_zeros
 from streamdbn.tape.evidence import Columns
-from streamdbn.tape.gaussian.routines import stays_uncertain, unroll_calls
 from streamdbn.tape.lowering import Lowering
 from streamdbn.tape.operations import EVIDENCE
 from streamdbn.tape.program import FEWEST_FOR_WIDE, Pools, Program, link, new_pools
-from streamdbn.tape.stages import NO_STAGES, Stages, lower_in_stages
+from streamdbn.tape.stages import NO_STAGES, Stage, Stages, lower_in_stages
+from streamdbn.tape.unrolled import Unroller, stays_uncertain
 
 _MOST_WIDE_HISTORY_BYTES = 512 * limits.MIB
 _MOST_HISTORY_BYTES = 8192 * limits.MIB
 # Stages take time to lower, and use no cell twice. That pays only for a long sequence of a small model.
 _FEWEST_STAGED_SLICES = 2 * sweeps.TILE
 _MOST_STAGED_CELLS = 16_384
-# Unrolling a small Gaussian block takes a fraction of a second, which only a large job repays.
+# Unrolling a tape takes a fraction of a second, which only a large job repays.
 _FEWEST_UNROLLED_RUNS = 50_000
 
 
@@ -46,6 +45,16 @@ class Result:
 class Paths:
     states: dict[str, NDArray[np.int16]]  # [entities, slices]: the index of each state
     log_probability: Floats  # [entities]: ln P(path, evidence)
+
+
+def _names(variables: Iterable[str] | None) -> Iterable[str] | None:
+    if variables is None or isinstance(variables, str):
+        return variables
+    names = list(variables) if isinstance(variables, Iterable) else [variables]
+    for name in names:
+        if not isinstance(name, str):
+            raise ConfigError(f"{shown(name)} is not the name of a variable. Give `variables` as a list of names.")
+    return names
 
 
 class Engine:
@@ -64,9 +73,11 @@ class Engine:
         approximate: str | None = None,
         clusters: Sequence[Sequence[str]] | None = None,
     ) -> None:
+        if not isinstance(model, Model):
+            raise ModelError(f"{shown(model)} is not a model. Make one with `load_model` or `build_model`.")
         choices = {"sectioning": sectioning, "approximate": approximate, "clusters": clusters}
         self.model = model
-        self.variables = model.published(variables, ConfigError, continuous=True)
+        self.variables = model.published(_names(variables), ConfigError, continuous=True)
         self.template = compile_template(model, validate(Inference, choices, ConfigError))
         self._columns = Columns(model)
         self._planners = [Planner(self.template, age) for age in range(self.template.steady_age + 1)]
@@ -130,9 +141,9 @@ class Engine:
         is_discrete = not self.template.blocks and all(self.model.variables[name].discrete for name in self.variables)
         staged = is_discrete and has_lone_entities and given.slices > _FEWEST_STAGED_SLICES
         program, stages = self._program(frozenset(readings), passes, staged)
-        runs = given.entities // WIDE * given.slices
-        if runs >= _FEWEST_UNROLLED_RUNS and stays_uncertain(self.template, readings):
-            program, _ = self._unrolled(frozenset(readings), passes)
+        runs = given.slices * (given.entities % WIDE if staged else given.entities // WIDE)
+        if runs >= _FEWEST_UNROLLED_RUNS and (staged or stays_uncertain(self.template, readings)):
+            program = self._unrolled(frozenset(readings), passes, staged).program
         program, sweep, pools = self._prepare(program, given, keep_history=passes > 1)
         if program.wide:
             sweep = sweep._replace(stages=stages)
@@ -156,16 +167,16 @@ class Engine:
         families += [[tape] * len(forward) for tape in tapes]
         return link(lowering, families), stages
 
-    def _unroll(self, observed: frozenset[str], passes: int) -> tuple[Program, list[Unrolled]]:
-        """The steady tapes' calls. The cache keeps their code alive."""
-        program, _ = self._program(observed, passes, False)
-        ops = program.ops.copy()
-        constants = program.constants
-        code = []
-        for first, length in program.tapes[:, -1]:
-            constants, found = unroll_calls(ops[first : first + length], program.offsets, constants)
-            code += found
-        return program._replace(ops=ops, constants=constants), code
+    def _unroll(self, observed: frozenset[str], passes: int, staged: bool) -> Unroller:
+        program, stages = self._program(observed, passes, staged)
+        unroller = Unroller(self.template, program)
+        if self.template.blocks:
+            for family in range(passes):
+                unroller.unroll_wide(family)
+        elif stages.first_family:
+            for stage in (Stage.REMEMBER, Stage.CARRY):
+                unroller.unroll_stage(stages.first_family + stage)
+        return unroller
 
     def _compile_decoder(self, observed: frozenset[str]) -> tuple[Program, TraceWriter]:
         lowering = Lowering(self.template)
@@ -187,18 +198,20 @@ class Engine:
             )
         side_by_side = given.entities >= FEWEST_FOR_WIDE
         if side_by_side and history * WIDE * 8 > _MOST_WIDE_HISTORY_BYTES:
-            program = program._replace(wide=0)
+            program = program._replace(wide=False)
         lanes = WIDE if side_by_side and program.wide else 1
         width = program.layout.result_width
         pools = new_pools(program)
         for pool in pools:
             pool.reshape(program.pool_cells, -1)[EVIDENCE : EVIDENCE + program.layout.variables] = np.nan
+        inputs = aligned_zeros(len(given.streams) * sweeps.TILE * lanes)
+        inputs[:] = np.nan
         sweep = sweeps.Sweep(
             given.records,
             self._columns.rules,
-            inputs=np.full(sweeps.TILE * len(given.streams) * lanes, np.nan),
-            outputs=np.zeros(sweeps.TILE * width * lanes),
-            history=np.empty(history * lanes),
+            inputs=inputs,
+            outputs=aligned_zeros(sweeps.TILE * width * lanes),
+            history=aligned_zeros(history * lanes),
             results=np.empty((given.entities, given.slices, width)),
             stages=NO_STAGES,
             approximate=np.zeros(given.entities),

@@ -58,8 +58,10 @@ def _as_array(variable: Variable, values: ArrayLike) -> Floats:
     if variable.source != variable.name:
         raise EvidenceError(f"{variable.name} is computed from {variable.source}. Pass the readings of that alone.")
     try:
+        if np.iscomplexobj(values):
+            raise TypeError("they are complex")
         array: Floats = np.require(np.ma.filled(np.ma.asarray(values, float), np.nan), requirements="A")
-    except (TypeError, ValueError) as cause:
+    except (TypeError, ValueError, OverflowError) as cause:
         raise EvidenceError(
             f"The readings of {variable.name} are not an array of numbers ({cause}). "
             "Give a discrete reading as its state's index, and a missing one as NaN."

@@ -11,7 +11,8 @@ from streamdbn.arrays import Floats, Ints, Records
 from streamdbn.inference.viterbi import Trace, clamp_interface, trace_back
 from streamdbn.native.extended import NEARLY_ZERO
 from streamdbn.native.jit import entry, inline
-from streamdbn.native.lanes import WIDE, Pointer, copy, floats_at, pointer, prefetch, shift
+from streamdbn.native.lanes import WIDE, Pointer, as_wide, copy, floats_at, pointer, prefetch, shift
+from streamdbn.native.transposing import transpose
 from streamdbn.tape.evidence import Rules, plain_range, screen
 from streamdbn.tape.operations import EVIDENCE
 from streamdbn.tape.program import Pools, Program, lanes_for, run
@@ -45,7 +46,7 @@ class Sweep(NamedTuple):
 
     streams: Records  # of `readings.STREAM`
     rules: Rules
-    inputs: Floats  # [TILE * streams * lanes]
+    inputs: Floats  # [streams * TILE * lanes]
     outputs: Floats  # [TILE * results * lanes]
     history: Floats  # [slices * belief * lanes], or empty if there is no backward pass
     results: Floats  # [entities, slices, results]
@@ -71,52 +72,74 @@ def _block(program: Program, first: int, end: int) -> _Block:
 
 
 @inline
+def _copy_cells(source: Pointer, first: int, target: Pointer, place: int, cells: int, lanes: int) -> None:
+    if lanes == WIDE:
+        copy(shift(as_wide(source), first), shift(as_wide(target), place), cells)
+    else:
+        copy(shift(source, first), shift(target, place), cells)
+
+
+@inline
+def _prefetch_rows(first: Pointer, row_stride: int, column_stride: int, rows: int, columns: int) -> None:
+    """So many rows are read in turn that the processor does not foresee the next tile's by itself."""
+    for row in range(rows):
+        for column in range(0, columns, _FLOATS_IN_CACHE_LINE):
+            prefetch(shift(first, row * row_stride + column * column_stride))
+
+
+@inline
+def _any_outside(values: Pointer, count: int, low: float, high: float) -> bool:
+    """It has no branch, so that it compiles to vectors. NaN is not outside."""
+    found = False
+    for k in range(count):
+        found |= (values[k] < low) | (values[k] > high)
+    return found
+
+
+@inline
 def _load_tile(sweep: Sweep, block: _Block, start: int, end: int) -> Fault:
-    step = len(sweep.streams) * block.lanes
+    slices = end - start
     for s in range(len(sweep.streams)):
         stream = sweep.streams[s]
-        column = stream.column
-        screened = stream.screened
-        stride = stream.slice_stride // 8
-        low, high = plain_range(sweep.rules, column) if screened else (0.0, 0.0)
-        for lane in range(block.size):
-            source = floats_at(stream.address + (block.first + lane) * stream.entity_stride)
-            target = shift(pointer(sweep.inputs), s * block.lanes + lane)
-            # So many runs are read in turn that the processor does not foresee the next tile's by itself.
-            for t in range(end, end + TILE, _FLOATS_IN_CACHE_LINE):
-                prefetch(shift(source, t * stride))
-            for t in range(start, end):
-                value = source[t * stride]
-                if screened and not low <= value <= high:
-                    value = screen(sweep.rules, column, value)
+        source = floats_at(stream.address + block.first * stream.entity_stride + start * stream.slice_stride)
+        entity_stride = stream.entity_stride // 8
+        slice_stride = stream.slice_stride // 8
+        tile = shift(pointer(sweep.inputs), s * TILE * block.lanes)
+        _prefetch_rows(shift(source, slices * slice_stride), entity_stride, slice_stride, block.size, TILE)
+        transpose(source, entity_stride, slice_stride, block.size, slices, tile, block.lanes)
+        low, high = plain_range(sweep.rules, stream.column)
+        if stream.screened and _any_outside(tile, slices * block.lanes, low, high):
+            for lane in range(block.size):
+                for t in range(slices):
+                    value = screen(sweep.rules, stream.column, tile[t * block.lanes + lane])
                     if value == math.inf:
-                        return Fault(FaultKind.BAD_READING, block.first + lane, t, s)
-                target[(t - start) * step] = value
+                        return Fault(FaultKind.BAD_READING, block.first + lane, start + t, s)
+                    tile[t * block.lanes + lane] = value
     return _no_fault()
 
 
 @inline
 def _enter_evidence(sweep: Sweep, cells: Pointer, lanes: int, in_tile: int) -> None:
-    source = shift(pointer(sweep.inputs), in_tile * len(sweep.streams) * lanes)
     for s in range(len(sweep.streams)):
-        copy(shift(source, s * lanes), shift(cells, (EVIDENCE + sweep.streams[s].column) * lanes), lanes)
+        _copy_cells(pointer(sweep.inputs), s * TILE + in_tile, cells, EVIDENCE + sweep.streams[s].column, 1, lanes)
 
 
 @inline
-def _store_tile(sweep: Sweep, block: _Block, start: int, end: int, columns: int) -> Fault:
+def _store_tile(sweep: Sweep, block: _Block, start: int, end: int, backward: bool) -> Fault:
     _, slices, width = sweep.results.shape
+    outputs = pointer(sweep.outputs)
+    log_likelihoods = shift(outputs, (width - 1) * block.lanes)
+    step = width * block.lanes
+    target = shift(pointer(sweep.results), (block.first * slices + start) * width)
+    if backward:
+        # The log likelihoods stay as the forward pass wrote them.
+        transpose(shift(target, width - 1), slices * width, width, block.size, end - start, log_likelihoods, step)
+    _prefetch_rows(shift(target, TILE * width), slices * width, 1, block.size, TILE * width)
+    transpose(outputs, block.lanes, 1, (end - start) * width, block.size, target, slices * width)
     for lane in range(block.size):
-        source = shift(pointer(sweep.outputs), lane)
-        target = shift(pointer(sweep.results), ((block.first + lane) * slices + start) * width)
-        for k in range(TILE * width, 2 * TILE * width, _FLOATS_IN_CACHE_LINE):
-            prefetch(shift(target, k))
-        for t in range(start, end):
-            for k in range(columns):
-                target[k] = source[k * block.lanes]
-            if target[width - 1] < NEARLY_ZERO:
-                return Fault(FaultKind.IMPOSSIBLE, block.first + lane, t, 0)
-            source = shift(source, width * block.lanes)
-            target = shift(target, width)
+        for t in range(end - start):
+            if log_likelihoods[t * step + lane] < NEARLY_ZERO:
+                return Fault(FaultKind.IMPOSSIBLE, block.first + lane, start + t, 0)
     return _no_fault()
 
 
@@ -175,13 +198,10 @@ def _in_stages(program: Program, sweep: Sweep, pools: Pools, t: int, in_tile: in
     """Up to WIDE steady slices of one entity, from the slice `t` on."""
     layout = program.layout
     wide = pointer(pools.wide)
-    streams = len(sweep.streams)
-    inputs = shift(pointer(sweep.inputs), in_tile * streams)
     outputs = shift(pointer(sweep.outputs), in_tile * layout.result_width)
-    for s in range(streams):
-        lanes = shift(wide, (EVIDENCE + sweep.streams[s].column) * WIDE)
-        for lane in range(count):
-            lanes[lane] = inputs[lane * streams + s]
+    for s in range(len(sweep.streams)):
+        readings = shift(pointer(sweep.inputs), s * TILE + in_tile)
+        copy(readings, shift(wide, (EVIDENCE + sweep.streams[s].column) * WIDE), count)
     if len(sweep.stages.remembered):
         _remember(program, sweep, pools, t, in_tile, count)
     run(program, sweep.stages.first_family + Stage.LIKELIHOODS.value, t, pools.wide, WIDE)
@@ -194,22 +214,21 @@ def _in_stages(program: Program, sweep: Sweep, pools: Pools, t: int, in_tile: in
 
 @inline
 def _keep_results(program: Program, sweep: Sweep, cells: Pointer, lanes: int, in_tile: int) -> None:
-    width = program.layout.result_width * lanes
-    copy(shift(cells, program.layout.results * lanes), shift(pointer(sweep.outputs), in_tile * width), width)
+    width = program.layout.result_width
+    _copy_cells(cells, program.layout.results, pointer(sweep.outputs), in_tile * width, width, lanes)
 
 
 @inline
 def _forward_tile(program: Program, sweep: Sweep, pool: Floats, lanes: int, start: int, end: int) -> None:
     layout = program.layout
     cells = pointer(pool)
-    belief = layout.belief.width * lanes
-    handed_on = shift(cells, layout.next * lanes)
+    belief = layout.belief.width
     for t in range(start, end):
         _enter_evidence(sweep, cells, lanes, t - start)
-        copy(handed_on, shift(cells, layout.prior * lanes), belief)
+        _copy_cells(cells, layout.next, cells, layout.prior, belief, lanes)
         run(program, TapeFamily.FORWARD.value, t, pool, lanes)
         if len(sweep.history):
-            copy(handed_on, shift(pointer(sweep.history), t * belief), belief)
+            _copy_cells(cells, layout.next, pointer(sweep.history), t * belief, belief, lanes)
         _keep_results(program, sweep, cells, lanes, t - start)
 
 
@@ -218,12 +237,12 @@ def _backward_tile(program: Program, sweep: Sweep, pool: Floats, lanes: int, sta
     layout = program.layout
     cells = pointer(pool)
     history = pointer(sweep.history)
-    belief = layout.belief.width * lanes
+    belief = layout.belief.width
     for t in range(end - 1, start - 1, -1):
         _enter_evidence(sweep, cells, lanes, t - start)
-        copy(shift(cells, layout.next * lanes), shift(cells, layout.later * lanes), belief)
-        copy(shift(history, t * belief), shift(cells, layout.filtered * lanes), belief)
-        copy(shift(history, max(t - 1, 0) * belief), shift(cells, layout.prior * lanes), belief)
+        _copy_cells(cells, layout.next, cells, layout.later, belief, lanes)
+        _copy_cells(history, t * belief, cells, layout.filtered, belief, lanes)
+        _copy_cells(history, max(t - 1, 0) * belief, cells, layout.prior, belief, lanes)
         run(program, TapeFamily.BACKWARD.value, t, pool, lanes)
         _keep_results(program, sweep, cells, lanes, t - start)
 
@@ -233,8 +252,6 @@ def _pass(program: Program, sweep: Sweep, pools: Pools, block: _Block, backward:
     pool = pools.narrow if block.lanes == 1 else pools.wide
     slices = sweep.results.shape[1]
     staged = block.lanes == 1 and sweep.stages.first_family > 0
-    # The backward pass leaves the log likelihoods as the forward pass wrote them.
-    columns = program.layout.result_width - 1 if backward else program.layout.result_width
     for done in range(0, slices, TILE):
         size = min(TILE, slices - done)
         start = slices - done - size if backward else done
@@ -250,7 +267,7 @@ def _pass(program: Program, sweep: Sweep, pools: Pools, block: _Block, backward:
                 _in_stages(program, sweep, pools, t, t - start, min(WIDE, end - t))
         else:
             _forward_tile(program, sweep, pool, block.lanes, start, end)
-        fault = _store_tile(sweep, block, start, end, columns)
+        fault = _store_tile(sweep, block, start, end, backward)
         if fault.kind != FaultKind.NONE:
             return fault
     return _no_fault()
@@ -288,13 +305,13 @@ def decode(program: Program, sweep: Sweep, pools: Pools, first: int, end: int, t
     slices = sweep.results.shape[1]
     pool = pools.narrow if block.lanes == 1 else pools.wide
     cells = pointer(pool)
-    belief = layout.belief.width * block.lanes
+    belief = layout.belief.width
     for t in range(slices - 1, -1, -1):
         last = t == slices - 1
         if last or t % TILE == TILE - 1:
             _load_tile(sweep, block, t - t % TILE, t + 1)
         _enter_evidence(sweep, cells, block.lanes, t % TILE)
-        copy(shift(pointer(sweep.history), max(t - 1, 0) * belief), shift(cells, layout.prior * block.lanes), belief)
+        _copy_cells(pointer(sweep.history), max(t - 1, 0) * belief, cells, layout.prior, belief, block.lanes)
         if not last:
             for lane in range(block.size):
                 clamp_interface(layout, trace, shift(cells, lane), block.lanes, first + lane, t)

@@ -55,12 +55,12 @@ def _signature(arguments: tuple[Any, ...]) -> Any:
 def _generator(emit: Callable[..., Any]) -> Callable[..., Any]:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         width = signature.return_type.width
-        return emit(builder, *(v if isinstance(v.type, ir.VectorType) else _spread(builder, v, width) for v in values))
+        return emit(builder, *(v if isinstance(v.type, ir.VectorType) else spread(builder, v, width) for v in values))
 
     return generate
 
 
-def _spread(builder: Any, value: Any, width: int) -> Any:
+def spread(builder: Any, value: Any, width: int) -> Any:
     first = builder.insert_element(ir.VectorType(_DOUBLE, width)(ir.Undefined), value, _INT32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_INT32, width)([0] * width))
 
@@ -149,6 +149,18 @@ def is_wide(typing: Any, pool: Any) -> Any:
 
 @intrinsic
 def if_greater(typing: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+    return _signature((a, b, yes, no)), _generator(_select(">"))
+
+
+@intrinsic
+def usually_greater(typing: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+    """`if_greater`, with a hint for `native.common_work`."""
+    return _signature((a, b, yes, no)), _generator(_select(">"))
+
+
+@intrinsic
+def rarely_greater(typing: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+    """`if_greater`, with the opposite hint."""
     return _signature((a, b, yes, no)), _generator(_select(">"))
 
 

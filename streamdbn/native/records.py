@@ -20,5 +20,5 @@ def records_of(dtype: np.dtype[Any]) -> Any:
         return record(base, types.int64), generate
 
     reader = intrinsic(record_at)
-    reader.record_dtype = dtype  # for `native.unrolling`
+    reader.record_dtype = dtype  # for `native.tracing`
     return reader

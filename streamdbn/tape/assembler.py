@@ -75,7 +75,8 @@ class Assembler:
         self.sizes = sizes
         self.index = Store(np.int32)
         self.constants = Store(np.float64)
-        self.pool_cells = self._first_free = first_free
+        self.pool_cells = first_free
+        self._first_free = first_free
         self._pending: list[_Pending] = []
         self._tables: dict[object, int] = {}
 

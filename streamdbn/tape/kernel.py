@@ -287,7 +287,7 @@ def _hold(op: Record, pool: Pointer, constants: Pointer) -> None:
     pool[op.next_memory] = if_equal(given, given, given, pool[op.memory] + constants[op.parameters])
 
 
-def _interpret(ops: Pointer, count: int, index: Pointer, constants: Pointer, pool: Pointer) -> None:
+def interpret(ops: Pointer, count: int, index: Pointer, constants: Pointer, pool: Pointer) -> None:
     for position in range(count):
         op = operation_at(ops, position)
         code = op.code
@@ -341,4 +341,4 @@ def interpreter(width: int) -> Any:
     """The compiled routine (ops, count, index, constants, pool) for a pool with this many lanes."""
     integers = types.CPointer(types.int32)
     signature = types.void(integers, types.int64, integers, types.CPointer(types.float64), types.CPointer(Lanes(width)))
-    return routine(_interpret, signature, str(width))
+    return routine(interpret, signature, str(width))

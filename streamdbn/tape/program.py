@@ -20,7 +20,8 @@ from streamdbn.tape.pool_layout import Layout
 FEWEST_FOR_WIDE = 4
 _MOST_POOL_BYTES = 1024 * limits.MIB
 _FIELDS = len(Field)
-_SPAN = int_fields("first", "length")  # of one tape, in operations
+# One tape: its operations, and the addresses of the code that runs it on one lane and on WIDE.
+_SPAN = int_fields("first", "length", "narrow", "wide")
 _ROUTINE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, *[ctypes.c_void_p] * 3)
 
 
@@ -33,8 +34,7 @@ class Program(NamedTuple):
     tapes: Records  # [families, ages]; the last age stands for all later ones
     layout: Layout
     pool_cells: int
-    narrow: int  # the addresses of the interpreter for one lane and for WIDE; the second is 0 if its pool is too large
-    wide: int
+    wide: bool  # whether a pool with WIDE lanes is small enough
 
 
 class Pools(NamedTuple):
@@ -50,6 +50,8 @@ def link(lowering: Lowering, families: Sequence[Sequence[Tape]]) -> Program:
     tapes["length"] = counts
     assembler = lowering.assembler
     fits = assembler.pool_cells * WIDE * 8 <= _MOST_POOL_BYTES
+    tapes["narrow"] = interpreter(1).address
+    tapes["wide"] = interpreter(WIDE).address if fits else 0
     return Program(
         np.concatenate([ops for family in families for ops in family]),
         assembler.index.array,
@@ -57,8 +59,7 @@ def link(lowering: Lowering, families: Sequence[Sequence[Tape]]) -> Program:
         tapes,
         lowering.layout,
         assembler.pool_cells,
-        interpreter(1).address,
-        interpreter(WIDE).address if fits else 0,
+        fits,
     )
 
 
@@ -91,4 +92,4 @@ def run(program: Program, family: int, age: int, pool: Floats, lanes: int) -> No
     span = program.tapes[family, phase]
     ops = shift(pointer(program.ops), span.first * _FIELDS)
     arguments = (ops, span.length, pointer(program.offsets), pointer(program.constants), pointer(pool))
-    call_routine(program.narrow if lanes == 1 else program.wide, arguments)
+    call_routine(span.narrow if lanes == 1 else span.wide, arguments)

@@ -214,6 +214,37 @@ def test_stages_give_the_same_bits_as_going_slice_by_slice(feature, sectioning, 
     assert staged == [True, True, False, False]
 
 
+@pytest.mark.parametrize(
+    "arrange",
+    [np.asfortranarray, lambda array: array[::-1].copy()[::-1], lambda array: array.repeat(2, axis=1)[:, ::2]],
+    ids=["by slice", "entities backwards", "with gaps"],
+)
+def test_each_entity_gets_what_it_would_alone_however_the_arrays_lie_in_memory(arrange):
+    engine = engine_for(models.pump())
+    drawn = streamdbn.sample(engine.model, 27, 45, 1)
+    readings = {name: drawn[name] for name in ("vibration", "temperature")}
+    for method in (engine.filter, engine.smooth):
+        together = method({name: arrange(values) for name, values in readings.items()})
+        for entity in range(27):
+            alone = method({name: values[entity, None] for name, values in readings.items()})
+            assert np.array_equal(alone.log_likelihood[0], together.log_likelihood[entity])
+            assert np.array_equal(alone.posterior["health"][0], together.posterior["health"][entity])
+
+
+@pytest.mark.parametrize("reading", [1j, 10**400])
+def test_a_reading_that_no_float_can_hold_is_refused(reading):
+    with pytest.raises(streamdbn.EvidenceError, match="temperature are not an array of numbers"):
+        engine_for(models.pump()).filter({"temperature": [[reading]]})
+
+
+def test_an_engine_says_what_it_takes_for_a_model_and_for_variables():
+    with pytest.raises(streamdbn.ModelError, match=r"'pump.yaml' is not a model.*load_model"):
+        streamdbn.Engine("pump.yaml")
+    for variables in (3, [["health"]]):
+        with pytest.raises(streamdbn.ConfigError, match="is not the name of a variable"):
+            streamdbn.Engine(streamdbn.build_model(models.pump()), variables)
+
+
 def test_the_first_bad_reading_of_a_very_long_sequence_is_named():
     readings = np.ones((1, 40_000))
     readings[0, [12_345, 20_200]] = np.inf

@@ -110,35 +110,6 @@ def test_there_is_no_most_likely_path_through_a_merge():
         engine.most_likely(as_arrays(spec, [random_evidence(spec, 5, 0)]))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("kind, seed", [("linear", 1), ("linear", 2), ("static", 3), ("switching", 2)])
-def test_unrolled_code_gives_the_bits_of_the_general_routines(kind, seed, monkeypatch):
-    entities = 37
-    spec = random_network(seed, kind)
-    if seed == 2:
-        sensor = spec["variables"]["y0_a"]
-        density = sensor.pop("gaussian")
-        sensor["student_t"] = {"scale": density.pop("sd"), "df": 4, **density}
-        for name in ("y1_a", "y1_b"):
-            spec["variables"].pop(name, None)
-    drawn = streamdbn.sample(streamdbn.build_model(spec), entities, 40, seed)
-    random = np.random.default_rng(seed)
-    sensors = [name for name in drawn if name.startswith(("y", "load", "mode"))]
-    readings = {name: np.where(random.random((entities, 40)) < 0.3, np.nan, drawn[name]) for name in sensors}
-    readings.pop("y0_a" if "y1_a" in readings else "", None)
-    readings.pop("y0_b" if "y1_b" in readings else "", None)
-    engine = engine_for(spec)
-    general = [engine.filter(readings), engine.smooth(readings)]
-    monkeypatch.setattr("streamdbn.inference.engine._FEWEST_UNROLLED_RUNS", 1)
-    for before, after in zip(general, [engine.filter(readings), engine.smooth(readings)], strict=True):
-        assert after.log_likelihood.tobytes() == before.log_likelihood.tobytes()
-        assert after.approximate == before.approximate
-        for name, posterior in after.posterior.items():
-            assert posterior.tobytes() == before.posterior[name].tobytes(), name
-    _, code = engine._unrolled(frozenset(readings), 1)
-    assert code and engine._unrolled.cache_info().hits == 1
-
-
 def test_a_missing_student_t_reading_does_not_depend_on_the_entities_beside_it():
     spec = {
         "name": "heavy",

@@ -60,7 +60,7 @@ class Stepper:
         self.pool[EVIDENCE:][: self.columns.width] = self.row(found)
         for register, belief in beliefs.items():
             self.pool[getattr(self.layout, register) :][: len(belief)] = belief
-        first, length = self.program.tapes[family, min(age, self.template.steady_age)]
+        first, length, *_ = self.program.tapes[family, min(age, self.template.steady_age)]
         run_once(self.program.ops[first:][:length], self.program.offsets, self.program.constants, self.pool)
         return self.pool[self.layout.next :][: self.layout.belief.width].copy()
 

@@ -4,7 +4,19 @@ from typing import NamedTuple
 
 from streamdbn.arrays import Record
 from streamdbn.native.jit import inline
-from streamdbn.native.lanes import Pointer, Vector, anywhere, fma, if_equal, if_greater, larger, like, root, shift
+from streamdbn.native.lanes import (
+    Pointer,
+    Vector,
+    anywhere,
+    fma,
+    if_equal,
+    if_greater,
+    larger,
+    like,
+    root,
+    shift,
+    usually_greater,
+)
 from streamdbn.tape.gaussian.packed import LOST_VARIANCE, MOST_SQUARE, link_of, store
 from streamdbn.tape.gaussian.records import NONE, block_at, member_at
 from streamdbn.tape.gaussian.workspace import Workspace, mark_approximate, new_workspace, triangulate, zeros
@@ -154,7 +166,7 @@ def mix_summaries(operation: Pointer, index: Pointer, constants: Pointer, pool: 
         distance = own[0] - mean
         variance = _weighted(variance, _weight(mixture, k), fma(distance, distance, own[1]))
     square = fma(mean, mean, variance)
-    pool[op.out] = if_greater(MOST_SQUARE, square, mean, 0.0)
-    pool[op.out + 1] = root(if_greater(MOST_SQUARE, square, variance, LOST_VARIANCE))
+    pool[op.out] = usually_greater(MOST_SQUARE, square, mean, 0.0)
+    pool[op.out + 1] = root(usually_greater(MOST_SQUARE, square, variance, LOST_VARIANCE))
     for cell in range(2, op.row_count):
         pool[op.out + cell] = _mean(mixture, shift(summaries, cell), stride)

@@ -8,7 +8,7 @@ import numpy as np
 from streamdbn import limits
 from streamdbn.arrays import Floats
 from streamdbn.native.jit import inline
-from streamdbn.native.lanes import Pointer, Vector, anywhere, fma, if_equal, if_greater, larger, shift
+from streamdbn.native.lanes import Pointer, Vector, anywhere, fma, if_equal, if_greater, larger, shift, usually_greater
 from streamdbn.tape.gaussian.records import NONE
 from streamdbn.tape.gaussian.workspace import Workspace, mark_approximate, row_of, variance_of, zeros
 
@@ -73,7 +73,7 @@ def store(work: Workspace, positions: Pointer, size: int, moments: Pointer, link
         row = row_of(work, slot)
         variance = work.variances[slot]
         square = fma(mean, mean, variance_of(work, row, 0, slot + 1))
-        is_lost = if_equal(variance, 0.0, 0.0, if_greater(MOST_SQUARE, square, lost, 1.0))
+        is_lost = if_equal(variance, 0.0, 0.0, usually_greater(MOST_SQUARE, square, lost, 1.0))
         lost = larger(is_lost, lost)
         moments[i] = if_equal(is_lost, 0.0, mean, 0.0)
         moments[size + i] = if_equal(is_lost, 0.0, variance, LOST_VARIANCE)

@@ -3,7 +3,18 @@
 from typing import NamedTuple
 
 from streamdbn.native.jit import inline, shared
-from streamdbn.native.lanes import Pointer, Vector, as_integers, fma, if_equal, if_greater, larger, like, shift
+from streamdbn.native.lanes import (
+    Pointer,
+    Vector,
+    as_integers,
+    fma,
+    if_equal,
+    if_greater,
+    larger,
+    like,
+    rarely_greater,
+    shift,
+)
 from streamdbn.tape.gaussian.records import NONE
 
 _ROUNDING = 2.0**-52
@@ -160,4 +171,4 @@ def condition(work: Workspace, slots: int, extent: int, noise: Vector, error: Ve
         work.means[work.position_of[i]] = work.means[work.position_of[i]] + move
         # A mean that has come from very far away is no surer than its rounding.
         blur = move * _ROUNDING
-        work.variances[i] = larger(blur * blur, work.variances[i])
+        work.variances[i] = rarely_greater(blur * blur, work.variances[i], blur * blur, work.variances[i])
