@@ -12,6 +12,7 @@ from streamdbn.config import Config
 from streamdbn.durations import SECOND, format_time
 from streamdbn.errors import ConfigError
 from streamdbn.model import Variable
+from streamdbn.model.components import regime_of
 from streamdbn.model.sampling import Sampler
 from streamdbn.tape.evidence import Columns
 from streamdbn.tracking.timing import scheduled_states
@@ -50,7 +51,8 @@ class Simulation:
             )
         self._sensors = [config.model.variables[name] for name in config.model.sensors]
         fields = {f"v{k}": sensor.name for k, sensor in enumerate(self._sensors)}
-        self._struct = msgspec.defstruct("Record", ["entity", "time", *fields], rename=fields, gc=False)
+        resets = [("reset", Any, msgspec.UNSET)] if config.model.components else []
+        self._struct = msgspec.defstruct("Record", ["entity", "time", *fields, *resets], rename=fields, gc=False)
         self._regimes = scheduled_states(config, Columns(config.model))
 
     def chunks(self, slices_at_once: int | None = None) -> Iterator[Chunk]:
@@ -64,6 +66,8 @@ class Simulation:
             truth = {name: np.stack([values[name] for values in drawn]) for name in drawn[0]}
             times = [stamp for stamp in map(self.time_of, numbers) for _ in keys]
             columns = [self._column(sensor, truth[sensor.name].ravel()) for sensor in self._sensors]
+            if self._config.model.components:
+                columns.append(self._resets(truth))
             records = map(self._struct, self.entities * len(numbers), times, *columns)
             yield Chunk(keys * len(numbers), list(map(encode, records)), numbers, truth)
 
@@ -77,6 +81,13 @@ class Simulation:
             for k, entity in enumerate(self.entities):
                 states = {variable.name: _true(variable, chunk.truth[variable.name][t, k]) for variable in variables}
                 yield {"entity": entity, "slice": number, "time": self.time_of(number), "states": states}
+
+    def _resets(self, truth: dict[str, Floats]) -> list[Any]:
+        resets: list[Any] = [msgspec.UNSET] * next(iter(truth.values())).size
+        for component in self._config.model.components:
+            for record in np.flatnonzero(truth[regime_of(component)]).tolist():
+                resets[record] = [*(resets[record] or []), component]
+        return resets
 
     def _column(self, sensor: Variable, values: Floats) -> list[Any]:
         """msgspec writes NaN as null."""

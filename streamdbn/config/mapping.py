@@ -10,7 +10,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, FiniteFloat, ModelWrapValidatorHandler, field_validator, model_validator
 
 from streamdbn.documents import Document, Name, OneOrMore
-from streamdbn.errors import ConfigError, shown, suggest
+from streamdbn.errors import ConfigError, listed, shown, suggest
 from streamdbn.model import Model, Variable
 
 ROOTS = ("$key", "$headers", "$message", "$name", "$file")
@@ -192,6 +192,10 @@ class Input(Document):
                 raise ConfigError(f"input.variables.{name}: {error}") from None
             if source.quality and self.narrow:
                 raise ConfigError(f"input.variables.{name}: a narrow row has one `quality`. Use `input.quality`.")
+        for label in self.reset.labels.values() if self.reset else ():
+            if label and label not in model.components and label.strip().lower() not in ("true", "false", "0", "1"):
+                known = f"The model has {listed(model.components)}" if model.components else "The model has none"
+                raise ConfigError(f"input.reset: the label {shown(label)} is not a component. {known}. Mend it.")
         for key, other in self._by_key.items():
             if other.bins:
                 raise ConfigError(f"input.{key}: `bins` choose a variable's state. Move them to `input.variables`.")
@@ -208,6 +212,10 @@ def _check_variable(variable: Variable, source: Source) -> None:
         raise ConfigError("`plus` adds to a time. To add a number to a reading, use `offset`.")
     if variable.scheduled:
         raise ConfigError(f"{name} follows the clock, so no message can set it. Remove it here.")
+    if variable.renews:
+        raise ConfigError(f"a record renews {variable.renews} with `reset`. Map that, in `input.reset`.")
+    if variable.static_in_part and not states:
+        raise ConfigError(f"{name} is hidden, so no message can set it. Remove it here.")
     if not variable.reported:
         raise ConfigError(f"{name} is computed from the readings of {variable.source}. Map that in its place.")
     if source.bins and not states:

@@ -116,7 +116,7 @@ class _Order:
         _follow(entities, times, slices, self._last, self._was_late, self._newest, self._tallies)
         self._records += len(times)
         self._tabular |= fields.tabular
-        if self._time.slice is None and (any(fields.resets) or any(fields.deletes)):
+        if self._time.slice is None and (True in fields.resets or any(fields.deletes)):
             self._counter_restarts = True
         if self._silence and len(times):
             self._watch_fleet(times, self._silence)

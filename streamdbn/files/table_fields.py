@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from streamdbn.ingest.clock_formats import added
 from streamdbn.ingest.conversions import converter, quality_judge
 from streamdbn.ingest.mapper import REASON_FOR
 from streamdbn.ingest.parsing import Fields
+from streamdbn.ingest.resets import Reset, read_reset
 from streamdbn.ingest.unpacked import Unpacked
 from streamdbn.ingest.values import FLAGS, read_flag
 
@@ -38,6 +40,7 @@ class Table:
 
     def __init__(self, config: Config, bindings: Bindings, findings: Findings, timestamps: Timestamps) -> None:
         self._bindings = bindings
+        self._components = config.model.components
         self._file = bindings.header.file
         self._numbers = bindings.header.numbers
         self._findings = findings
@@ -81,10 +84,11 @@ class Table:
             return cells
         return _or_rejected(rows, name, cells, lambda cell: convert(cell) if cell else None)
 
-    def _flags(self, rows: Rows, flag: str) -> Sequence[bool]:
+    def _flags(self, rows: Rows, flag: str) -> Sequence[Reset]:
         if flag not in self._bindings.sources:
             return [False] * rows.height
-        return list(_or_rejected(rows, flag, self._converted(rows, flag), lambda cell: read_flag(flag, _as_flag(cell))))
+        read = partial(read_reset, components=self._components) if flag == "reset" else partial(read_flag, flag)
+        return list(_or_rejected(rows, flag, self._converted(rows, flag), lambda cell: read(_as_flag(cell))))
 
     def _times(self, rows: Rows, series: Callable[[int], Any]) -> Ints:
         source = self._bindings.sources["time"]

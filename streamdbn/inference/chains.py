@@ -32,7 +32,10 @@ class Run(NamedTuple):
 
 
 def _continuing(variable: Variable) -> Variable:
-    """A regime that records report stays as it is."""
+    """A regime that records report stays as it is, and no component is renewed."""
+    if variable.regime and variable.renews:
+        kept = np.eye(len(variable.states))[variable.regime.default]
+        return dataclasses.replace(variable, distributions=(Table((), kept),))
     if not variable.regime or variable.scheduled:
         return variable
     return dataclasses.replace(

@@ -5,10 +5,11 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdbn import limits
 from streamdbn.arrays import Floats, Ints
@@ -17,8 +18,10 @@ from streamdbn.errors import listed, shown
 from streamdbn.ingest.messages import Messages as Messages
 from streamdbn.ingest.parsing import Fields, Loose, Parser
 from streamdbn.ingest.rejections import Rejections
+from streamdbn.ingest.resets import components_in
 from streamdbn.ingest.times import UNREADABLE, TimeReader
 from streamdbn.ingest.values import PADDING, BadValueError, entity_name, read_state
+from streamdbn.model.components import RENEWED
 from streamdbn.native.jit import entry
 from streamdbn.tape.evidence import Columns, Rules, screen
 from streamdbn.tracking.state import Batch, Kind
@@ -88,10 +91,11 @@ class Decoder:
         else:
             times = self._read_times(list(fields.times), messages.timestamp, now, rejections)
         kinds = np.zeros(count, np.int8)
-        for kind, flags in [(Kind.RESET, fields.resets), (Kind.DELETE, fields.deletes)]:
-            if any(flags):
-                kinds[np.array(flags, bool)] = kind
         evidence = self._read_evidence(fields.variables, count, rejections)
+        if any(fields.resets):
+            self._read_resets(fields.resets, kinds, evidence)
+        if any(fields.deletes):
+            kinds[np.array(fields.deletes, bool)] = Kind.DELETE
         verdicts = self._screen(evidence, fields)
         for record in np.flatnonzero(verdicts != _USABLE).tolist():
             if (column := verdicts[record]) >= 0:
@@ -99,6 +103,14 @@ class Decoder:
             elif not kinds[record]:
                 rejections.add(record, "no_evidence", self._no_evidence)
         return Decoded(entities, Batch(times, evidence, kinds, messages.positions), rejections, fields)
+
+    def _read_resets(self, resets: Sequence[Any], kinds: NDArray[np.int8], evidence: Floats) -> None:
+        """That of a component is evidence, on its regime."""
+        for record in compress(range(len(resets)), resets):
+            if resets[record] is True:
+                kinds[record] = Kind.RESET
+            for component in components_in(resets[record]):
+                evidence[record, self._columns.renewals[component]] = RENEWED
 
     def _screen(self, evidence: Floats, fields: Fields) -> Ints:
         verdicts = np.empty(len(evidence), np.int64)

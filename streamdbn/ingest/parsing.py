@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -23,7 +23,8 @@ from streamdbn.codecs import json_codec
 from streamdbn.codecs.codec import UndecodableError
 from streamdbn.errors import shown, suggest
 from streamdbn.ingest.rejections import Rejections
-from streamdbn.ingest.values import FLAGS, BadValueError, read_flag, read_number, whole_if_exact
+from streamdbn.ingest.resets import read_reset
+from streamdbn.ingest.values import BadValueError, read_flag, read_number, whole_if_exact
 from streamdbn.model import Variable
 from streamdbn.tape.evidence import Columns
 
@@ -49,7 +50,7 @@ class Fields(NamedTuple):
 
     entities: Sequence[Any]
     times: Sequence[Any] | Ints  # an array if they have been read already
-    resets: Sequence[Any]
+    resets: Sequence[Any]  # each a `Reset`, or None
     deletes: Sequence[Any]
     variables: dict[int, Sequence[Any]]  # by evidence column; a table's numbers come as arrays
     tabular: bool = False  # in a table, a reading that cannot be used is missing, and the rest of its row stands
@@ -85,14 +86,17 @@ class Parser:
         self._counts = counts
         self._columns = {v.name: (f"v{k}", v) for k, v in enumerate(columns.variables) if v.reported}
         self._numbers = [columns.number[name] for name in self._columns]
+        self._components = tuple(columns.renewals)
         self._unknown: dict[str, str] = {}  # the attribute for each unknown field that has been seen
         self._build()
 
     def _build(self) -> None:
+        reset: Any = Literal[self._components] | bool if self._components else bool
         fields: list[tuple[str, Any, Any]] = [
             ("entity", str | int | None, None),
             ("time", str | int | float | None, None),
-            *((flag, bool | None, None) for flag in FLAGS),
+            ("reset", reset | None, None),
+            ("delete", bool | None, None),
             *(
                 (name, _field_type(variable), None if variable.discrete else np.nan)
                 for name, variable in self._columns.values()
@@ -184,11 +188,13 @@ class Parser:
             fitted.time = time
         else:
             rejections.add(record, "bad_time", f"`time` is {shown(time)}. Send a string or a number.")
-        for flag in FLAGS:
-            try:
-                setattr(fitted, flag, read_flag(flag, fields.pop(flag, None)))
-            except BadValueError as error:
-                rejections.add(record, "bad_value", str(error))
+        reset = fields.pop("reset", None)
+        delete = fields.pop("delete", None)
+        try:
+            fitted.reset = read_reset(reset, self._components)
+            fitted.delete = read_flag("delete", delete)
+        except BadValueError as error:
+            rejections.add(record, "bad_value", str(error))
         for field, value in fields.items():
             if field not in self._columns:
                 self._note_unknown(field)

@@ -54,7 +54,7 @@ def entity_name(field: object) -> str:
     return "" if field is None else str(field).strip(PADDING)
 
 
-def _truth(value: object) -> bool | None:
+def truth_of(value: object) -> bool | None:
     """What the value says as a boolean, if it is one in any of the usual spellings."""
     return _TRUTHS.get(str(whole_if_exact(value)).strip().lower())
 
@@ -62,19 +62,20 @@ def _truth(value: object) -> bool | None:
 def read_flag(flag: str, value: object) -> bool:
     if value is None or value == "":
         return False
-    if (truth := _truth(value)) is None:
-        raise BadValueError(f"`{flag}` is {shown(value)}. Send true {FLAGS[flag]}, or leave it out.")
+    if (truth := truth_of(value)) is None:
+        hint = " The model has no `components` to name." if flag == "reset" and isinstance(value, str) else ""
+        raise BadValueError(f"`{flag}` is {shown(value)}. Send true {FLAGS[flag]}, or leave it out.{hint}")
     return truth
 
 
 def _boolean_state(states: tuple[str, ...], value: object) -> str | None:
     """True matches `True`, as GeNIe names it. 0 and 1 stand for booleans only where the states are just those two."""
-    truth = _truth(value)
+    truth = truth_of(value)
     if truth is None:
         return None
     spelled = {state.lower(): state for state in states}
-    if len(states) == 2 and set(map(_truth, states)) == {False, True}:
-        return next(state for state in states if _truth(state) == truth)
+    if len(states) == 2 and set(map(truth_of, states)) == {False, True}:
+        return next(state for state in states if truth_of(state) == truth)
     return spelled.get(str(value).strip().lower())
 
 

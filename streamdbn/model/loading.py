@@ -1,5 +1,6 @@
 """Builds a Model from the mapping that a model file holds, refusing whatever has no clear meaning."""
 
+import dataclasses
 import math
 from collections import Counter
 
@@ -8,6 +9,7 @@ import networkx as nx
 from streamdbn import limits
 from streamdbn.documents import validate
 from streamdbn.errors import ModelError, listed, shown
+from streamdbn.model.components import check_members, read_members, regime_of, with_regimes
 from streamdbn.model.distributions import Density, Distribution, Gaussian, StudentT, Table
 from streamdbn.model.features import read_feature
 from streamdbn.model.marks import with_marks
@@ -16,6 +18,7 @@ from streamdbn.model.nodes import Node
 from streamdbn.model.outline import Outline, Place
 from streamdbn.model.parents import Parents, read_node, read_parents, with_members
 from streamdbn.model.regimes import read_regime
+from streamdbn.model.renewals import with_renewals
 from streamdbn.model.roles import Roles
 from streamdbn.model.schema import LEARN, DistributionEntry, ModelFile, VariableEntry
 from streamdbn.model.tables import Axis
@@ -36,16 +39,27 @@ def build_model(data: object) -> Model:
             "all: a `table` for a variable with `states`, and a whole `gaussian` or `student_t` for any other, with "
             "`weights` for its continuous parents."
         )
-    return outline.model
+    model = with_renewals(outline.model)
+    if model.renewing:
+        _refuse_cycles(model)
+        _check_blocks(model)
+    return model
 
 
 def build_outline(data: object) -> Outline:
-    """The same for a model that may lack numbers."""
-    file = with_members(validate(ModelFile, data, ModelError))
+    """The same for a model that may lack numbers. Its distributions are as written: `with_renewals` makes it runnable."""
+    file = with_regimes(with_members(validate(ModelFile, data, ModelError)))
     reader = _DistributionReader(file)
     distributions = {name: reader.read(name) for name in file.variables}
     roles = Roles(file.variables, distributions)
-    model = Model(file.name, {name: _variable(name, file, distributions[name], roles) for name in file.variables})
+    variables = {name: _variable(name, file, distributions[name], roles) for name in file.variables}
+    for name, component in read_members(file).items():
+        variables[name] = dataclasses.replace(variables[name], component=component)
+    for component in file.components:
+        name = regime_of(component)
+        variables[name] = dataclasses.replace(variables[name], renews=component)
+    check_members(variables)
+    model = Model(file.name, variables)
     _refuse_cycles(model)
     _check_blocks(model)
     return Outline(model, reader.unknowns, file)

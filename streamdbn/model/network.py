@@ -69,6 +69,9 @@ class Variable:
     feature: Feature | None = None
     covariate: float | None = None  # its default
     latent: bool = False  # it is linked, and records do not usually carry it; no posterior depends on this
+    component: str | None = None  # that it belongs to
+    static_in_part: bool = False  # it keeps one value until its component is renewed
+    renews: str | None = None  # a component, if this is the regime that is true in just the slices of its resets
 
     @property
     def discrete(self) -> bool:
@@ -85,7 +88,9 @@ class Variable:
 
     @property
     def reported(self) -> bool:
-        """Whether a record can set it."""
+        """Whether a field of a record can set it."""
+        if self.renews or (self.static_in_part and not self.discrete):
+            return False
         return not self.scheduled and self.source == self.name
 
     @property
@@ -106,6 +111,19 @@ class Model:
 
     name: str
     variables: Mapping[str, Variable]
+    renewing: bool = False  # whether its components' variables have their regimes as parents: see `renewals`
+
+    @cached_property
+    def components(self) -> dict[str, tuple[str, ...]]:
+        """The variables of each."""
+        members: dict[str, list[str]] = {v.renews: [] for v in self.variables.values() if v.renews}
+        for name, variable in self.variables.items():
+            if variable.component:
+                members.setdefault(variable.component, []).append(name)
+        return {component: tuple(names) for component, names in members.items()}
+
+    def component_of(self, name: str) -> str | None:
+        return self.variables[name].component
 
     @cached_property
     def steady_age(self) -> int:
@@ -147,6 +165,8 @@ class Model:
             # What a variable does not use adds nothing, so a new key leaves older models' fingerprints alone.
             if v.feature:
                 digest.update(repr(v.feature).encode() + b"trim" * v.feature.trim + b"scale" * v.feature.scale)
+            if v.component:
+                digest.update(repr(v.component).encode())
             if v.covariate is not None:
                 digest.update(repr(v.covariate).encode())
             for distribution in v.distributions:
@@ -182,7 +202,7 @@ class Model:
     ) -> tuple[str, ...]:
         """`names` checked and without repeats, or the default choice. They must be discrete, unless `continuous`."""
         if names is None:
-            return self.hidden or tuple(name for name, v in self.variables.items() if v.discrete)
+            return self.hidden or tuple(name for name, v in self.variables.items() if v.discrete and not v.renews)
         chosen = (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
         for name in chosen:
             if not (self.variable(name, error).discrete or continuous):

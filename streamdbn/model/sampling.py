@@ -13,6 +13,7 @@ from streamdbn.model.distributions import Density, Distribution
 from streamdbn.model.network import Model, Variable
 
 _MODE_CHANGE = 0.05
+_RENEWAL = 0.005
 
 
 class Sampler:
@@ -32,7 +33,10 @@ class Sampler:
         self._totals = {name: np.zeros(entities) for name in changes}
 
     def step(self, regimes: Mapping[str, ArrayLike] | None = None) -> dict[str, Floats]:
-        """A covariate, or a regime that is not given, changes at random, about once in 20 slices."""
+        """A covariate, or a regime that is not given, changes at random, about once in 20 slices.
+
+        A component is renewed about once in 200.
+        """
         values: dict[str, Floats] = {}
         self._slices.appendleft(values)
         for name in self._orders[self._age]:
@@ -50,6 +54,8 @@ class Sampler:
         return values | self._totals
 
     def _next_input(self, variable: Variable) -> Floats:
+        if variable.renews:
+            return (self._random.random(self._entities) < _RENEWAL).astype(float)
         changes = self._random.random(self._entities) < _MODE_CHANGE
         if variable.regime:
             default = float(variable.regime.default)

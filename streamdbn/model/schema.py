@@ -131,4 +131,7 @@ class ModelFile(Document):
     groups: dict[Name, Annotated[list[Name], Field(min_length=1, max_length=limits.INPUTS)]] = Field(
         {}, max_length=limits.VARIABLES, description="Names for lists of continuous variables."
     )
+    components: dict[Name, Annotated[list[Name], OneOrMore, Field(min_length=1)]] = Field(
+        {}, max_length=limits.VARIABLES, description="For each part, the variables that a reset of it renews."
+    )
     variables: dict[Name, VariableEntry] = Field(min_length=1, max_length=limits.VARIABLES)

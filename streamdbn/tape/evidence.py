@@ -32,6 +32,7 @@ class Columns:
         self.width = len(self.states) + int(self.states.sum())
         self.regimes = model.regimes
         self.covariates = model.covariates
+        self.renewals = {v.renews: column for column, v in enumerate(self.variables) if v.renews}  # by component
         self.features = {name: v.feature for name, v in sorted(model.variables.items()) if v.feature}
         self.sources = np.array([self.number[variable.source] for variable in self.variables], np.int64)
         self.rules = Rules(

@@ -108,11 +108,12 @@ class Lowering:
             variable = self._template.model.variables[name]
             default = variable.regime.default if variable.regime else variable.covariate
             held = self.value_cell(name)
+            keeps_value = age > 0 and not variable.renews
             operands = {
                 Field.A: at(EVIDENCE + self.columns.number[name]),
-                Field.MEMORY: at(held - self.layout.next + self.layout.prior if age else ZERO_CELL),
+                Field.MEMORY: at(held - self.layout.next + self.layout.prior if keeps_value else ZERO_CELL),
                 Field.NEXT_MEMORY: at(held),
-                Field.PARAMETERS: at(self.assembler.constants.add([0 if age else default])),
+                Field.PARAMETERS: at(self.assembler.constants.add([0 if keeps_value else default])),
             }
             self.assembler.emit(Code.HOLD, operands)
 

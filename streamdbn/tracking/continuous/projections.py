@@ -24,6 +24,7 @@ from streamdbn.arrays import Floats, Ints
 from streamdbn.compiler.junction_tree import Scope, scope_of
 from streamdbn.inference.transitions import transition
 from streamdbn.model import Density, Model, Node, Table
+from streamdbn.model.components import KEPT
 from streamdbn.native.jit import entry, inline
 
 CHANCE = 0  # in a row
@@ -139,11 +140,12 @@ class Projection:
         return 1 + self.numbers.index(node)
 
     def _seen_from_next(self, known: dict[Node, Value]) -> dict[Node, Value]:
-        """What is static or an input keeps its value in the new slice too."""
+        """What is static or an input keeps its value in the new slice too. No component is renewed."""
         variables = self._model.variables
         held = {
             node: value for node, value in known.items() if not (node.lag or variables[node.name].distribution_at(1))
         }
+        held |= {node: KEPT for node in held if variables[node.name].renews}  # type: ignore[misc]
         return {Node(node.name, node.lag + 1): value for node, value in known.items()} | held
 
     def _moves(self, age: int) -> Moves:

@@ -10,6 +10,7 @@ from streamdbn.tracking.lists import items_of, resize
 from streamdbn.tracking.state import NEVER, Kind
 from streamdbn.tracking.window.means import Effect, add_to_mean, copy_spans, is_lone, settle_means
 from streamdbn.tracking.window.reading_logs import add_to_log, copy_log, settle_log
+from streamdbn.tracking.window.renewals import drop_old_readings, has_renewal
 from streamdbn.tracking.window.slicing import (
     Repeats,
     Slicing,
@@ -133,6 +134,8 @@ def merge(slicing: Slicing, cache: EntityCache, job: Record, existing: int, spar
             changed = True
             crowded = cache.logs.heads[spare].length > slicing.most_logged
         settle_log(slicing, cache, spare)
+    if has_renewal(slicing, cache, spare):
+        changed |= drop_old_readings(slicing, cache, spare)
     return Merge(changed, split, too_late, crowded)
 
 

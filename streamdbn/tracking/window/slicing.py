@@ -4,11 +4,13 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdbn import limits
 from streamdbn.arrays import Floats, Ints, Record
 from streamdbn.config import Config
 from streamdbn.model import Role, Variable
+from streamdbn.model.renewals import showing
 from streamdbn.native.jit import inline
 from streamdbn.tape.evidence import Columns
 from streamdbn.tape.operations import SOFT
@@ -36,6 +38,8 @@ class Slicing(NamedTuple):
     repeats: Ints  # [variables]
     most_spans: int  # in a slice; 0 if no variable takes a mean
     most_logged: int  # in a slice; 0 if no variable counts each reading
+    renewals: Ints  # [components]: the evidence column of its regime
+    shows: NDArray[np.bool_]  # [components, variables]: whether the variable's readings are of that part
 
 
 def repeat_rules(config: Config) -> Ints:
@@ -66,6 +70,9 @@ def read_slicing(config: Config, timing: Timing, columns: Columns) -> Slicing:
     if config.time.repeats == "mean_by_time":
         most_spans = min(most_spans, _SPANS_IN_WINDOW // config.time.open_slices)
     averaged = int(np.isin(repeats, [Repeats.MEAN_BY_TIME, Repeats.MEAN]).sum())
+    shows = np.zeros((len(columns.renewals), len(columns.variables)), bool)
+    for row, component in zip(shows, columns.renewals, strict=True):
+        row[[columns.number[name] for name in showing(config.model, component)]] = True
     return Slicing(
         timing,
         columns.states,
@@ -73,6 +80,8 @@ def read_slicing(config: Config, timing: Timing, columns: Columns) -> Slicing:
         repeats,
         most_spans=max(most_spans, 2 * averaged) if averaged else 0,
         most_logged=max(limits.READINGS_PER_SLICE, columns.width) if Repeats.EACH in repeats else 0,
+        renewals=np.array(list(columns.renewals.values()), np.int64),
+        shows=shows,
     )
 
 
