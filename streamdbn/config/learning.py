@@ -10,7 +10,7 @@ from streamdbn.documents import Document, Name, OneOrMore
 class Learn(Document):
     structure: Any = None  # the model that `fit` completes, if that is not the config's `model`
     afresh: bool = False  # `fit` does not start from the running model
-    ends_in: dict[Name, Name] = Field({}, max_length=1)
+    ends_in: dict[Name, Name] = {}  # for the machine, and for each component
     cut_short: Annotated[list[Name], OneOrMore] = []
     last_cut_short: bool = False
     labels: Annotated[list[Name], OneOrMore] | None = None

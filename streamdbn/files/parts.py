@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from streamdbn.errors import EvidenceError, listed, shown
+from streamdbn.files.side_tables import NO_TABLES, Tables
 from streamdbn.files.suffixes import DECOMPRESSORS, input_format, on_disk, plain_name
 
 log = logging.getLogger("streamdbn")
@@ -69,6 +70,7 @@ class History(NamedTuple):
     name: str
     parts: list[Part]
     files: list[Path]  # on disk, which no output may replace
+    tables: Tables = NO_TABLES
 
     @property
     def live(self) -> bool:
@@ -78,6 +80,8 @@ class History(NamedTuple):
     def source(self, position: int) -> dict[str, Any]:
         """A record's place, as its rejection gives it."""
         index, line = divmod(position, _LINES_IN_PART)
+        if index == len(self.parts) and self.tables.events:
+            return {"file": str(self.tables.events.source), "line": line}
         return {"file": self.parts[index].name, "line": line} if len(self.parts) > 1 else {"line": line}
 
 
@@ -87,7 +91,9 @@ def first_position(index: int) -> int:
 
 
 @contextlib.contextmanager
-def open_history(locations: Location | Sequence[Location], rereadable: bool = False) -> Iterator[History]:
+def open_history(
+    locations: Location | Sequence[Location], rereadable: bool = False, tables: Tables = NO_TABLES
+) -> Iterator[History]:
     """Each is a file, a folder or a zip, or - for standard input. With `rereadable`, a pipe is copied to disk."""
     names = [os.fspath(each) for each in ([locations] if isinstance(locations, str | PathLike) else locations)]
     found = [part for name in dict.fromkeys(names) for part in _parts_at(name)]
@@ -95,7 +101,7 @@ def open_history(locations: Location | Sequence[Location], rereadable: bool = Fa
         whole = [_copied(part, stack) if rereadable and part.size is None else part for part in found]
         parts = [member for part in whole for member in _unzipped(part, stack)]
         name = listed(("standard input" if name == "-" else name for name in names), 3)
-        yield History(name, parts, [part.file for part in found if part.file])
+        yield History(name, parts, [*(part.file for part in found if part.file), *tables.files], tables)
 
 
 @contextlib.contextmanager

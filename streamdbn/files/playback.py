@@ -5,12 +5,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from streamdbn.errors import EvidenceError, shown
+from streamdbn.files.events import Event, Span
+from streamdbn.files.joining import Join
 from streamdbn.files.parts import History
 from streamdbn.files.reading import Batch, Reader
-from streamdbn.files.sorting import sorting
+from streamdbn.files.sorting import in_batches, sorting
 from streamdbn.files.survey import Survey, survey
 from streamdbn.ingest.rejections import Rejection
 from streamdbn.ingest.routing import Router
+from streamdbn.ingest.unpacked import Unpacked
 from streamdbn.operator.stream import Operator
 from streamdbn.publish.output import Output
 
@@ -48,26 +51,39 @@ class Playback:
         self._keep = keep
         self._examples: dict[str, Rejection] = {}
         self._sorted = False
+        self._join: Join | None = None
+
+    @property
+    def events(self) -> list[Event] | None:
+        """Those that have been applied, if the history has a table of them."""
+        return self._join.applied if self._join else None
 
     def run(self, progress: Progress, flush: bool = False) -> Iterator[Output]:
         """`flush` ends with the slices that the tracker's timers still hold back."""
+        for records in self.batches(progress):
+            yield self._noted(self._operator.apply(records))
+        if flush:
+            yield self._noted(self._operator.flush())
+
+    def batches(self, progress: Progress) -> Iterator[Unpacked]:
+        """The records, in the order in which they are to be applied."""
         found = Survey(self._operator.config, disorder=None)
         if not self._history.live:
             found = survey(self._history, found.config, share_of(progress, 0, _SURVEY_SHARE))
             progress = share_of(progress, _SURVEY_SHARE, 1)
+        if any(self._history.tables):
+            self._join = Join(self._history, found.config, self._processor.compiled.timing.max_gap)
         asked = found.config.file.sort
-        self._sorted = bool(found.disorder) if asked is None else asked
+        self._sorted = bool(self._join) or (bool(found.disorder) if asked is None else asked)
         batches = Reader(self._history, found.config, self._processor.counts).batches()
         for records, done in self._in_time_order(batches, found, progress) if self._sorted else batches:
-            yield self._noted(self._operator.apply(records))
+            yield records
             progress(done)
-        if flush:
-            yield self._noted(self._operator.flush())
 
     def _in_time_order(self, batches: Iterator[Batch], found: Survey, progress: Progress) -> Iterator[Batch]:
         """Reading the history is the first half of the work. What is rejected then is counted as the processor's."""
         unasked = not found.config.file.sort
-        if unasked:
+        if unasked and not self._join:
             log.info("%s, so they are sorted first.", found.disorder)
         router = Router(found.config)
         with sorting() as sorter:
@@ -85,10 +101,13 @@ class Playback:
             self._processor.reasons.update(router.reasons)
             self._processor.counts["records"] += router.reasons.total()
             self._processor.counts["unreadable_readings"] += router.counts["unreadable_readings"]
+            in_order = sorter.records(found.newest_first)
+            if self._join and sorter.count:
+                in_order = self._join.joined(in_order, {entity: Span(*span) for entity, *span in sorter.spans()})
             taken = 0
-            for records in sorter.batches(found.newest_first):
+            for records in in_batches(in_order):
                 taken += len(records.origins)
-                yield Batch(records, (1 + taken / sorter.count) / 2)
+                yield Batch(records, (1 + min(taken / sorter.count, 1)) / 2)
 
     def _noted(self, output: Output) -> Output:
         self._note(output.rejected)

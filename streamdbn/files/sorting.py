@@ -3,6 +3,8 @@
 import contextlib
 import sqlite3
 from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,10 +18,18 @@ from streamdbn.ingest.unpacked import Unpacked
 SHARED_ORIGINAL_BYTES = 4096
 _ROWS_IN_BATCH = 2048
 _REPEATED_STEP = """
-SELECT json_extract(CAST(record AS TEXT), '$.entity') AS entity, time
+SELECT entity, time
 FROM records, json_each(CAST(record AS TEXT)) AS field
 GROUP BY entity, time, field.key HAVING min(field.value) != max(field.value) LIMIT 1
 """
+
+
+class Sorted(NamedTuple):
+    time: int
+    entity: str
+    position: int
+    record: bytes
+    original: bytes
 
 
 class Sorter:
@@ -28,7 +38,9 @@ class Sorter:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.count = 0
         self._database = database
-        database.execute("CREATE TABLE records (time INTEGER, position INTEGER, record BLOB, original BLOB)")
+        database.execute(
+            "CREATE TABLE records (time INTEGER, entity TEXT, position INTEGER, record BLOB, original BLOB)"
+        )
 
     def add(self, originals: Messages, routed: Routed) -> None:
         alone = (np.bincount(routed.indices)[routed.indices] == 1).tolist()
@@ -37,10 +49,9 @@ class Sorter:
             text if only or len(text) <= SHARED_ORIGINAL_BYTES else record
             for text, record, only in zip(texts, routed.values, alone, strict=True)
         ]
-        rows = zip(
-            routed.times.tolist(), originals.positions[routed.indices].tolist(), routed.values, kept, strict=True
-        )
-        self._database.executemany("INSERT INTO records VALUES (?, ?, ?, ?)", rows)
+        positions = originals.positions[routed.indices].tolist()
+        rows = zip(routed.times.tolist(), map(bytes.decode, routed.keys), positions, routed.values, kept, strict=True)
+        self._database.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?)", rows)
         self.count += len(kept)
 
     def repeated_step(self) -> tuple[str, int] | None:
@@ -48,17 +59,22 @@ class Sorter:
         found: tuple[str, int] | None = self._database.execute(_REPEATED_STEP).fetchone()
         return found
 
-    def batches(self, newest_first: bool) -> Iterator[Unpacked]:
+    def spans(self) -> list[tuple[str, int, int, int]]:
+        """Each entity, with its first and last time and the count of its times."""
+        query = "SELECT entity, min(time), max(time), count(DISTINCT time) FROM records GROUP BY entity"
+        return self._database.execute(query).fetchall()
+
+    def records(self, newest_first: bool) -> Iterator[Sorted]:
         """Records of one time stay in the file's order, or in its reverse if the whole file is."""
-        cursor = self._database.execute(
-            "SELECT position, record, original FROM records ORDER BY time, rowid * ?", [-1 if newest_first else 1]
-        )
-        while rows := cursor.fetchmany(_ROWS_IN_BATCH):
-            places, records, originals = zip(*rows, strict=True)
-            positions = np.array(places)
-            yield Unpacked(
-                Messages(originals, positions), Messages(records, positions), np.arange(len(rows)), Rejections()
-            )
+        cursor = self._database.execute("SELECT * FROM records ORDER BY time, rowid * ?", [-1 if newest_first else 1])
+        return map(Sorted._make, cursor)
+
+
+def in_batches(records: Iterator[Sorted]) -> Iterator[Unpacked]:
+    while rows := list(islice(records, _ROWS_IN_BATCH)):
+        _, _, places, flat, originals = zip(*rows, strict=True)
+        positions = np.array(places)
+        yield Unpacked(Messages(originals, positions), Messages(flat, positions), np.arange(len(rows)), Rejections())
 
 
 @contextlib.contextmanager

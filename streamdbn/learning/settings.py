@@ -13,6 +13,7 @@ from streamdbn.formats import Format
 from streamdbn.model import Model
 from streamdbn.model.loading import build_outline
 from streamdbn.model.outline import Outline
+from streamdbn.model.renewals import with_renewals
 from streamdbn.model.sources import load_outline
 
 ConfigSource = Mapping[str, Any] | str | PathLike[str]
@@ -67,7 +68,7 @@ class Settings:
 
     def config(self, model: Model | None, **sections: object) -> Config:
         """With `model`, if given, and with `sections` in place of its own. One that is None is left out."""
-        data = {**self.data, **({"model": model} if model else {}), **sections}
+        data = {**self.data, **({"model": with_renewals(model)} if model else {}), **sections}
         with self._naming():
             config = build_config({key: value for key, value in data.items() if value is not None}, self.path)
         return config.reading(*self._reading)

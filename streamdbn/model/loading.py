@@ -40,7 +40,7 @@ def build_model(data: object) -> Model:
             "`weights` for its continuous parents."
         )
     model = with_renewals(outline.model)
-    if model.renewing:
+    if model.components:
         _refuse_cycles(model)
         _check_blocks(model)
     return model

@@ -111,7 +111,7 @@ class Model:
 
     name: str
     variables: Mapping[str, Variable]
-    renewing: bool = False  # whether its components' variables have their regimes as parents: see `renewals`
+    as_written: "Model | None" = None  # if its components' variables have been given their regimes as parents
 
     @cached_property
     def components(self) -> dict[str, tuple[str, ...]]:

@@ -74,10 +74,10 @@ class Switch(NamedTuple):
 
 def with_renewals(model: Model) -> Model:
     """The network that is run. Nothing changes in a model that has no components, or that has been through here."""
-    if model.renewing or not model.components:
+    if model.as_written or not model.components:
         return model
     variables = {name: _renewable(v, model.variables) if v.component else v for name, v in model.variables.items()}
-    return Model(model.name, variables, renewing=True)
+    return Model(model.name, variables, as_written=model)
 
 
 def switches(variable: Variable, variables: Mapping[str, Variable]) -> list[Switch]:

@@ -24,7 +24,8 @@ def completed(
     outline: Outline, learned: Mapping[Place, Distribution], ranges: Mapping[str, tuple[float, float]]
 ) -> dict[str, Any]:
     """Whatever was not learned is as the user wrote it. What was is marked, so that it can be learned again."""
-    variables = {name: _variable(outline, name, learned) for name in outline.model.variables}
+    names = [name for name, variable in outline.model.variables.items() if not variable.renews]
+    variables = {name: _variable(outline, name, learned) for name in names}
     for name, bounds in ranges.items():
         variables[name]["valid"] = list(bounds)
     sections = outline.file.model_dump(exclude_defaults=True, by_alias=True, exclude={"variables"})

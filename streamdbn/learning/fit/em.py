@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from streamdbn.config.learning import Learn
 from streamdbn.files.playback import Progress
 from streamdbn.learning.fit.em_network import Distributions, Network
-from streamdbn.learning.fit.expectation import Expectation, Expected
+from streamdbn.learning.fit.expectation import Expected
 from streamdbn.learning.fit.initialiser import Initialiser
 from streamdbn.learning.fit.maximisation import Maximisation
+from streamdbn.learning.fit.renewals import expectation_of
 from streamdbn.learning.fit.retraining import changed_meanings, is_refit
 from streamdbn.learning.history.histories import Histories
 from streamdbn.model.distributions.priors import Summary
@@ -43,7 +44,7 @@ class EM:
         self._sensors = sensors
         self._learn = learn
         self._maximise = Maximisation(network, sensors, learn)
-        self._expect = Expectation(network, histories, self._maximise.centres)
+        self._expect = expectation_of(network, histories, self._maximise.centres)
         self._slices = len(histories.numbers)
 
     def best(self, whole: NDArray[np.bool_], progress: Progress) -> Run:
@@ -98,7 +99,7 @@ class EM:
             distributions = self._maximise.jittered(self._levelled(distributions), initialiser.weighted, random)
         if not initialiser.needed:
             return distributions
-        guessed = Expectation(self._network, initialiser.guess(attempt, random), self._maximise.centres)
+        guessed = expectation_of(self._network, initialiser.guess(attempt, random), self._maximise.centres)
         found = self._maximise(distributions, guessed(initialiser.jittered(distributions, random)).sums)
         return {
             place: found[place] if self._network.unknowns[place].absent else distribution

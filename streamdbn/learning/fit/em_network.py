@@ -5,6 +5,7 @@ sensor. A left-to-right chain is split into its move, which is learned, and the 
 kept for each move, and not for each pair of states.
 """
 
+import copy
 import dataclasses
 from collections.abc import Iterable, Mapping
 
@@ -69,6 +70,14 @@ class Network:
         variables = dict(with_distributions(Model("", self._variables), distributions).variables)
         twins = {twin: dataclasses.replace(variables[variable_of(twin)], name=twin) for twin in self.twins}
         return Model(self.outline.model.name, variables | twins)
+
+    def running(self, model: Model, stand_ins: Distributions) -> "Network":
+        """For the E-step alone: the same network, as `model` runs it, with these distributions to count for."""
+        network = copy.copy(self)
+        network._variables = {name: model.variables[name] for name in self._variables}
+        network.stand_ins = stand_ins
+        network.linked = {place for place in stand_ins if self._variables[place[0]].role is Role.LINKED}
+        return network
 
     def in_own_terms(self, distributions: Distributions) -> Distributions:
         """The distributions of the user's model."""

@@ -17,6 +17,7 @@ from streamdbn.errors import EvidenceError, ModelError, shown
 from streamdbn.learning.fit.em_network import MOVE, Distributions, Network, padded
 from streamdbn.learning.fit.regression_plan import RegressionPlan
 from streamdbn.learning.fit.statistics import COLUMN, SUMMAND, Block, Statistic, SufficientStatistics, add_block, adder
+from streamdbn.learning.history.endings import if_cut_short
 from streamdbn.learning.history.histories import Histories, variable_of
 from streamdbn.model import Density, Model, Node, Role, Variable
 from streamdbn.model.outline import Place
@@ -203,8 +204,8 @@ class Expectation:
         return EvidenceError(
             f"The model cannot explain {shown(histories.entities[history])} at slice "
             f"{histories.numbers[histories.starts[history] + age]}, {age + 1:,} slices into its history, given "
-            "`learn.ends_in`. If that history was cut short, list it in `learn.cut_short`. If it is too short to pass "
-            "through every state, use fewer states or a longer `jump`."
+            f"`learn.ends_in`. {if_cut_short(histories, history)} If it is too short to pass through every state, use "
+            "fewer states or a longer `jump`."
         )
 
 

@@ -23,7 +23,7 @@ from streamdbn.learning.fit.rereading import rereadable
 from streamdbn.learning.fit.retraining import forgotten, is_refit, resumed
 from streamdbn.learning.fit.sensors import summarise
 from streamdbn.learning.fit.sentinels import Sentinels
-from streamdbn.learning.history.endings import ended, read_ending, with_endings
+from streamdbn.learning.history.endings import ended, part_endings, read_ending, with_endings, with_part_endings
 from streamdbn.learning.history.histories import Histories
 from streamdbn.learning.history.inputs import no_progress, opened, play
 from streamdbn.learning.history.layout import lay_out
@@ -158,8 +158,8 @@ def _read_histories(settings: Settings, outline: Outline, history: Any, progress
         operator = Operator(config)
         recorder = Recorder(operator.tracker)
         operator.processor.observer = recorder.observe
-        play(source, operator, progress)
-    histories, _ = lay_out(operator.processor.compiled, recorder.finish())
+        events = play(source, operator, progress)
+    histories, _ = lay_out(operator.processor.compiled, recorder.finish(), events)
     return histories, operator.processor.counts["overwritten"] > 0
 
 
@@ -173,6 +173,7 @@ def fit_histories(
     sensors = summarise(outline, raw, histories, target)
     if target:
         histories = with_endings(histories, target, whole)
+    histories = with_part_endings(histories, part_endings(learn, outline.model))
     network = Network(outline, histories.columns)
     run = EM(network, histories, sensors, learn).best(whole, progress)
     document = completed(outline, network.in_own_terms(run.distributions), ranges)

@@ -100,7 +100,7 @@ class Initialiser:
             return self._equal_parts(variable)
         if variable.static and any(child.name in self._network.chains for child in children) and self._whole.any():
             # What sets a chain's pace sets the length of its run. The longest come first.
-            ranks = np.argsort(np.argsort(-self._lives()))
+            ranks = np.argsort(np.argsort(-_likely_lengths(histories, self._whole)))
             return (ranks * count // len(ranks))[self._owners]
         if not seen:
             return None
@@ -109,15 +109,15 @@ class Initialiser:
         states = _clusters(points, self._labels(variable), count, attempt, random)
         return states[self._owners] if variable.static else states
 
-    def _lives(self) -> Floats:
-        """Each history's length, or a likely one if it was cut short."""
-        lengths = self._histories.lengths
-        usual = np.median(lengths[self._whole]) if self._whole.any() else 0
-        return np.where(self._whole | (usual == 0), lengths, np.maximum(1.2 * lengths, usual))
-
     def _equal_parts(self, variable: Variable) -> Ints:
-        shares = (self._histories.ages + 0.5) / self._lives()[self._owners]
-        states: Ints = (shares * (len(variable.states) - self._whole.any())).astype(int)
+        """Over each history, or over each life of the variable's component."""
+        histories = self._histories
+        whole = self._whole
+        if variable.component:
+            whole = histories.lives(variable.component).failed
+            histories = histories.by_life(variable.component)
+        shares = (histories.ages + 0.5) / _likely_lengths(histories, whole)[histories.owners]
+        states: Ints = (shares * (len(variable.states) - whole.any())).astype(int)
         return states
 
     def _standardised(self, child: Variable) -> Floats:
@@ -146,6 +146,13 @@ class Initialiser:
                 table = distribution.probabilities * random.lognormal(0, _JITTER, distribution.probabilities.shape)
                 changed[place] = Table(distribution.axes, table / table.sum(axis=-1, keepdims=True))
         return changed
+
+
+def _likely_lengths(histories: Histories, whole: NDArray[np.bool_]) -> Floats:
+    """Each history's length, or a likely one if it was cut short."""
+    lengths = histories.lengths
+    usual = np.median(lengths[whole]) if whole.any() else 0
+    return np.where(whole | (usual == 0), lengths, np.maximum(1.2 * lengths, usual))
 
 
 def _means(points: Floats, groups: Ints, count: int) -> Floats:

@@ -11,6 +11,7 @@ from streamdbn.model import Density, Distribution, Model, Node, Table, Variable
 from streamdbn.model.loading import build_outline
 from streamdbn.model.marks import all_parts, numbers_of
 from streamdbn.model.outline import Outline, Place
+from streamdbn.model.renewals import with_renewals
 from streamdbn.model.schema import LEARN
 from streamdbn.model.unknowns import Unknown
 from streamdbn.model.writing import completed
@@ -33,6 +34,7 @@ def is_refit(outline: Outline) -> bool:
 
 def resumed(structure: Outline, running: Model) -> Outline | None:
     """The structure with the running model's numbers as its start, or None if that model is no fit of it."""
+    running = running.as_written or running
     if structure.model.variables.keys() != running.variables.keys():
         return None
     if not all(_is_fit_of(structure, variable) for variable in running.variables.values()):
@@ -102,6 +104,8 @@ def _blank(distribution: Distribution, unknown: Unknown) -> Distribution:
 
 def changed_meanings(running: Model, refitted: Model) -> list[str]:
     """Why beliefs that were stored under one would be refused under the other."""
+    running = with_renewals(running)
+    refitted = with_renewals(refitted)
     parents: set[Node] = set()
     for variable in running.variables.values():
         for distribution in variable.distributions:

@@ -1,11 +1,33 @@
 """Accepted records, laid out slice by slice."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdbn.arrays import Floats, Ints
+from streamdbn.files.events import WHOLE
+
+Marks = dict[str, NDArray[np.bool_]]  # [rows], by component
+
+
+class Ending(IntEnum):
+    """Why a history has no more slices."""
+
+    RESET = 0
+    DELETE = 1
+    GAP = 2  # over `max_gap`, with no reset or delete before the next reading
+    END_OF_DATA = 3
+
+
+class PartLives(NamedTuple):
+    """One that did not fail was cut short: by a replacement, an outage or the end of the data."""
+
+    starts: Ints  # [lives + 1]: rows
+    failed: NDArray[np.bool_]  # [lives]: in its last row
 
 
 @dataclass(frozen=True)
@@ -22,6 +44,8 @@ class Histories:
     columns: dict[str, Floats]  # [rows]
     likelihoods: dict[str, Floats]
     endings: Ints  # [histories]: each an `Ending`
+    renewals: Marks = field(default_factory=dict)  # the first row of each new part
+    failures: Marks = field(default_factory=dict)  # the last row of each life that failed; empty with no events table
 
     @property
     def lengths(self) -> Ints:
@@ -36,6 +60,25 @@ class Histories:
     def ages(self) -> Ints:
         return np.arange(self.starts[-1]) - self.starts[self.owners]
 
+    def lives(self, component: str) -> PartLives:
+        """With no table of events, each reset of the component marks a failure."""
+        renewed = self.renewals.get(component, np.zeros(len(self.numbers), bool))
+        starts = np.union1d(self.starts, np.flatnonzero(renewed))
+        if not self.failures:
+            return PartLives(starts, ~np.isin(starts[1:], self.starts))
+        failures = self.failures.get(component, np.zeros(len(self.numbers), bool))
+        return PartLives(starts, failures[starts[1:] - 1])
+
+    def by_life(self, component: str) -> "Histories":
+        """The same rows, with a history for each life of the component."""
+        starts, failed = self.lives(component)
+        owners = self.owners[starts[:-1]]
+        endings = np.where(np.isin(starts[1:], self.starts), self.endings[owners], Ending.RESET)
+        failures = np.zeros(len(self.numbers), bool)
+        failures[starts[1:] - 1] = failed
+        entities = [self.entities[k] for k in owners]
+        return Histories(entities, starts, self.numbers, self.columns, self.likelihoods, endings, {}, {WHOLE: failures})
+
     def updated(self, columns: dict[str, Floats], likelihoods: dict[str, Floats] | None = None) -> "Histories":
         return dataclasses.replace(
             self, columns=self.columns | columns, likelihoods=self.likelihoods | (likelihoods or {})
@@ -47,7 +90,10 @@ class Histories:
         columns = {name: values[rows] for name, values in self.columns.items()}
         starts = np.r_[0, self.lengths[chosen].cumsum()]
         entities = [self.entities[k] for k in chosen]
-        return Histories(entities, starts, self.numbers[rows], columns, self.likelihoods, self.endings[chosen])
+        renewals = {component: marks[rows] for component, marks in self.renewals.items()}
+        failures = {component: marks[rows] for component, marks in self.failures.items()}
+        endings = self.endings[chosen]
+        return Histories(entities, starts, self.numbers[rows], columns, self.likelihoods, endings, renewals, failures)
 
 
 def variable_of(column: str) -> str:

@@ -13,8 +13,10 @@ import numpy as np
 
 from streamdbn.config import Config
 from streamdbn.errors import EvidenceError, shown
+from streamdbn.files.events import Event
 from streamdbn.files.parts import History, open_history
 from streamdbn.files.playback import Playback, Progress
+from streamdbn.files.side_tables import NO_TABLES, SideTable, Tables
 from streamdbn.formats import Format
 from streamdbn.operator.stream import Operator
 
@@ -26,20 +28,35 @@ def no_progress(done: float) -> None:
 
 
 @contextlib.contextmanager
-def opened(history: Any, config: Config) -> Iterator[tuple[History, Config]]:
+def opened(history: Any, config: Config, tables: Tables = NO_TABLES) -> Iterator[tuple[History, Config]]:
     """`history` is a path, several, a data frame, or already open. Gives it with the config that reads it."""
-    if isinstance(history, History):
-        yield history, config
-    elif isinstance(history, str | PathLike) or _are_paths(history):
-        with open_history(history, rereadable=True) as files:
-            yield files, config
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            copy = Path(folder) / "the data frame"
-            _as_polars(history).write_parquet(copy, compression="uncompressed")
-            with open_history(copy) as files:
-                part = replace(files.parts[0], name=copy.name)
-                yield History(copy.name, [part], []), config.reading(Format.parquet)
+    with contextlib.ExitStack() as stack:
+        if isinstance(history, History):
+            files = history
+        elif isinstance(history, str | PathLike) or _are_paths(history):
+            files = stack.enter_context(open_history(history, rereadable=True))
+        else:
+            copy = _saved(history, "the data frame", stack)
+            part = stack.enter_context(open_history(copy)).parts[0]
+            files = History(copy.name, [replace(part, name=copy.name)], [])
+            config = config.reading(Format.parquet)
+        if any(tables):
+            events = _on_disk(tables.events, "events.parquet", stack)
+            attributes = _on_disk(tables.attributes, "attributes.parquet", stack)
+            files = files._replace(tables=Tables(events, attributes))
+        yield files, config
+
+
+def _on_disk(table: SideTable | None, name: str, stack: contextlib.ExitStack) -> SideTable | None:
+    if table is None or isinstance(table.source, str | PathLike):
+        return table
+    return replace(table, source=_saved(table.source, name, stack))
+
+
+def _saved(frame: Any, name: str, stack: contextlib.ExitStack) -> Path:
+    copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / name
+    _as_polars(frame).write_parquet(copy, compression="uncompressed")
+    return copy
 
 
 def _are_paths(history: object) -> bool:
@@ -71,8 +88,8 @@ def _from_pandas(cells: Any) -> Any:
     return cells.to_numpy() if plain else cells.astype(object).where(cells.notna(), None).tolist()
 
 
-def play(history: History, operator: Operator, progress: Progress) -> None:
-    """Says at the end what was rejected, and raises if that was everything."""
+def play(history: History, operator: Operator, progress: Progress) -> list[Event] | None:
+    """Says at the end what was rejected, and raises if that was everything. Gives the events, if there is a table."""
     playback = Playback(operator, history)
     for _ in playback.run(progress):
         pass
@@ -81,3 +98,4 @@ def play(history: History, operator: Operator, progress: Progress) -> None:
     for line in playback.notes(["unreadable_readings", "bad_quality"]):
         log.warning("%s", line)
     playback.conclude()
+    return playback.events

@@ -1,14 +1,17 @@
 """Lays a recording's slices out as histories, with a row for each empty slice too."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from streamdbn.arrays import Floats, Ints
 from streamdbn.errors import EvidenceError
-from streamdbn.learning.history.histories import Histories, as_likelihoods
-from streamdbn.learning.history.recording import Ending, Recording
+from streamdbn.files.events import Event
+from streamdbn.learning.history.histories import Ending, Histories, as_likelihoods
+from streamdbn.learning.history.lives import with_events
+from streamdbn.learning.history.recording import Recording
 from streamdbn.model import Role
+from streamdbn.model.components import RENEWED, regime_of
 from streamdbn.tape.operations import SOFT
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.timing import scheduled_states
@@ -17,7 +20,9 @@ from streamdbn.tracking.window.slicing import Repeats
 MOST_CELLS = 200_000_000  # slices times columns
 
 
-def lay_out(compiled: CompiledModel, recording: Recording) -> tuple[Histories, Ints]:
+def lay_out(
+    compiled: CompiledModel, recording: Recording, events: Sequence[Event] | None = None
+) -> tuple[Histories, Ints]:
     """Also gives the row of each of the recording's slices."""
     if not len(recording.numbers):
         raise EvidenceError("The history has resets, but no readings. Check its columns against the model's variables.")
@@ -41,6 +46,10 @@ def lay_out(compiled: CompiledModel, recording: Recording) -> tuple[Histories, I
         add_column = _add_each_reading if rule == Repeats.EACH else _add_merged_reading
         add_column(histories, compiled, recording, rows, column)
     histories.columns.update(_scheduled(compiled, numbers))
+    for component in compiled.config.model.components:
+        histories.renewals[component] = histories.columns.get(regime_of(component), np.zeros(size)) == RENEWED
+    if events is not None:
+        histories = with_events(histories, events, compiled.config.time)
     return histories, rows
 
 

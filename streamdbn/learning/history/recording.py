@@ -1,26 +1,17 @@
 """Collects the slices that a tracker hands over, so that what is learned from is just what the operator would use."""
 
 from collections import Counter
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from streamdbn.arrays import Floats, Ints, Records
+from streamdbn.learning.history.histories import Ending as Ending
 from streamdbn.tracking.commands import Command
 from streamdbn.tracking.outcomes import Departures, Outcome
 from streamdbn.tracking.state import Kind
 from streamdbn.tracking.tracker import Tracker
 from streamdbn.tracking.work import Departure
-
-
-class Ending(IntEnum):
-    """Why a history has no more slices."""
-
-    RESET = 0
-    DELETE = 1
-    GAP = 2  # over `max_gap`, with no reset or delete before the next reading
-    END_OF_DATA = 3
 
 
 class Lives(NamedTuple):
