@@ -47,7 +47,7 @@ def build_model(data: object) -> Model:
 
 
 def build_outline(data: object) -> Outline:
-    """The same for a model that may lack numbers. Its distributions are as written: `with_renewals` makes it runnable."""
+    """The same for a model that may lack numbers. To be run, it must go through `with_renewals`."""
     file = with_regimes(with_members(validate(ModelFile, data, ModelError)))
     reader = _DistributionReader(file)
     distributions = {name: reader.read(name) for name in file.variables}

@@ -8,7 +8,7 @@ distributions holds. A static variable becomes one that copies itself until then
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -64,7 +64,7 @@ class Switch(NamedTuple):
 
     def _chosen(self, arrays: Sequence[Floats]) -> Floats:
         """Each array starts with the axes of its source."""
-        states = dict(zip(self.axes, np.indices(self.choice.shape), strict=True))
+        states: dict[Node, Any] = dict(zip(self.axes, list(np.indices(self.choice.shape)), strict=True))
         chosen = np.zeros(self.choice.shape + arrays[0].shape[len(self.sources[0].axes) :])
         for age, (source, array) in enumerate(zip(self.sources, arrays, strict=True)):
             holds = self.choice == age

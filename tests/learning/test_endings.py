@@ -35,7 +35,8 @@ CASES = {
     "a reset that nothing follows": (run(0) + mark("reset", 20), FLEET, 1),
     "a delete": (run(0) + mark("delete", 20) + run(21), FLEET, 0),
     "whole runs between gaps": (run(0) + run(100), {}, 2),
-    "whole runs but the last": (run(0) + run(100), {"cut_short": ["p"]}, 1),
+    "an outage of a machine that is cut short": (run(0) + run(100), {"cut_short": ["p"]}, 0),
+    "whole runs but the last": (run(0) + mark("reset", 20) + run(21), {"cut_short": ["p"]}, 1),
 }
 
 

@@ -122,7 +122,7 @@ def record(day, hour=0, **fields):
 def last_records(spec, records, time=(), **sections):
     operator = models.operator(spec, time={"slice": "1d", "reorder": 64, **dict(time)}, **sections)
     result = operator.process(records)
-    assert not result.rejected
+    assert not result.rejections
     return {each["slice"] - START // DAY: each for each in result.posteriors}
 
 
@@ -147,14 +147,15 @@ def test_a_reset_renews_one_component_exactly(renewals, arrival):
         records += resets
     else:
         records = sorted(resets + records, key=lambda each: each["time"]) + resets * (arrival == "twice")
-    forecasts = {name: {"variable": name, "ahead": 3} for name in ("seal", "bearing")}
+    forecasts = {f"{name}_later": {"variable": name, "ahead": 3} for name in ("seal", "bearing")}
     found = last_records(PUMP, records, forecasts=forecasts)
     for day in range(7):
         seen = evidence[: day + 1]
         unrolled.assert_close(
             found[day]["posterior"], expected(PUMP, seen, renewals, ["seal", "pace", "bearing", "site"])
         )
-        unrolled.assert_close(found[day]["forecast"], expected(PUMP, seen, renewals, ["seal", "bearing"], ahead=3))
+        for name, later in expected(PUMP, seen, renewals, ["seal", "bearing"], ahead=3).items():
+            unrolled.assert_close(found[day]["forecast"][f"{name}_later"], later)
 
 
 @pytest.mark.parametrize("spec", [PUMP, DRIFTING], ids=["discrete", "continuous"])
@@ -166,12 +167,12 @@ def test_a_part_is_renewed_once_whatever_gap_follows(spec, gap):
     evidence = [*before, *[{}] * gap, *after]
     records = [record(day, **found) for day, found in enumerate(evidence) if found]
     records.insert(4, record(3, reset="seal"))
-    forecasts = {names[0]: {"variable": names[0], "ahead": 3}}
+    forecasts = {"later": {"variable": names[0], "ahead": 3}}
     found = last_records(spec, records, publish={"variables": names}, forecasts=forecasts)
     for day in (3, len(evidence) - 1):
         seen = evidence[: day + 1]
         unrolled.assert_close(found[day]["posterior"], expected(spec, seen, {"seal": [3]}, names))
-        unrolled.assert_close(found[day]["forecast"], expected(spec, seen, {"seal": [3]}, names[:1], ahead=3))
+        unrolled.assert_close(found[day]["forecast"]["later"], expected(spec, seen, {"seal": [3]}, names, 3)[names[0]])
         assert "approximate" not in found[day]
 
 
@@ -198,7 +199,7 @@ def test_a_stored_renewal_still_drops_the_old_parts_late_reading():
     settings = {"time": {"slice": "1d"}}
     operator = models.operator(PUMP, **settings)
     operator.process([record(0, pressure=7.0), record(1, 9, reset="seal")])
-    restored = streamdbn.Operator(operator.config, operator.snapshot())
+    restored = models.operator(PUMP, operator.save(), **settings)
     (found,) = restored.process(record(1, 2, pressure=5.0, vibration=2.0)).posteriors
     wanted = expected(PUMP, [{"pressure": 7.0}, {"vibration": 2.0}], {"seal": [1]}, ["seal", "bearing"])
     unrolled.assert_close(found["posterior"], wanted)
@@ -217,7 +218,7 @@ def test_an_engine_takes_renewals_as_an_array():
     evidence = readings(PUMP, 6)
     arrays = {name: np.array([[each[name] for each in evidence]]) for name in evidence[0]}
     arrays["reset.seal"] = np.array([[np.nan, 0, 1, np.nan, np.nan, 0]])
-    found = streamdbn.Engine(build_model(PUMP)).filter(arrays).posteriors["seal"][0, -1]
+    found = streamdbn.Engine(build_model(PUMP)).filter(arrays).posterior["seal"][0, -1]
     assert found == pytest.approx(list(expected(PUMP, evidence, {"seal": [2]}, ["seal"])["seal"].values()), abs=1e-9)
 
 
@@ -231,7 +232,7 @@ def test_a_new_part_can_start_otherwise_than_one_that_is_first_seen():
 @pytest.mark.parametrize("value", ["impeller", ["seal", "impeller"], 7, {"seal": True}])
 def test_an_unknown_component_is_rejected_with_the_known_ones(value):
     result = models.operator(PUMP, time={"slice": "1d"}).process(record(0, reset=value, pressure=7.0))
-    (rejection,) = result.rejected
+    (rejection,) = result.rejections
     assert rejection["reason"] == "bad_value"
     assert "not a component. The model has bearing, seal." in rejection["message"]
     assert not result.posteriors
@@ -242,7 +243,7 @@ def test_a_work_order_is_mapped_to_a_reset():
     orders = [record(0, pressure=5.0), record(1, job={"part": "SL"}), record(2, job={"part": "overhaul"}, heat=1.0)]
     plain = [record(0, pressure=5.0), record(1, reset="seal"), record(2, reset=True, heat=1.0)]
     assert last_records(PUMP, orders, input=mapping) == last_records(PUMP, plain)
-    with pytest.raises(ConfigError, match="'seel' is not a component. The model has bearing, seal"):
+    with pytest.raises(ConfigError, match=r"'seel' is not a component\. The model has bearing, seal"):
         models.operator(PUMP, input={"reset": {"labels": {"SL": "seel"}}})
 
 

@@ -15,6 +15,7 @@ from streamdbn.config.learning import Learn
 from streamdbn.documents import read_bytes
 from streamdbn.errors import ModelError
 from streamdbn.files.playback import Progress, share_of
+from streamdbn.files.side_tables import Tables
 from streamdbn.learning.fit.em import EM
 from streamdbn.learning.fit.em_network import Network, with_features
 from streamdbn.learning.fit.findings import findings
@@ -25,7 +26,7 @@ from streamdbn.learning.fit.sensors import summarise
 from streamdbn.learning.fit.sentinels import Sentinels
 from streamdbn.learning.history.endings import ended, part_endings, read_ending, with_endings, with_part_endings
 from streamdbn.learning.history.histories import Histories
-from streamdbn.learning.history.inputs import no_progress, opened, play
+from streamdbn.learning.history.inputs import no_progress, opened, play, with_tables
 from streamdbn.learning.history.layout import lay_out
 from streamdbn.learning.history.recording import Recorder
 from streamdbn.learning.settings import ConfigSource, Settings
@@ -73,13 +74,18 @@ class Fitted:
             file.write(self.text(Path(path).suffix.lower() == ".json").encode(errors="replace"))
 
 
-def fit(config: ConfigSource, history: Any, progress: Progress = no_progress) -> Fitted:
+def fit(
+    config: ConfigSource, history: Any, progress: Progress = no_progress, *, events: Any = None, attributes: Any = None
+) -> Fitted:
     """Learns the numbers that a config's model lacks, or learns again those that an earlier fit supplied.
 
     `config` is a path, or a config's contents, whose `model` may be a model's contents. `history` is a path, a polars
     or pandas data frame, or a mapping of columns. `progress` is called with the share of the work that is done.
+    `events` and `attributes` are each a path, a data frame or a `SideTable`.
     """
-    return fit_with(Settings(config), history, progress)
+    settings = Settings(config)
+    with with_tables(history, Tables.of(events, attributes)) as source:
+        return fit_with(settings, source, progress)
 
 
 def fit_with(settings: Settings, history: Any, progress: Progress) -> Fitted:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from streamdbn.errors import EvidenceError, shown
 from streamdbn.files.events import Event
 from streamdbn.files.parts import History, open_history
 from streamdbn.files.playback import Playback, Progress
-from streamdbn.files.side_tables import NO_TABLES, SideTable, Tables
+from streamdbn.files.side_tables import SideTable, Tables
 from streamdbn.formats import Format
 from streamdbn.operator.stream import Operator
 
@@ -27,11 +27,30 @@ def no_progress(done: float) -> None:
     pass
 
 
+class Joined(NamedTuple):
+    """A history in any form, with tables that are on disk."""
+
+    history: Any
+    tables: Tables
+
+
 @contextlib.contextmanager
-def opened(history: Any, config: Config, tables: Tables = NO_TABLES) -> Iterator[tuple[History, Config]]:
+def with_tables(history: Any, tables: Tables) -> Iterator[Any]:
+    """Gives a history that `opened` reads with these tables, which may be data frames."""
+    with contextlib.ExitStack() as stack:
+        events = _on_disk(tables.events, "events.parquet", stack)
+        attributes = _on_disk(tables.attributes, "attributes.parquet", stack)
+        yield Joined(history, Tables(events, attributes)) if any(tables) else history
+
+
+@contextlib.contextmanager
+def opened(history: Any, config: Config) -> Iterator[tuple[History, Config]]:
     """`history` is a path, several, a data frame, or already open. Gives it with the config that reads it."""
     with contextlib.ExitStack() as stack:
-        if isinstance(history, History):
+        if isinstance(history, Joined):
+            files, config = stack.enter_context(opened(history.history, config))
+            files = files._replace(tables=history.tables)
+        elif isinstance(history, History):
             files = history
         elif isinstance(history, str | PathLike) or _are_paths(history):
             files = stack.enter_context(open_history(history, rereadable=True))
@@ -40,10 +59,6 @@ def opened(history: Any, config: Config, tables: Tables = NO_TABLES) -> Iterator
             part = stack.enter_context(open_history(copy)).parts[0]
             files = History(copy.name, [replace(part, name=copy.name)], [])
             config = config.reading(Format.parquet)
-        if any(tables):
-            events = _on_disk(tables.events, "events.parquet", stack)
-            attributes = _on_disk(tables.attributes, "attributes.parquet", stack)
-            files = files._replace(tables=Tables(events, attributes))
         yield files, config
 
 

@@ -29,7 +29,9 @@ def alert_counts(
     if not len(sections):
         return
     none = np.zeros(0, np.int64)
-    form = row_format(descriptor, Slicing(slicing.timing, none, none, none, 0, 0), [], sections)
+    form = row_format(
+        descriptor, Slicing(slicing.timing, none, none, none, 0, 0, none, np.zeros((0, 0), bool)), [], sections
+    )
     shape = CacheShape(descriptor.window, 0, 0, form.checkpoints.belief.width, 0, len(sections), 1)
     cache = new_cache(shape, capacity=1)
     words = words_of(cache)
