@@ -29,7 +29,7 @@ from streamdbn.tracking.result_columns import ResultColumns
 from streamdbn.tracking.signals.forecast_plan import ForecastPlan
 from streamdbn.tracking.signals.joints import Joints
 from streamdbn.tracking.signals.rules import read_rules
-from streamdbn.tracking.signals.surprise import REMEMBERED, new_scorer, surprise_joints
+from streamdbn.tracking.signals.surprise import new_scorer, remembered_parts, surprise_joints
 from streamdbn.tracking.signals.thinning import read_thinning
 from streamdbn.tracking.stored.descriptor import Descriptor, compile_for
 from streamdbn.tracking.stored.row_formats import row_format
@@ -105,7 +105,7 @@ class CompiledModel:
             variables=self.layout.variables,
             evidence_width=self.layout.evidence_width,
             belief_width=self.layout.belief.width,
-            score_width=REMEMBERED * len(self.config.scored),
+            score_width=sum(remembered_parts(self.config).values()),
             alerts=len(self.alert_names),
             published_width=1 + len(self._thinning.columns),
         )

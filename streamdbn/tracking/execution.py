@@ -17,6 +17,7 @@ from streamdbn.tracking.lists import items_of
 from streamdbn.tracking.native_model import NativeModel
 from streamdbn.tracking.signals.forecasts import forecast
 from streamdbn.tracking.signals.surprise import report_scores, score
+from streamdbn.tracking.state import NEVER, Kind
 from streamdbn.tracking.timing import SHORTEST_LEAP, period_of
 from streamdbn.tracking.window.slicing import likelihood_count
 from streamdbn.tracking.work import NONE, Tape, Work
@@ -141,7 +142,8 @@ def _finish_step(model: NativeModel, cache: EntityCache, work: Work, job: Record
     if _is_scored(cache, step):
         before = pointer(cache.scores[step.previous])
         after = pointer(cache.scores[step.target])
-        score(model.scorer, step.age, lane, lanes, before, after)
+        was_reset = step.age == 0 and (job.kind == Kind.RESET or cache.entities[job.row].reset_at != NEVER)
+        score(model.scorer, step.age, lane, lanes, before, after, was_reset)
     if step.posterior != NONE:
         _write_results(model, cache, work, step, lane, lanes)
     _advance(job, step, 1)

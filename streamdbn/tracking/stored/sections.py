@@ -13,7 +13,7 @@ from streamdbn.errors import ConfigError, shown
 from streamdbn.native.jit import inline, viewing
 from streamdbn.native.varints import LONGEST_VARINT, get_varint, put_varint
 from streamdbn.tracking.cache import ALERT_STATUS, ENTITY, EntityCache, fallback_slot
-from streamdbn.tracking.signals.surprise import REMEMBERED
+from streamdbn.tracking.signals.surprise import remembered_parts
 from streamdbn.tracking.signals.thinning import compared_paths
 from streamdbn.tracking.stored.checkpoints import DAMAGED
 
@@ -64,10 +64,11 @@ def list_sections(config: Config, alerts: Sequence[str]) -> Records:
     if config.publish.min_change:
         paths = compared_paths(config)
         sections[f"published {' '.join(map('.'.join, paths))}"] = Section(Place.PUBLISHED, 0, 1 + len(paths))
-    for k, name in enumerate(config.scored):
-        sections[f"surprise {name}"] = Section(Place.CHECKPOINT_SCORES, k * REMEMBERED, REMEMBERED)
-    for k, name in enumerate(config.scored):
-        sections[f"fallback surprise {name}"] = Section(Place.FALLBACK_SCORES, k * REMEMBERED, REMEMBERED)
+    for prefix, place in [("", Place.CHECKPOINT_SCORES), ("fallback ", Place.FALLBACK_SCORES)]:
+        start = 0
+        for name, width in remembered_parts(config).items():
+            sections[prefix + name] = Section(place, start, width)
+            start += width
     sections["late"] = _entity_fields("late_count", 3, optional=True)
     names: dict[int, str] = {}
     for name in sections:
