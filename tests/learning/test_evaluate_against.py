@@ -1,6 +1,7 @@
 """Scoring only the end of a history, and one model against another."""
 
 import copy
+import re
 from datetime import UTC, datetime
 
 import numpy as np
@@ -13,6 +14,7 @@ from streamdbn import ConfigError, EvidenceError
 from streamdbn.documents import as_yaml
 from streamdbn.learning.evaluate.comparison import Measure, compare
 from tests.learning.helpers import STEPS, rows, runs_to_failure, wearing
+from tests.support.places import ROOT
 
 DAY = 86_400
 START = 19_000  # in days
@@ -158,3 +160,15 @@ def test_another_config_runs_with_its_own_levels_and_only_the_same_questions_are
     (tmp_path / "old.yaml").write_text(as_yaml(other | {"time": {"slice": "1h"}}))
     with pytest.raises(ConfigError, match="other slices"):
         streamdbn.evaluate(WEARING, HISTORY, against=tmp_path / "old.yaml")
+
+
+def test_the_pages_example_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    life = {"life": {"variable": "wear", "until": "failed", "cap": "20d"}}
+    config = WEARING | {"model": "new.yaml", "time": {"slice": "1d"}, "forecasts": life, "alerts": {}}
+    (tmp_path / "pump.yaml").write_text(as_yaml(config))
+    (tmp_path / "new.yaml").write_text(as_yaml(wearing()))
+    (tmp_path / "old.model.yaml").write_text(as_yaml(wearing(moves=(0.5, 0.9))))
+    pl.DataFrame(HISTORY | {"time": (START - LEFT) * DAY}).write_csv("later.csv")
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/evaluating.md").read_text(), re.DOTALL)[1], {})
+    assert re.fullmatch(r"This model is better than \S+ for life.\n[\d.]+ better\n", capsys.readouterr().out)

@@ -182,7 +182,7 @@ class _RowFinder:
 
     def __init__(self, recording: Recording, rows: Ints) -> None:
         self._lives = recording.lives
-        self._numbers = np.unique(recording.numbers)
+        self._numbers = np.sort(recording.numbers)
         self._keys = self._key(recording.slice_lives, recording.numbers)
         self._slice_numbers = recording.numbers
         self._rows = rows

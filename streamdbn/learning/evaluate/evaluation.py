@@ -3,6 +3,8 @@
 from datetime import date
 from typing import Any
 
+import numpy as np
+
 from streamdbn.config import Config
 from streamdbn.durations import SECOND
 from streamdbn.errors import ConfigError, EvidenceError, listed
@@ -134,7 +136,7 @@ def _description(
         "folds_of": folds and folds.dealt.value,
         "folds_refitted": folds and folds.refitted,
         "since": None if scope.first_slice is None else slice_name(config.time, scope.first_slice),
-        "histories": len(set(histories.owners[scope.scored].tolist())),
+        "histories": int(np.count_nonzero(np.bincount(histories.owners, scope.scored))),
         "slices": int(scope.scored.sum()),
         "slice_seconds": config.time.slice and config.time.slice / SECOND,
         "rates_per": Units(config.time.slice).period.name,

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from streamdbn.errors import counted, listed
-from streamdbn.learning.evaluate.comparison import RISK
+from streamdbn.learning.evaluate.comparison import RISK, Finding
 from streamdbn.learning.evaluate.scores import Scores
 from streamdbn.learning.evaluate.scoring import Kind, Subject
-from streamdbn.learning.evaluate.verdicts import on_baselines, on_rival, on_subject
+from streamdbn.learning.evaluate.verdicts import on_baselines, on_comparison, on_rival, on_subject
 from streamdbn.learning.evaluate.wording import SCORES, Wording, subjects, title, uncapitalised
-from streamdbn.learning.reports.page import Chart, Page, Section, Table, Verdict
+from streamdbn.learning.reports.page import Chart, Page, Section, Table, Tone, Verdict
 from streamdbn.learning.reports.units import Units
 
 _SHOWN_IF_ANY = ("already_on", "early_firings", "undecided")
@@ -23,15 +23,33 @@ class Layout:
         self._units = units
 
     def verdict(self) -> Verdict:
-        return on_rival(self._against) if self._against else on_baselines(self._scores)
+        baselines = on_baselines(self._scores)
+        if not self._against:
+            return baselines
+        verdict = on_rival(self._against)
+        if verdict.tone is Tone.GOOD and baselines.tone is Tone.BAD:
+            return Verdict(f"{verdict.text} But it is worse than a baseline.", Tone.UNSURE)
+        return verdict
 
     def page(self, charts: Mapping[Subject, Sequence[Chart]]) -> Page:
         sections = [self._section(subject, found, charts.get(subject, ())) for subject, found in subjects(self._scores)]
         points = [section.verdict.text for section in sections if section.verdict]
         if self._against:
+            points = list(self._rival_points())
             sections.insert(0, self._comparison())
         title = f"Backtest of {self._scores['model']}"
         return Page(title, self.verdict(), points, [" ".join(self._preamble())], sections)
+
+    def _rival_points(self) -> Iterator[str]:
+        """The scores that the verdict rests on, and any other that got clearly worse."""
+        for comparison in self._against["comparisons"]:
+            if comparison["decides"] or comparison["verdict"] == Finding.WORSE:
+                yield on_comparison(comparison, self._wording(comparison))
+        if (baselines := on_baselines(self._scores)).tone is not Tone.PLAIN:
+            yield baselines.text
+
+    def _wording(self, comparison: Scores) -> Wording:
+        return Wording(self._units, self._scores[comparison["of"]][comparison["name"]] if comparison["of"] else {})
 
     def _preamble(self) -> Iterator[str]:
         scores = self._scores
@@ -94,16 +112,12 @@ class Layout:
 
     def _compared(self, comparison: Scores) -> list[str]:
         key = comparison["measure"]
-        found = self._scores[comparison["of"]][comparison["name"]] if comparison["of"] else {}
-        wording = Wording(self._units, found)
+        wording = self._wording(comparison)
         label = wording.label(key)
-        if key == "warned" and found["lead"]:
-            label += f" {wording.lead(found['lead'])} ahead"
-        if found:
+        if comparison["name"]:
             label = f"{comparison['name']}: {uncapitalised(label)}"
         numbers = [wording.number(key, comparison[each]) for each in ("value", "other", "difference")]
-        interval = " to ".join(wording.number(key, end) for end in comparison["interval"] or [None])
-        return [label + " *" * comparison["decides"], *numbers, interval, comparison["verdict"]]
+        return [label + " *" * comparison["decides"], *numbers, wording.interval(comparison), comparison["verdict"]]
 
 
 def _remarks(found: Scores) -> Iterator[str]:
@@ -121,5 +135,4 @@ def _rows(columns: list[Scores], wording: Wording) -> Iterator[list[str]]:
             yield [wording.label(key), *(wording.number(key, each.get(key)) for each in columns)]
             continue
         for lead in columns[0][key]:
-            label = f"{wording.label(key)} {wording.lead(lead)} ahead"
-            yield [label, *(wording.number(key, each[key][lead]) for each in columns)]
+            yield [wording.label(key, lead), *(wording.number(key, each[key][lead]) for each in columns)]

@@ -61,7 +61,7 @@ class Truth:
         """By the column of labels. One holds through the empty slices after it, but not for a later reading."""
         if self.faults is None:
             return None
-        faults = carried_forward(self.faults, np.union1d(self.histories.firsts, np.flatnonzero(self._was_read)))
+        faults = carried_forward(self.faults, np.flatnonzero((self.histories.ages == 0) | self._was_read))
         return Wait(np.where(np.isnan(faults), np.nan, self.histories.until(faults == 1)), self.histories)
 
     def _wait_for_states(self, name: str, states: Collection[int]) -> Wait | None:

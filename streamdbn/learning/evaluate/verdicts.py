@@ -48,9 +48,20 @@ def on_rival(against: Scores) -> Verdict:
     elif deciding[0]["name"] is None:
         text = f"This model is {finding} than {other} at predicting the readings."
     else:
-        opposite = Finding.WORSE if finding is Finding.BETTER else Finding.BETTER
-        text = f"This model is {finding} than {other} for {names(finding)}, and nowhere clearly {opposite}."
+        text = f"This model is {finding} than {other} for {names(finding)}."
     return Verdict(text, _TONES[finding])
+
+
+def on_comparison(comparison: Scores, wording: Wording) -> str:
+    """One score of the two models."""
+    name = comparison["name"] or "The readings"
+    text = f"{name}: {wording.versus(comparison)}, which is"
+    if not comparison["difference"]:
+        return f"{text} the same."
+    if comparison["interval"] is None:
+        return f"{text} too little to go on."
+    finding = "within chance" if comparison["verdict"] == Finding.UNCLEAR else comparison["verdict"]
+    return f"{text} {finding} (a difference of {wording.interval(comparison)})."
 
 
 def on_subject(subject: Subject, found: Scores, units: Units) -> Verdict | None:

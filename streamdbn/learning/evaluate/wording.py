@@ -75,10 +75,14 @@ class Wording:
 
     def __init__(self, units: Units, found: Scores) -> None:
         self._units = units
+        self._found = found
         self.unit: Unit = units.unit(found.get("rmse") or found.get("lead_time") or found.get("window") or 0)
 
-    def label(self, key: str) -> str:
+    def label(self, key: str, lead: str | None = None) -> str:
+        """`lead` is for `warned`, in place of the chief one."""
         score = SCORES[key]
+        if key == "warned" and (lead := lead or self._found["lead"]):
+            return f"{score.label} {self.lead(lead)} ahead"
         if score.quantity is Quantity.SLICES:
             return f"{score.label}, {self.unit.plural}"
         if score.quantity is Quantity.RATE:
@@ -97,6 +101,9 @@ class Wording:
         """A key of `warned`, in words."""
         length = self._units.slice
         return self._units.duration(parse_duration(name) / length if length else int(name))
+
+    def interval(self, comparison: Scores) -> str:
+        return " to ".join(self.number(comparison["measure"], end) for end in comparison["interval"] or [None])
 
     def versus(self, comparison: Scores) -> str:
         """Such as `RMSE 3.10 against 5.20 days`."""
