@@ -14,6 +14,7 @@ from streamdbn.operator.processor import Processor
 from streamdbn.operator.stream import Operator
 from streamdbn.worker import startup
 from streamdbn.worker.changelog import read_positions, require_within
+from streamdbn.worker.continuity import Remedy
 from streamdbn.worker.kafka import topics
 from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, Cluster, in_words
 from streamdbn.worker.kafka.spans import as_messages
@@ -48,7 +49,7 @@ async def _check(config: Config) -> int:
         state = counted(found[name].partitions, "partition") if name in found else "missing; `run` will create it"
         print(f"  {name}: {state}")
     async with cluster.admin() as admin:
-        past, continuation, _ = await startup.inspect(cluster, admin, config, found, afresh=False)
+        past, continuation, _ = await startup.inspect(cluster, admin, config, found, Remedy.REFUSE)
     await _check_positions(cluster, found)
     stored = past.manifest
     print(f"The state stored by {stored.descriptor.model} can be kept." if stored else "There is no stored state.")

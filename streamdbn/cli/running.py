@@ -53,10 +53,15 @@ def run_until_stopped(service: Callable[[asyncio.Event], Awaitable[None]]) -> No
     run_to_end(main())
 
 
-def run_worker(config: Config, afresh: bool) -> None:
+def run_worker(config: Config, afresh: bool, rebuild: bool = False) -> None:
+    if afresh and rebuild:
+        raise ConfigError("--afresh drops the stored beliefs, and --rebuild works them out again. Give one of them.")
+
     async def work(stopping: asyncio.Event) -> None:
+        from streamdbn.worker.continuity import Remedy
         from streamdbn.worker.service import Worker
 
-        await Worker(config, afresh).run(stopping)
+        remedy = Remedy.AFRESH if afresh else Remedy.REFUSE
+        await Worker(config, Remedy.REBUILD if rebuild else remedy).run(stopping)
 
     run_until_stopped(work)

@@ -169,6 +169,19 @@ class Kafka(NewTopics):
         return f"{self.app}-trees-changelog"
 
     @property
+    def journal(self) -> str:
+        return f"{self.app}-journal"
+
+    @property
+    def state_topics(self) -> list[str]:
+        """Those that hold the entities' state, partitioned as the input is."""
+        return [self.changelog, self.journal]
+
+    @property
+    def compacted_topics(self) -> list[str]:
+        return [*self.state_topics, self.descriptor_topic]
+
+    @property
     def descriptor_topic(self) -> str:
         return f"{self.app}-descriptor"
 
@@ -180,8 +193,7 @@ class Kafka(NewTopics):
             self.rekeyed_topic,
             self.rejected_topic,
             self.alerts_topic,
-            self.changelog,
-            self.descriptor_topic,
+            *self.compacted_topics,
         ]
         if shared := [topic for topic in topics if topics.count(topic) > 1]:
             raise ValueError(

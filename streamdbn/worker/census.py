@@ -35,6 +35,13 @@ class _Partition:
     first_timestamps: dict[bytes, int] = field(default_factory=dict)  # by key, of the input beyond the position
     last_offsets: dict[bytes, int] = field(default_factory=dict)
 
+    def move_to(self, position: int) -> None:
+        if position < self.position:  # a rebuild has begun
+            self.input_read = 0
+            self.first_timestamps.clear()
+            self.last_offsets.clear()
+        self.position = position
+
 
 class Census:
     """Owns the names in each changelog partition, and the keys in the input that its owner has not committed yet.
@@ -64,7 +71,8 @@ class Census:
         async def read(source: TopicPartition) -> None:
             async with turns:
                 if source.partition in local:
-                    _, self._partitions[source.partition].position = local[source.partition]
+                    _, position = local[source.partition]
+                    self._partitions[source.partition].move_to(position)
                 else:
                     changelog = TopicPartition(self._cluster.settings.changelog, source.partition)
                     await self._read_changelog(changelog, held[changelog])
@@ -96,9 +104,9 @@ class Census:
         async for records in self._cluster.read(changelog, range(max(own.changelog_read, offsets.start), offsets.stop)):
             for key, value in {record.key: record.value for record in records}.items():
                 if key == MANIFEST:
-                    own.current = decode_manifest(value).generation >= self._manifest.generation
+                    own.current = decode_manifest(value).generation >= self._manifest.fresh_starts
                 elif key == POSITIONS:
-                    own.position = decode_positions(value).get(source, 0)
+                    own.move_to(decode_positions(value).get(source, 0))
                 elif value is None:
                     own.names.discard(key)
                 elif not key.startswith(RESERVED):

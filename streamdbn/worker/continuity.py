@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from aiokafka import TopicPartition
 
-from streamdbn.config import Config
+from streamdbn.config import Config, Kafka
 from streamdbn.errors import BrokerError, ConfigError, StateError, listed
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.stored.descriptor import IncompatibleStateError
@@ -18,6 +19,14 @@ from streamdbn.worker.kafka.topics import Topics
 from streamdbn.worker.manifest import Manifest, decode_manifest
 
 log = logging.getLogger("streamdbn")
+
+
+class Remedy(Enum):
+    """What to do if the stored state cannot be kept."""
+
+    REFUSE = auto()
+    AFRESH = auto()
+    REBUILD = auto()
 
 
 class Past(NamedTuple):
@@ -33,6 +42,7 @@ class Continuation(NamedTuple):
     compiled: CompiledModel
     generation: int
     starts: Mapping[TopicPartition, int]
+    rebuilds: int = 0
 
 
 async def read_past(cluster: Cluster, admin: Any, config: Config, found: Topics) -> Past:
@@ -51,9 +61,9 @@ async def read_past(cluster: Cluster, admin: Any, config: Config, found: Topics)
     starts = manifest.starts if manifest else {}
     has_read = [each.partition for each in offsets if each.topic == tracked and offsets[each] > starts.get(each, 0)]
     emptied = [number for number in has_read if not changelog.get(TopicPartition(kafka.changelog, number))]
-    deleted = manifest is not None and _was_deleted(kafka.changelog, manifest, found)
+    deleted = _deleted_state_topic(kafka, manifest, found) if manifest else None
     if deleted and (has_read or published):
-        loss = f"the topic {kafka.changelog} has been deleted"
+        loss = f"the topic {deleted} has been deleted"
     elif emptied:
         loss = (
             f"the group {kafka.app} has read {tracked}, but {kafka.changelog} holds nothing for partition "
@@ -64,22 +74,46 @@ async def read_past(cluster: Cluster, admin: Any, config: Config, found: Topics)
     return Past(manifest, in_descriptor, loss, offsets)
 
 
-def continue_from(past: Past, config: Config, found: Topics, afresh: bool) -> Continuation:
-    """`afresh` takes effect only where the state cannot be kept, so a flag left in a start script wipes nothing."""
+def continue_from(past: Past, config: Config, found: Topics, remedy: Remedy) -> Continuation:
+    """The remedy takes effect only where the state cannot be kept, so a flag left in a start script does no harm."""
     stored = past.manifest
-    generation = stored.generation if stored else 0
     try:
-        _refuse_loss(past)
-        if stored:
-            _refuse_other_input(stored, config, found)
-        compiled = CompiledModel(config, stored.descriptor if stored else None)
-    except (IncompatibleStateError, _LostStateError, _RemadeInputError) as error:
-        if not afresh:
+        refuse_loss(past)
+        if stored is None:
+            return Continuation(CompiledModel(config), 0, {})
+        _refuse_other_input(stored, config, found)
+        if stored.backfilling:
+            raise _UnfinishedBackfillError
+        return _with_new_model(stored, config, rebuild=remedy is Remedy.REBUILD)
+    except (
+        IncompatibleStateError,
+        _OtherInputError,
+        _LostStateError,
+        _RemadeInputError,
+        _UnfinishedBackfillError,
+    ) as error:
+        if remedy is not Remedy.AFRESH:
             raise
         log.warning("Starting every entity afresh: %s.", error.difference)
-        former_alerts = stored.descriptor.alerts if stored else ()
-        return Continuation(CompiledModel(config, former_alerts=former_alerts), generation + 1, past.group_offsets)
-    return Continuation(compiled, generation, stored.starts if stored else {})
+        if stored is None:
+            return Continuation(CompiledModel(config), 1, past.group_offsets)
+        compiled = CompiledModel(config, former_alerts=stored.descriptor.alerts)
+        return Continuation(
+            compiled, stored.generation + 1, stored.starts if stored.backfilling else past.group_offsets
+        )
+
+
+def _with_new_model(stored: Manifest, config: Config, rebuild: bool) -> Continuation:
+    try:
+        return Continuation(CompiledModel(config, stored.descriptor), stored.generation, stored.starts, stored.rebuilds)
+    except StateError as error:
+        if not rebuild:
+            raise
+        unknown = "nothing says what the stored states mean"
+        difference = error.difference if isinstance(error, IncompatibleStateError) else unknown
+    log.warning("Rebuilding every entity from the input that Kafka still has: %s.", difference)
+    compiled = CompiledModel(config, former_alerts=stored.descriptor.alerts)
+    return Continuation(compiled, stored.generation + 1, stored.starts, stored.rebuilds + 1)
 
 
 async def first_starts(cluster: Cluster, found: Topics) -> dict[TopicPartition, int]:
@@ -98,8 +132,30 @@ def new_manifest(past: Past, continuation: Continuation, config: Config, found: 
     tracked = found[topics.tracked_topic(config)]
     ids = dict(past.manifest.topic_ids) if past.manifest else {}
     ids |= {name: known for name in topics.foundations(config) if (known := found[name].id)}
-    descriptor = continuation.compiled.descriptor
-    return Manifest(descriptor, tracked.name, tracked.partitions, continuation.generation, ids, continuation.starts)
+    compiled, generation, starts, rebuilds = continuation
+    return Manifest(compiled.descriptor, tracked.name, tracked.partitions, generation, ids, starts, rebuilds)
+
+
+class _OtherInputError(StateError):
+    """A rebuild is no remedy, since the stored positions do not say what has been published."""
+
+    def __init__(self, difference: str) -> None:
+        self.difference = difference
+        super().__init__(
+            f"The stored beliefs cannot be kept or rebuilt: {difference}. Undo that change if you can; or replay the "
+            "input under a new `kafka.app`; or start every entity afresh, with `streamdbn run --afresh`."
+        )
+
+
+class _UnfinishedBackfillError(StateError):
+    difference = "a backfill did not finish"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "A backfill of this app has begun and has not finished, so some entities have only part of their past. "
+            "Wait for it if it is running, and otherwise run `streamdbn backfill` again. To do without that past, "
+            "use `streamdbn run --afresh`."
+        )
 
 
 class _LostStateError(StateError):
@@ -122,7 +178,7 @@ class _RemadeInputError(BrokerError):
         )
 
 
-def _refuse_loss(past: Past) -> None:
+def refuse_loss(past: Past) -> None:
     if past.loss:
         raise _LostStateError(past.loss)
 
@@ -135,7 +191,7 @@ def _refuse_other_input(stored: Manifest, config: Config, found: Topics) -> None
             change = f"re-keying has been turned {'on' if config.rekeyed else 'off'}"
         else:
             change = f"they were built from the topic {stored.input}, not {tracked}"
-        raise IncompatibleStateError(
+        raise _OtherInputError(
             f"{change}, so a fresh start reads the input from its beginning and publishes for all of it"
         )
     for name in [*kafka.inputs, tracked]:
@@ -143,10 +199,16 @@ def _refuse_other_input(stored: Manifest, config: Config, found: Topics) -> None
         if (name == tracked or name in stored.topic_ids) and _was_deleted(name, stored, found):
             raise _RemadeInputError(name)
     if stored.partitions != found[tracked].partitions:
-        raise IncompatibleStateError(
+        raise _OtherInputError(
             f"{tracked} had {stored.partitions} partitions and now has {found[tracked].partitions}, so entities have "
             "moved"
         )
+
+
+def _deleted_state_topic(kafka: Kafka, stored: Manifest, found: Topics) -> str | None:
+    """An app from before there were journals has had only a changelog."""
+    had = kafka.state_topics if kafka.journal in stored.topic_ids else [kafka.changelog]
+    return next((name for name in had if _was_deleted(name, stored, found)), None)
 
 
 def _was_deleted(name: str, stored: Manifest, found: Topics) -> bool:

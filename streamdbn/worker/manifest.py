@@ -5,7 +5,7 @@ configs cannot misread each other's rows, in whatever order they start.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from aiokafka import TopicPartition
@@ -22,21 +22,31 @@ class _Stored(msgspec.Struct):
     generation: int
     topic_ids: dict[str, str] = {}
     starts: msgspec.Raw = msgspec.Raw(b"[]")
+    rebuilds: int = 0
+    backfilling: bool = False
 
 
 class Manifest(NamedTuple):
     descriptor: Descriptor
     input: str
     partitions: int
-    generation: int  # rises each time that every entity is started afresh
-    topic_ids: Mapping[str, str]  # of the inputs and the changelog, as far as they are known
+    generation: int  # rises each time that the stored state is dropped or rebuilt
+    topic_ids: Mapping[str, str]  # of the inputs and the topics that hold state, as far as they are known
     starts: Mapping[TopicPartition, int]  # where to read from with no position: by `kafka.start`, or after a loss
+    rebuilds: int = 0  # how many of the latest generations were rebuilt from the input
+    backfilling: bool = False  # a backfill has begun, and not ended
+
+    @property
+    def fresh_starts(self) -> int:
+        """The generation in which entities last began anew, and so may have moved to other partitions."""
+        return self.generation - self.rebuilds
 
     def encode(self) -> bytes:
         descriptor = msgspec.Raw(self.descriptor.encode())
         starts = msgspec.Raw(encode_positions(self.starts))
-        stored = _Stored(descriptor, self.input, self.partitions, self.generation, dict(self.topic_ids), starts)
-        return msgspec.json.encode(stored)
+        fields: dict[str, Any] = self._asdict()
+        fields.update(descriptor=descriptor, topic_ids=dict(self.topic_ids), starts=starts)
+        return msgspec.json.encode(_Stored(**fields))
 
     def knows_another(self, topic: str, topic_id: str | None) -> bool:
         """Whether the topic that had this name is known to be a different one."""
@@ -76,6 +86,6 @@ def decode_manifest(data: bytes) -> Manifest:
         raise StateError(
             f"The app's topics hold something other than its state ({cause}). Choose another `kafka.app`."
         ) from None
-    descriptor = decode_descriptor(bytes(stored.descriptor))
-    starts = decode_positions(bytes(stored.starts))
-    return Manifest(descriptor, stored.input, stored.partitions, stored.generation, stored.topic_ids, starts)
+    fields = msgspec.structs.asdict(stored)
+    fields.update(descriptor=decode_descriptor(bytes(stored.descriptor)), starts=decode_positions(bytes(stored.starts)))
+    return Manifest(**fields)

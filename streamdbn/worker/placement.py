@@ -64,7 +64,7 @@ class Placement:
         self._census = Census(cluster, manifest)
         self._descriptor = TopicPartition(cluster.settings.descriptor_topic, 0)
         self._possible = set(Partitioner)
-        self._former = set(Partitioner) if manifest.generation else set()  # those possible before a fresh start
+        self._former = set(Partitioner) if manifest.fresh_starts else set()  # those possible before a fresh start
         self._homes: dict[tuple[int, bytes], int | None] = {}  # by partition and key: the other partition, if any
         self._homes_expire = 0.0
         self._reported = False
@@ -77,7 +77,7 @@ class Placement:
         sources = [TopicPartition(self._manifest.input, number) for number in range(self._manifest.partitions)]
         for source, held in zip(sources, await self._cluster.bounds(*sources, committed=True), strict=True):
             held = range(max(held.start, self._manifest.starts.get(source, 0)), held.stop)
-            if self._manifest.generation:
+            if self._manifest.fresh_starts:
                 held = await self._unread(source, held)
             async for records in self._cluster.read(source, held[:_SURVEYED_RECORDS]):
                 await self.learn(source.partition, [record.key for record in records])
@@ -105,7 +105,7 @@ class Placement:
         await self._check_topics()
         # Writing before reading: of two workers that rule out each other's last, at least one sees none left.
         await self._cluster.write(
-            self._descriptor.topic, {_note(each, self._manifest.generation): b"true" for each in wrong}
+            self._descriptor.topic, {_note(each, self._manifest.fresh_starts): b"true" for each in wrong}
         )
         await self._read_notes()
 
@@ -135,7 +135,7 @@ class Placement:
 
     def _take_notes(self, keys: Iterable[bytes]) -> None:
         noted = set(keys)
-        generation = self._manifest.generation
+        generation = self._manifest.fresh_starts
         self._possible = {each for each in self._possible if _note(each, generation) not in noted}
         self._former = {each for each in self._former if _note(each, generation - 1) not in noted}
 

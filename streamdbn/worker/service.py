@@ -17,6 +17,7 @@ from streamdbn.fleet.history import History
 from streamdbn.operator.processor import Processor
 from streamdbn.worker import startup
 from streamdbn.worker.context import Context
+from streamdbn.worker.continuity import Remedy
 from streamdbn.worker.kafka import clients, topic_checks, topics
 from streamdbn.worker.kafka.assignor import url_in
 from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, PERMANENT_ERRORS, Cluster, in_words
@@ -39,9 +40,9 @@ _READINGS_BEFORE_WARNING = 1000
 class Worker:
     """Owns the process's tasks. The first of them to fail ends the worker."""
 
-    def __init__(self, config: Config, afresh: bool = False) -> None:
+    def __init__(self, config: Config, remedy: Remedy = Remedy.REFUSE) -> None:
         self._config = config
-        self._afresh = afresh
+        self._remedy = remedy
         self._cluster = Cluster(config)
         self._reassigned = asyncio.Event()
         self._rebalances = 0
@@ -103,7 +104,7 @@ class Worker:
         while True:
             await self._cluster.wait_until_up()
             try:
-                context = await startup.prepare(self._cluster, self._config, self._afresh, self._metrics)
+                context = await startup.prepare(self._cluster, self._config, self._remedy, self._metrics)
                 break
             except PERMANENT_ERRORS:
                 raise
@@ -231,6 +232,7 @@ class Worker:
                 for p, shard in shards.items()
                 if p in ends
             },
+            "rebuild_records": {p.partition: shard.left_to_rebuild for p, shard in shards.items()},
             "entities": {p.partition: len(shard.operator.store.rows) for p, shard in shards.items()},
             "state_bytes": {p.partition: shard.operator.store.row_bytes for p, shard in shards.items()},
         }

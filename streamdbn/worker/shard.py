@@ -1,18 +1,24 @@
 """One claimed partition's entities. They are right only for as long as its transactions succeed."""
 
+import logging
 import time
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
 from aiokafka import TopicPartition
 
+from streamdbn.errors import counted
 from streamdbn.ingest.rejections import Rejection
 from streamdbn.operator.stream import Operator
 from streamdbn.publish.output import Output
-from streamdbn.worker.changelog import MANIFEST, believed, read_changelog
+from streamdbn.tracking.state import NEVER
+from streamdbn.tracking.stored.store import Changes, EntityStore
+from streamdbn.worker.changelog import MANIFEST, believed, read_changelog, require_within
 from streamdbn.worker.clock import EndWatch
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka.patches import Span
@@ -21,10 +27,14 @@ from streamdbn.worker.kafka.spans import as_messages, records_in
 from streamdbn.worker.manifest import decode_manifest
 from streamdbn.worker.pacing import Pacer
 from streamdbn.worker.posteriors import add_posteriors
+from streamdbn.worker.rebuild import Goal, Rebuild, watermark_in
 from streamdbn.worker.rekeying import origin_of
 from streamdbn.worker.transactions import Transactions
 
+log = logging.getLogger("streamdbn")
+
 _LONGEST_TICK_SECONDS = 2
+_PROGRESS_SECONDS = 10
 _GRACE_SECONDS = 1.5  # reaches back to the tick before
 _MOST_HELD = 256
 
@@ -54,6 +64,8 @@ class Shard:
         self._held_until = 0  # the offset after them
         self._rest: _Rest | None = None
         self._misplaced: dict[int, Rejection] = {}  # by offset, of the records that have not been applied yet
+        self._rebuild: Rebuild | None = None
+        self._progress_due = 0.0
 
     @classmethod
     async def recover(cls, context: Context, source: TopicPartition, producer: Producer) -> "Shard":
@@ -64,6 +76,8 @@ class Shard:
         producer.continue_at(stored.stop)
         before = decode_manifest(manifest) if manifest else context.manifest
         outdated = None if context.manifest.keeps_rows_of(before) else before.descriptor
+        rebuild = Rebuild.taken_from(entries)
+        present = watermark_in(EntityStore.of(entries).clock) if outdated else NEVER
         operator = Operator.of_partition(context.processor, entries, outdated)
         transactions = Transactions(context, source.partition, producer, context.manifest.carry_over(before, positions))
         if manifest != context.manifest.encode():
@@ -72,8 +86,41 @@ class Shard:
             if context.placement and not context.processor.compiled.config.reads_avro:
                 await context.placement.learn(source.partition, list(map(str.encode, operator.store.rows)))
         shard = cls(context, source, transactions, operator)
-        shard.reconcile(await believed(context.cluster, source, transactions.positions.get(source), held))
+        shard._rebuild = rebuild
+        held = await believed(context.cluster, source, transactions.positions.get(source), held)
+        if outdated:
+            shard._begin_anew(present, held)
+        if shard._rebuild:
+            transactions.published[source] = shard._rebuild.goal.until
+        shard.reconcile(held)
         return shard
+
+    def _begin_anew(self, present: int, held: range) -> None:
+        """The stored rows have been dropped. A rebuild goes back to the start of the input, and a fresh start on."""
+        positions = self.transactions.positions
+        goal = Goal(positions.get(self.source, 0), present)
+        if self._rebuild:
+            # The rows were those of a rebuild that had not ended, so more has been published than they knew of.
+            if self.source in positions:
+                goal = Goal(max(goal.until, self._rebuild.goal.until), max(present, self._rebuild.goal.present))
+                positions[self.source] = goal.until
+            self._rebuild.aim_at(goal)
+        if not self._context.manifest.rebuilds or self.source not in positions:
+            return
+        require_within(self.source, goal.until, held)
+        self._rebuild = self._rebuild or Rebuild.towards(goal, [])
+        positions[self.source] = min(held.start, goal.until)
+        if held.start:
+            log.warning(
+                "Partition %d is rebuilt from offset %d. Kafka has deleted the records before that, so histories "
+                "begin there.",
+                *(self.source.partition, held.start),
+            )
+
+    @property
+    def left_to_rebuild(self) -> int:
+        """In offsets."""
+        return max(self._rebuild.goal.until - self.position, 0) if self._rebuild else 0
 
     @property
     def position(self) -> int:
@@ -145,6 +192,9 @@ class Shard:
         now = self._context.clock.monotonic()
         elapsed = min(now - self._ticked_at, _LONGEST_TICK_SECONDS)
         self._ticked_at = now
+        if self._rebuild:
+            self._show_progress(now)
+            return
         upstream = self._context.upstream
         if not self._end_watch.keeps_up(self.position, end, now) or (upstream and not upstream.flowing):
             return
@@ -153,9 +203,22 @@ class Shard:
             self._add_output(output)
             self.transactions.advance(self.source, self.position, urgent=True)
 
+    def _show_progress(self, now: float) -> None:
+        if self.left_to_rebuild and now >= self._progress_due:
+            self._progress_due = now + _PROGRESS_SECONDS
+            left = counted(self.left_to_rebuild, "offset")
+            log.info("Partition %d is being rebuilt: %s to go.", self.source.partition, left)
+
     def _apply_unless_ended(self, records: list[Any]) -> None:
         if self.transactions.ended:
             return
+        if self._rebuild:
+            published = bisect_left(records, self._rebuild.goal.until, key=attrgetter("offset"))
+            self._apply_again(records[:published])
+            records = records[published:]
+            if not records:
+                return
+            self._finish_rebuild()
         own = [record for record in records if record.offset not in self._misplaced] if self._misplaced else records
         if own:
             messages = as_messages(own)
@@ -164,6 +227,28 @@ class Shard:
         if len(own) < len(records):
             self._reject_misplaced(records)
         self.transactions.advance(self.source, records[-1].offset + 1, urgent=False, input_time=records[0].timestamp)
+
+    def _apply_again(self, records: list[Any]) -> None:
+        """Records whose results have been published. Their rejections are not counted a second time."""
+        if not records:
+            return
+        if own := [record for record in records if not self._misplaced.pop(record.offset, None)]:
+            processor = self._context.processor
+            reasons = processor.reasons.copy()
+            self._add_output(self.operator.apply(as_messages(own), self._context.clock.unix()))
+            processor.reasons = reasons
+        self.transactions.advance(self.source, records[-1].offset + 1, urgent=False)
+
+    def _finish_rebuild(self) -> None:
+        rebuild = self._rebuild
+        assert rebuild
+        self._add_changes()  # brings the store up to date
+        differing = rebuild.finish(self.operator, self._context.clock.unix())
+        self._add_to_changelog(rebuild.take_changes())
+        self._add_events([entity for entity, _ in differing], [event for _, event in differing])
+        self._rebuild = None
+        how = "has been rebuilt" if rebuild.goal.until else "starts from its backfilled past"
+        log.info("Partition %d %s, with %s.", self.source.partition, how, counted(len(differing), "alert event"))
 
     def _reject_misplaced(self, records: list[Any]) -> None:
         rejected = [self._misplaced.pop(record.offset) for record in records if record.offset in self._misplaced]
@@ -178,12 +263,18 @@ class Shard:
         await self.transactions.commit(self._add_changed_rows)
 
     def _add_output(self, output: Output, records: Sequence[Any] = (), keys: Sequence[Any] = ()) -> None:
+        if self._rebuild:
+            self._rebuild.withhold(output)
+            return
         add_posteriors(self._context, self.transactions.outbox, self.source.partition, keys, output)
         self._add_rejections(records, output)
+        entities = [event.entity.encode() for event in output.events]
+        self._add_events(entities, list(map(msgspec.json.encode, output.events)))
+
+    def _add_events(self, entities: list[bytes], events: list[bytes]) -> None:
         # An app whose alerts have all been removed still resolves them, unless their topic has gone too.
-        if output.events and self._kafka.alerts_topic in self._context.topics:
-            entities = [event.entity.encode() for event in output.events]
-            self.transactions.add(self._kafka.alerts_topic, entities, list(map(msgspec.json.encode, output.events)))
+        if events and self._kafka.alerts_topic in self._context.topics:
+            self.transactions.add(self._kafka.alerts_topic, entities, events)
 
     def _add_rejections(self, records: Sequence[Any], output: Output) -> None:
         if not output.rejected:
@@ -199,6 +290,16 @@ class Shard:
 
     def _add_changed_rows(self) -> None:
         self._apply_held()
+        if self._rebuild and self.transactions.positions[self.source] >= self._rebuild.goal.until:
+            self._finish_rebuild()
+        self._add_changes()
+
+    def _add_changes(self) -> None:
         changes, output = self.operator.take_changes()
         self._add_output(output)
+        self._add_to_changelog(changes)
+        if self._rebuild:
+            self._add_to_changelog(self._rebuild.take_changes())
+
+    def _add_to_changelog(self, changes: Changes) -> None:
         self.transactions.add(self._kafka.changelog, list(changes), list(changes.values()))

@@ -13,7 +13,7 @@ from streamdbn.operator.processor import Processor
 from streamdbn.worker.changelog import MANIFEST
 from streamdbn.worker.clock import Clock
 from streamdbn.worker.context import Context
-from streamdbn.worker.continuity import Continuation, Past, continue_from, first_starts, new_manifest, read_past
+from streamdbn.worker.continuity import Continuation, Past, Remedy, continue_from, first_starts, new_manifest, read_past
 from streamdbn.worker.kafka import outbox, topic_checks, topics
 from streamdbn.worker.kafka.cluster import Cluster
 from streamdbn.worker.kafka.partitioners import Partitioner, partitions_of
@@ -47,15 +47,23 @@ async def find_topics(admin: Any, config: Config) -> dict[str, Topic]:
     return topics.within_requests(found, config.require_kafka())
 
 
-async def inspect(cluster: Cluster, admin: Any, config: Config, found: Topics, afresh: bool) -> Inspection:
+async def inspect(cluster: Cluster, admin: Any, config: Config, found: Topics, remedy: Remedy) -> Inspection:
     """Raises if the app cannot run on the topics that were `found`. It writes nothing, so `check` runs it too."""
-    kafka = cluster.settings
-    topic_checks.check_policies(found, kafka)
-    topic_checks.check_replication(found, kafka)
-    past = await read_past(cluster, admin, config, found)
-    continuation = await asyncio.to_thread(continue_from, past, config, found, afresh)
+    past = await checked_past(cluster, admin, config, found)
+    continuation = await asyncio.to_thread(continue_from, past, config, found, remedy)
     if not (past.manifest or past.loss):
         continuation = continuation._replace(starts=await first_starts(cluster, found))
+    return checked_continuation(config, found, past, continuation)
+
+
+async def checked_past(cluster: Cluster, admin: Any, config: Config, found: Topics) -> Past:
+    topic_checks.check_policies(found, cluster.settings)
+    topic_checks.check_replication(found, cluster.settings)
+    return await read_past(cluster, admin, config, found)
+
+
+def checked_continuation(config: Config, found: Topics, past: Past, continuation: Continuation) -> Inspection:
+    kafka = config.require_kafka()
     inspection = Inspection(past, continuation, Processor(continuation.compiled, mapped=not config.rekeyed))
     topic_checks.check_sizes(found, kafka, inspection.processor)
     if not inspection.starts_afresh:
@@ -65,13 +73,13 @@ async def inspect(cluster: Cluster, admin: Any, config: Config, found: Topics, a
     return inspection
 
 
-async def prepare(cluster: Cluster, config: Config, afresh: bool, metrics: Callable[[Processor], Metrics]) -> Context:
+async def prepare(cluster: Cluster, config: Config, remedy: Remedy, metrics: Callable[[Processor], Metrics]) -> Context:
     """Nothing is written until the stored state has been accepted, and the manifest only once its topics exist."""
     kafka = cluster.settings
     async with cluster.admin() as admin:
         found = await find_topics(admin, config)
-        inspection = await inspect(cluster, admin, config, found, afresh)
-        found = await _complete_topics(admin, config, found, inspection)
+        inspection = await inspect(cluster, admin, config, found, remedy)
+        found = await complete_topics(admin, config, found, inspection)
     past, continuation, processor = inspection
     await asyncio.to_thread(_warm_up, processor)
     manifest = new_manifest(past, continuation, config, found)
@@ -99,14 +107,15 @@ async def build_context(
     return Context(cluster, found, manifest, processor, router, avro, registry, metrics, clock, placement, upstream)
 
 
-async def _complete_topics(admin: Any, config: Config, found: Topics, inspection: Inspection) -> dict[str, Topic]:
+async def complete_topics(admin: Any, config: Config, found: Topics, inspection: Inspection) -> dict[str, Topic]:
     kafka = config.require_kafka()
     tracked = topics.tracked_topic(config)
     complete = await topics.create_all(admin, config, found)
     count = complete[tracked].partitions
-    if inspection.starts_afresh and complete[kafka.changelog].partitions < count:
-        await topics.widen(admin, kafka.changelog, count)
-        complete = await topics.create_all(admin, config, complete)
+    for name in kafka.state_topics:
+        if inspection.starts_afresh and complete[name].partitions < count:
+            await topics.widen(admin, name, count)
+            complete = await topics.create_all(admin, config, complete)
     topic_checks.check_changelog_width(complete, kafka, tracked, count)
     topic_checks.check_policies(complete, kafka)
     topic_checks.check_sizes(topics.within_requests(complete, kafka), kafka, inspection.processor)

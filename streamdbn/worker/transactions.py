@@ -44,6 +44,7 @@ class Transactions:
         self.outbox = Outbox()
         self.positions = positions
         self.committed = dict(positions)
+        self.published: dict[TopicPartition, int] = {}  # where a rebuild has taken the position back from
         self.commits = 0
         self.ended = False
         self.allowance = context.allowances[partition]
@@ -187,7 +188,7 @@ class Transactions:
         """Those to give the group in this transaction, if it is time."""
         if self._wake.is_set() and self._now() < self._reported_at + self._offset_seconds:
             return {}
-        offsets = {source: self.positions[source] for source in self._unreported}
+        offsets = {source: max(self.positions[source], self.published.get(source, 0)) for source in self._unreported}
         self._unreported = set()
         self._reported_at = self._now()
         return offsets

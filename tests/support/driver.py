@@ -7,6 +7,7 @@ app.posteriors(), app.events(), app.rejections()
 """
 
 import asyncio
+import dataclasses
 import json
 import zlib
 
@@ -80,6 +81,7 @@ class Driver:
             self.kafka.create(name, partitions)
         self._worker_count = workers
         self._generation = 0
+        self._rebuilds = 0
         self.workers = []
 
     def send(self, key, record, partition=None, topic="in"):
@@ -107,6 +109,19 @@ class Driver:
         """The next `run` starts new workers, from what has been committed."""
         self.workers = []
         self._generation += afresh
+        if afresh:
+            self._rebuilds = 0
+
+    def rebuild(self, spec):
+        """The next `run` starts new workers with this model, as `run --rebuild` would."""
+        self.workers = []
+        self.config = dataclasses.replace(self.config, model=streamdbn.build_model(spec))
+        self._generation += 1
+        self._rebuilds += 1
+
+    def step(self):
+        """Each worker fetches once, and commits."""
+        asyncio.run(self._step())
 
     def run(self):
         """Until nothing more happens without time passing."""
@@ -139,13 +154,16 @@ class Driver:
         return [json.loads(record.value) for record in self.records("app.rejected")]
 
     async def _run(self):
-        if not self.workers:
-            await self._start()
         before = None
         while before != (progress := self._progress()):
             before = progress
-            for worker in self.workers:
-                await worker.step()
+            await self._step()
+
+    async def _step(self):
+        if not self.workers:
+            await self._start()
+        for worker in self.workers:
+            await worker.step()
 
     def _progress(self):
         shards = [shard for worker in self.workers for shard in worker.shards.values()]
@@ -157,7 +175,13 @@ class Driver:
         for _ in range(self._worker_count):
             processor = Processor(CompiledModel(self.config), mapped=not self.config.rekeyed)
             manifest = Manifest(
-                processor.compiled.descriptor, tracked.name, tracked.partitions, self._generation, {}, {}
+                processor.compiled.descriptor,
+                tracked.name,
+                tracked.partitions,
+                self._generation,
+                {},
+                {},
+                self._rebuilds,
             )
             metrics = Metrics(processor, dict, bool)
             context = await build_context(

@@ -15,7 +15,7 @@ def check_policies(topics: Topics, kafka: Kafka) -> None:
     for name, topic in topics.items():
         if topic.policy is None:
             continue
-        if name in (kafka.changelog, kafka.descriptor_topic):
+        if name in kafka.compacted_topics:
             if topic.policy != {"compact"}:
                 raise ConfigError(
                     f"The topic {name} has cleanup.policy={','.join(sorted(topic.policy))}, so Kafka would delete "
@@ -31,7 +31,7 @@ def check_policies(topics: Topics, kafka: Kafka) -> None:
 def check_replication(topics: Topics, kafka: Kafka) -> None:
     """Only at the start, since a reassignment adds replicas for a while."""
     needed = replication_for(topics, kafka) or 1
-    for name in (kafka.changelog, kafka.descriptor_topic, kafka.rekeyed_topic):
+    for name in (*kafka.compacted_topics, kafka.rekeyed_topic):
         if name in topics and (own := topics[name].replication) < needed:
             standard = "`kafka.replication` is" if kafka.replication else "the input has"
             raise ConfigError(
@@ -42,11 +42,12 @@ def check_replication(topics: Topics, kafka: Kafka) -> None:
 
 
 def check_changelog_width(topics: Topics, kafka: Kafka, tracked: str, partitions: int) -> None:
-    if kafka.changelog in topics and topics[kafka.changelog].partitions != partitions:
-        raise ConfigError(
-            f"{kafka.changelog} has {topics[kafka.changelog].partitions} partitions and {tracked} has {partitions}. "
-            "They must match. Use a new `kafka.app`, which gets a changelog of its own."
-        )
+    for name in kafka.state_topics:
+        if name in topics and topics[name].partitions != partitions:
+            raise ConfigError(
+                f"{name} has {topics[name].partitions} partitions and {tracked} has {partitions}. They must match. "
+                "Use a new `kafka.app`, which gets such a topic of its own."
+            )
 
 
 def check_sizes(topics: Topics, kafka: Kafka, processor: Processor) -> None:
@@ -56,6 +57,7 @@ def check_sizes(topics: Topics, kafka: Kafka, processor: Processor) -> None:
     clique = f"The largest clique holds {largest}. Use fewer states, lower `time.reorder`"
     for name, size, what, remedy in [
         (kafka.changelog, compiled.row_bytes, "One entity's state", clique),
+        (kafka.journal, compiled.row_bytes, "A page of one entity's journal", clique),
         (
             kafka.descriptor_topic,
             len(compiled.descriptor.encode()) + 1024,

@@ -48,14 +48,14 @@ def tracked_topic(config: Config) -> str:
 
 
 def foundations(config: Config) -> list[str]:
-    """The topics whose offsets the stored state refers to, and the one that holds it."""
+    """The topics whose offsets the stored state refers to, and those that hold it."""
     kafka = config.require_kafka()
-    return list(dict.fromkeys([*kafka.inputs, tracked_topic(config), kafka.changelog]))
+    return list(dict.fromkeys([*kafka.inputs, tracked_topic(config), *kafka.state_topics]))
 
 
 def names(config: Config) -> list[str]:
     kafka = config.require_kafka()
-    own = [tracked_topic(config), kafka.output, kafka.rejected_topic, kafka.changelog, kafka.descriptor_topic]
+    own = [tracked_topic(config), kafka.output, kafka.rejected_topic, *kafka.compacted_topics]
     if config.alerts:
         own.append(kafka.alerts_topic)
     return list(dict.fromkeys([*kafka.inputs, *own]))
@@ -137,12 +137,8 @@ async def check_creatable(admin: Any, config: Config, found: Topics) -> None:
     missing = [name for name in names(config) if name not in found]
     if missing and await clients.has_controller(admin):
         replication = replication_for(found, kafka)
-        new = [_new_topic(kafka, name, 1, replication, name in _compacted(kafka)) for name in missing]
+        new = [_new_topic(kafka, name, 1, replication, name in kafka.compacted_topics) for name in missing]
         _check_creation((await admin.create_topics(new, validate_only=True)).topic_errors)
-
-
-def _compacted(kafka: Kafka) -> list[str]:
-    return [kafka.changelog, kafka.descriptor_topic]
 
 
 def _new_topic(settings: NewTopics, name: str, partitions: int, replication: int | None, compacted: bool) -> NewTopic:
@@ -180,7 +176,7 @@ async def create_all(admin: Any, config: Config, found: Topics) -> dict[str, Top
     replication = replication_for(inputs, kafka)
     count = (await create_missing(admin, {tracked: kafka.partitions}, replication, settings=kafka))[tracked].partitions
     wanted = dict.fromkeys(names(config), count) | {kafka.descriptor_topic: 1}
-    return await create_missing(admin, wanted, replication, _compacted(kafka), kafka)
+    return await create_missing(admin, wanted, replication, kafka.compacted_topics, kafka)
 
 
 async def widen(admin: Any, topic: str, partitions: int) -> None:

@@ -24,6 +24,7 @@ _COUNTS = {
 }
 _GAUGES = {
     "lag_records": "Offsets between the committed position and the end of the input",
+    "rebuild_records": "Offsets that a rebuild has still to read again",
     "entities": "Entities with stored state",
     "state_bytes": "Bytes of stored rows",
 }

@@ -1,0 +1,1 @@
+"""Gives a new app its entities' past, from a history on disk."""
