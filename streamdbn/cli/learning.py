@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from streamdbn.cli import table_options as given
 from streamdbn.cli.options import ConfigPath, Evidence, Output, Sort, Source
 
 app = typer.Typer()
@@ -18,6 +19,11 @@ def fit(
     output: Output = None,
     seed: Annotated[int | None, Option(min=0, help="In place of learn.seed.")] = None,
     afresh: Annotated[bool, Option("--afresh", help="Start from scratch, not from the running model.")] = False,
+    events: given.Events = None,
+    events_column: given.EventsColumn = None,
+    events_label: given.EventsLabel = None,
+    attributes: given.Attributes = None,
+    attributes_column: given.AttributesColumn = None,
     sort: Sort = False,
     source: Source = None,
 ) -> None:
@@ -30,7 +36,8 @@ def fit(
         settings.learn = settings.learn.model_copy(update={"seed": seed})
     if afresh or seed is not None:
         settings.learn = settings.learn.model_copy(update={"afresh": True})
-    fit_file(settings, files, output)
+    tables = given.tables(events, events_column, events_label, attributes, attributes_column)
+    fit_file(settings, files, tables, output)
 
 
 @app.command()
@@ -60,6 +67,11 @@ def evaluate(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     html: Annotated[Path | None, Option(help="Also write a report with plots to this file.")] = None,
+    events: given.Events = None,
+    events_column: given.EventsColumn = None,
+    events_label: given.EventsLabel = None,
+    attributes: given.Attributes = None,
+    attributes_column: given.AttributesColumn = None,
     sort: Sort = False,
     source: Source = None,
 ) -> None:
@@ -79,4 +91,5 @@ def evaluate(
         against=against,
         lead=lead,
     )
-    evaluate_file(Settings(config, source, sort), files, options, as_json, html)
+    tables = given.tables(events, events_column, events_label, attributes, attributes_column)
+    evaluate_file(Settings(config, source, sort), files, tables, options, as_json, html)

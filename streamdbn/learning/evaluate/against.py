@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,14 +17,14 @@ from streamdbn.learning.evaluate.options import ModelSource
 from streamdbn.learning.evaluate.scope import Scope
 from streamdbn.learning.evaluate.scores import Scores
 from streamdbn.learning.evaluate.scoring import Answers, Kind, Scored, Scorer, Subject, by_kind
-from streamdbn.learning.evaluate.trial import Trial
+from streamdbn.learning.evaluate.trial import Trial, withheld_variables
 from streamdbn.learning.settings import Settings
 from streamdbn.model import Model, load_model
 
 _LIKELIHOOD = "log_likelihood"
 
 
-def rival_trial(source: ModelSource, trial: Trial, labels: LabelColumn | None) -> Trial:
+def rival_trial(source: ModelSource, trial: Trial, history: Any, labels: LabelColumn | None) -> Trial:
     """A model runs under the same config. A config runs as it is, with its own model and levels."""
     settings = trial.settings
     model = None
@@ -46,7 +46,9 @@ def rival_trial(source: ModelSource, trial: Trial, labels: LabelColumn | None) -
             f"{source} cuts time into other slices, so the two cannot be compared slice by slice. Give both configs "
             "the same `time.slice` and `time.offset`."
         )
-    return Trial(settings, config, labels, try_levels=False, also_withheld=trial.withheld)
+    # Neither may be told what the other is tested on.
+    withheld = [*withheld_variables(config, history), *filter(config.model.variables.__contains__, trial.withheld)]
+    return Trial(settings, config, withheld, labels, try_levels=False)
 
 
 def _is_config(path: Path) -> bool:

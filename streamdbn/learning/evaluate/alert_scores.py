@@ -51,12 +51,16 @@ class Baseline(NamedTuple):
 class FiringCounter:
     """Scores an alert for which nothing says when it should fire. `exposure` is the slices that a rate is over."""
 
-    def __init__(self, timing: Timing, lives: Spans, scope: Scope, units: Units) -> None:
+    def __init__(self, timing: Timing, histories: Spans, scope: Scope, units: Units) -> None:
         self.timing = timing
         self.exposure = scope.in_service
-        self._lives = lives
+        self._histories = histories
         self._scope = scope
         self._units = units
+
+    def description(self) -> Scores:
+        """What holds for every record of the alert."""
+        return {"window": self.timing.window, "lead": self.timing.lead, "exposure": int(self.exposure.sum())}
 
     def score(self, on: Flags) -> Scores:
         found = self._count_firings(on)
@@ -64,11 +68,11 @@ class FiringCounter:
         return found | {"firing_share": share, "firing_rate": self._rate(found["firings"])}
 
     def _firings(self, on: Flags) -> Flags:
-        return self._lives.rising(on) & self._scope.scored
+        return self._histories.rising(on) & self._scope.scored
 
     def _count_firings(self, on: Flags) -> Scores:
         firings = self._firings(on)
-        flaps = firings & self._lives.lately(on, self.timing.flapping)
+        flaps = firings & self._histories.lately(on, self.timing.flapping)
         return {"firings": int(firings.sum()), "flaps": int(flaps.sum())}
 
     def _rate(self, count: int) -> float | None:
@@ -89,12 +93,19 @@ class FiringCounter:
 class EventScorer(FiringCounter):
     """Owns one alert's events and healthy slices, and scores any record of when it was on against them."""
 
-    def __init__(self, timing: Timing, wait: Wait, scope: Scope, units: Units) -> None:
-        super().__init__(timing, wait.lives, scope, units)
+    def __init__(self, timing: Timing, wait: Wait, histories: Spans, scope: Scope, units: Units) -> None:
+        super().__init__(timing, histories, scope, units)
         self._wait = wait
+        self._lives = wait.lives
+        # A part is renewed in the slice in which the old one failed, which is just after that one's last row.
+        self._renewed = (wait.lives.ages == 0) & (histories.ages > 0)
+        self._lag = 1 if wait.component else 0
         self._near_event = wait.within(timing.window)
-        self._healthy = (self._near_event == 0) & scope.scored
+        self._healthy = (self._near_event == 0) & ~self._renewed & scope.scored
         self._events = self._find_events()
+
+    def description(self) -> Scores:
+        return super().description() | {"of_failures": self._wait.is_failure, "component": self._wait.component}
 
     def _find_events(self) -> Events:
         lives = self._lives
@@ -111,9 +122,11 @@ class EventScorer(FiringCounter):
 
     def score(self, on: Flags) -> Scores:
         firings = self._firings(on)
-        true_firings = firings & (self._near_event == 1)
-        undecided = firings & np.isnan(self._near_event)
-        answered = self._count_answered(true_firings)
+        # A firing in the slice of a renewal came of the old part's last readings.
+        outcomes = np.where(self._renewed, np.roll(self._near_event, 1), self._near_event)
+        true_firings = firings & (outcomes == 1)
+        undecided = firings & np.isnan(outcomes)
+        answered = self._count_answered(true_firings & ~self._renewed)
         false_alarms = int(self._false_alarms(on).sum())
         scored = self._events.scored
         responses = self._responses(on)
@@ -152,18 +165,19 @@ class EventScorer(FiringCounter):
 
     def _false_alarms(self, on: Flags) -> Flags:
         """One row of each healthy stretch in which the alert is on, unless it is only clearing after an event."""
-        lives = self._lives
+        histories = self._histories
         wrong = on & self._healthy
-        clearing = lives.lately(self._wait.until == 0, self.timing.reaction) & ~lives.rising(on)
+        over = (self._wait.until == 0) | self._renewed
+        clearing = histories.lately(over, self.timing.reaction) & ~histories.rising(on)
         rows = np.flatnonzero(wrong & ~clearing)
-        stretches = lives.rising(wrong).cumsum()[rows]
+        stretches = histories.rising(wrong).cumsum()[rows]
         return self._marked(rows[np.diff(stretches, prepend=0) > 0])
 
     def _responses(self, on: Flags) -> Responses:
         """Being still on, from an earlier event or from a false alarm, catches an event but gives no lead time."""
         events = self._events
         lives = self._lives
-        rising = lives.rising(on)
+        rising = self._histories.rising(on) & ~self._renewed
         on_during = first_from(on, np.minimum(events.onsets, events.ends)) <= events.ends
         firings = first_from(rising, events.openings)
         # A firing just after a missed event is a late answer to that one, and no warning of the next.
@@ -175,10 +189,11 @@ class EventScorer(FiringCounter):
         firings = np.where(belated, firings, first_from(rising, events.openings))
         in_time = firings <= events.ends
         caught = in_time | on_during
+        moments = events.onsets + self._lag
         return Responses(
             caught,
-            leads=np.where(in_time | belated, events.onsets - firings, np.nan),
-            notice=np.where(caught, events.onsets - first_from(on, events.openings), np.nan),
+            leads=np.where(in_time | belated, moments - firings, np.nan),
+            notice=np.where(caught, moments - first_from(on, events.openings), np.nan),
         )
 
     def _warned(self, responses: Responses) -> Flags:
@@ -228,7 +243,7 @@ class FaultScorer(EventScorer):
     """Scores an alert against a column of labels: by its events, and slice by slice with no point adjustment."""
 
     def __init__(self, timing: Timing, wait: Wait, faults: Floats, scope: Scope, units: Units) -> None:
-        super().__init__(timing, wait, scope, units)
+        super().__init__(timing, wait, wait.lives, scope, units)
         # A labelled history may be half faults, in which there can be no false alarm.
         self.exposure = scope.in_service & self._healthy
         self._faulty = (faults == 1) & scope.scored
@@ -269,7 +284,7 @@ def scorer_for(alert: Alert, config: Config, truth: Truth, scope: Scope, terms: 
     timing = forecast_timing(alert, config.time, terms)
     forecast = alert.subject.forecast
     if forecast and (wait := truth.wait(forecast, alert.subject.states)):
-        return EventScorer(timing, wait, scope, units)
+        return EventScorer(timing, wait, truth.histories, scope, units)
     if truth.faults is not None and (wait := truth.wait_for_fault()):
         return FaultScorer(fault_timing(alert, config, terms), wait, truth.faults, scope, units)
     return FiringCounter(timing, truth.histories, scope, units)

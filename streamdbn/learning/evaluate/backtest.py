@@ -21,7 +21,7 @@ from streamdbn.operator.stream import Operator
 from streamdbn.tracking.commands import NO_RECORD
 from streamdbn.tracking.outcomes import Outcome
 from streamdbn.tracking.signals.judging import Cause
-from streamdbn.tracking.state import Batch
+from streamdbn.tracking.state import Batch, Kind
 from streamdbn.tracking.tracker import Tracker
 
 
@@ -105,7 +105,10 @@ class _Examiner:
         def places(found: Records) -> list[Ints]:
             return [entities[found["record"]], self._records + found["record"], found["number"]]
 
-        events = outcome.alert_events[outcome.alert_events["cause"] == Cause.LEVEL]
+        # What ends a whole life resolves every alert, and the next life starts with none on anyway.
+        ends_life = np.isin(outcome.kinds, [Kind.RESET, Kind.DELETE])[outcome.alert_events["record"]]
+        causes = outcome.alert_events["cause"]
+        events = outcome.alert_events[(causes == Cause.LEVEL) | ((causes == Cause.RESET) & ~ends_life)]
         self.posteriors.append(np.column_stack(places(outcome.posteriors)))
         self.results.append(outcome.results[:, : self._width].copy())
         self.changes.append(np.column_stack([*places(events), events["alert"], events["changes"] % 2]))
@@ -121,9 +124,9 @@ def run_backtest(
         operator = Operator(reading)
         examiner = _Examiner(operator, withheld)
         with labels.explaining() if labels else contextlib.nullcontext():
-            play(source, operator, progress)
+            events = play(source, operator, progress)
     recording = examiner.recorder.finish()
-    histories, rows = lay_out(operator.processor.compiled, recording)
+    histories, rows = lay_out(operator.processor.compiled, recording, events)
     finder = _RowFinder(recording, rows)
     size = len(histories.numbers)
 

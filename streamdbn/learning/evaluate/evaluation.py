@@ -9,6 +9,7 @@ from streamdbn.config import Config
 from streamdbn.durations import SECOND
 from streamdbn.errors import ConfigError, EvidenceError, listed
 from streamdbn.files.playback import Progress, share_of
+from streamdbn.files.side_tables import Tables
 from streamdbn.learning.evaluate.against import Rival, rival_trial
 from streamdbn.learning.evaluate.backtest import Backtest
 from streamdbn.learning.evaluate.folds import Folds, cross_validate
@@ -19,12 +20,12 @@ from streamdbn.learning.evaluate.samples import Timeline
 from streamdbn.learning.evaluate.scope import Scope, slice_name
 from streamdbn.learning.evaluate.scores import Scores
 from streamdbn.learning.evaluate.scoring import Scored, Scorer, Subject, by_kind
-from streamdbn.learning.evaluate.trial import Trial
+from streamdbn.learning.evaluate.trial import Trial, withheld_variables
 from streamdbn.learning.evaluate.truth import Truth
 from streamdbn.learning.fit.fitting import checked_outline
 from streamdbn.learning.fit.rereading import rereadable
 from streamdbn.learning.history.endings import Target, read_ending
-from streamdbn.learning.history.inputs import no_progress
+from streamdbn.learning.history.inputs import no_progress, with_tables
 from streamdbn.learning.reports.units import Units
 from streamdbn.learning.settings import ConfigSource, Settings
 from streamdbn.model import Model, load_model
@@ -43,6 +44,8 @@ def evaluate(
     since: date | str | int | None = None,
     against: ModelSource | None = None,
     lead: int | str | None = None,
+    events: Any = None,
+    attributes: Any = None,
     progress: Progress = no_progress,
 ) -> Report:
     """Runs the operator over a history, and scores what it published. The keywords are the command's options."""
@@ -57,7 +60,9 @@ def evaluate(
         against=against,
         lead=lead,
     )
-    return evaluate_with(Settings(config), history, options, progress)
+    settings = Settings(config)
+    with with_tables(history, Tables.of(events, attributes)) as source:
+        return evaluate_with(settings, source, options, progress)
 
 
 def evaluate_with(settings: Settings, history: Any, options: Options, progress: Progress) -> Report:
@@ -66,14 +71,15 @@ def evaluate_with(settings: Settings, history: Any, options: Options, progress: 
     terms = read_terms(options, config.time)
     remaining = None if options.remaining is None else read_remaining(options.remaining)
     target = _target(config, needed=remaining is not None)
-    trial = Trial(settings, config, terms.labels, try_levels=terms.budget is not None)
-    other = None if options.against is None else rival_trial(options.against, trial, terms.labels)
 
     runs = options.folds or 1
-    own_share = runs / (runs + 1) if other else 1
+    own_share = 1 if options.against is None else runs / (runs + 1)
     folds = None
     rival = None
     with rereadable(history, config) as source:
+        withheld = withheld_variables(config, source)
+        trial = Trial(settings, config, withheld, terms.labels, try_levels=terms.budget is not None)
+        other = None if options.against is None else rival_trial(options.against, trial, source, terms.labels)
         if options.folds:
             backtest, folds = cross_validate(trial, source, options.folds, remaining, share_of(progress, 0, own_share))
         else:
@@ -82,15 +88,15 @@ def evaluate_with(settings: Settings, history: Any, options: Options, progress: 
             other_backtest = other.run(other.config.model, source, share_of(progress, own_share, 1))
             rival = Rival(other, other_backtest, config, backtest)
 
-    truth = Truth(config.model, backtest, target, lives_left(config.learn, backtest.histories, remaining))
+    truth = Truth(config, backtest, target, lives_left(config.learn, backtest.histories, remaining))
     scope = Scope(config, backtest, terms.since)
     scorer = Scorer(config, truth, scope, terms, at_last=remaining is not None)
     found = scorer.score(trial.answers(backtest))
     if not (found or rival):
         raise EvidenceError(
             f"There is nothing to score {listed([*config.published, *config.forecasts]) or 'the model'} against. Give "
-            "the history a column with a variable's true state; or give `events`; or set `learn.ends_in` for runs that "
-            "ended in failure, and add a forecast of that state."
+            "the history a column with a variable's true state; or set `learn.ends_in`, add a forecast of that state, "
+            "and give runs that ended in failure or a table of events."
         )
     scores = _description(config, backtest, scope, folds, found) | {"labels": options.labels} | by_kind(found)
     scores["against"] = rival.compare(scorer, scope, found) if rival else None

@@ -13,7 +13,7 @@ from streamdbn.documents import validate
 from streamdbn.errors import ConfigError, EvidenceError, shown
 from streamdbn.files.headers import loosely, table_sources
 from streamdbn.learning.evaluate.rows import Flags
-from streamdbn.model import Model, Role, Variable
+from streamdbn.model import Role, Variable
 
 CARRIER = "the column of labels"  # the name of the covariate
 
@@ -47,7 +47,7 @@ class LabelColumn:
     def added_to(self, config: Config, withheld: Collection[str]) -> Config:
         self._check_unseen(config, withheld)
         carrier = Variable(CARRIER, Role.COVARIATE, states=(), distributions=(), covariate=0.0)
-        model = Model(config.model.name, {**config.model.variables, CARRIER: carrier})
+        model = replace(config.model, variables={**config.model.variables, CARRIER: carrier})
         mapping = config.input or Input()
         sources = {**mapping.variables, CARRIER: self._source()}
         return replace(config, model=model, input=mapping.model_copy(update={"variables": sources}))

@@ -87,7 +87,10 @@ class Layout:
             yield "Nothing says when it should fire. If the history has a column that does, name it with --labels."
         else:
             within = f", or comes within {self._units.duration(found['window'])}" if found["window"] else ""
-            yield f"Events: {found['events']:,}. A firing is true if one is under way{within}."
+            events = Wording(self._units, found).event.capitalize()
+            yield f"{events}s: {found['events']:,}. A firing is true if one is under way{within}."
+        if found.get("undecided"):
+            yield "It is not judged if a replacement, an outage or the end of the data comes first."
         if found["baseline"]:
             yield f"The baseline is {found['baseline']['name']}."
         if "allowed" not in found:

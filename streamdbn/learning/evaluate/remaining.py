@@ -17,8 +17,7 @@ from streamdbn.config.learning import Learn
 from streamdbn.documents import read_bytes
 from streamdbn.errors import EvidenceError, listed, shown
 from streamdbn.learning.history.endings import ended
-from streamdbn.learning.history.histories import Histories
-from streamdbn.learning.history.recording import Ending
+from streamdbn.learning.history.histories import Ending, Histories
 
 Remaining = Mapping[Any, Any] | Sequence[Any] | str | PathLike[str]
 Lives = dict[str, float] | list[float]  # by entity, or in their order

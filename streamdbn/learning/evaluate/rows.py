@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdbn.arrays import Floats, Ints
-from streamdbn.learning.history.histories import Histories
-from streamdbn.learning.history.recording import Ending
+from streamdbn.learning.history.histories import Ending, Histories
 
 Flags = NDArray[np.bool_]
 

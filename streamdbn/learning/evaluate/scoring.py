@@ -145,9 +145,7 @@ class Scorer:
         scorer = scorer_for(alert, self._config, self._truth, self._scope, self._terms)
         on, *at_other_levels = answers.firing[name].T
         measures = scorer.measures(on)
-        exposure = int(scorer.exposure.sum())
-        scores: Scores = {"window": scorer.timing.window, "lead": scorer.timing.lead, "exposure": exposure}
-        scores |= scorer.score(on) | {"baseline": None}
+        scores = scorer.description() | scorer.score(on) | {"baseline": None}
         if baseline := scorer.baseline():
             comparison = _compared(measures, scorer.measures(baseline.on))
             scores["baseline"] = baseline.description | scorer.score(baseline.on) | {"comparison": comparison}
@@ -158,7 +156,7 @@ class Scorer:
                 {"raise": entry["raise"], "clear": entry["clear"], **scorer.score(then_on)}
                 for entry, then_on in zip(answers.other_levels[name], at_other_levels, strict=True)
             ]
-            allowed = self._terms.budget * exposure
+            allowed = self._terms.budget * int(scorer.exposure.sum())
             scores |= {"allowed": allowed, "suggested": suggest(levels, allowed), "levels": levels}
         watched = None
         if alert.subject.kind == "surprise":

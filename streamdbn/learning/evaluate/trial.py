@@ -1,17 +1,19 @@
 """A config as `evaluate` runs it."""
 
-from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
 from streamdbn import limits
 from streamdbn.config import Config
 from streamdbn.errors import ConfigError
+from streamdbn.files.attributes import AttributeTable
+from streamdbn.files.parts import History
 from streamdbn.files.playback import Progress
 from streamdbn.learning.evaluate.backtest import Backtest, run_backtest
 from streamdbn.learning.evaluate.labels import LabelColumn
 from streamdbn.learning.evaluate.levels import candidates
 from streamdbn.learning.evaluate.scoring import Answers
+from streamdbn.learning.history.inputs import Joined
 from streamdbn.learning.settings import Settings
 from streamdbn.model import Model
 
@@ -20,17 +22,11 @@ class Trial:
     """Owns the changes to a config: every slice is published, and each alert is followed by other levels to try."""
 
     def __init__(
-        self,
-        settings: Settings,
-        config: Config,
-        labels: LabelColumn | None,
-        try_levels: bool,
-        also_withheld: Iterable[str] = (),
+        self, settings: Settings, config: Config, withheld: list[str], labels: LabelColumn | None, try_levels: bool
     ) -> None:
         self.settings = settings
         self.config = config
-        known = [name for name in also_withheld if name in config.model.variables]
-        self.withheld = list(dict.fromkeys([*_withheld(config), *known]))
+        self.withheld = withheld
         self._labels = labels
         # The entries that run for each alert, its own first
         self.alerts = {
@@ -61,7 +57,7 @@ class Trial:
         return run_backtest(config, history, self.withheld, self._labels, progress)
 
 
-def _withheld(config: Config) -> list[str]:
+def withheld_variables(config: Config, history: Any) -> list[str]:
     """A state that is published, forecast or watched would be no test of the model if the operator were told it."""
     if config.learn.labels is not None:
         try:
@@ -70,5 +66,14 @@ def _withheld(config: Config) -> list[str]:
             raise ConfigError(f"learn.labels: {error}") from None
     forecasts = [*config.forecasts.values(), *(alert.subject.forecast for alert in config.alerts.values())]
     names = dict.fromkeys([*config.published, *(each.variable for each in forecasts if each)])
-    variables = [config.model.variables[name] for name in names]
+    known = _attributes(config, history)
+    variables = [config.model.variables[name] for name in names if name not in known]
     return [variable.name for variable in variables if variable.discrete and not variable.regime]
+
+
+def _attributes(config: Config, history: Any) -> set[str]:
+    """The variables that a table of attributes supplies, as it will in production."""
+    if not (isinstance(history, History | Joined) and history.tables.attributes):
+        return set()
+    fields = AttributeTable(history.tables.attributes, config.input).fields(config)
+    return {name for own in fields.values() for name in own}

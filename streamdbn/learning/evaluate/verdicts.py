@@ -85,9 +85,10 @@ def _on_alert(name: str, found: Scores, wording: Wording, units: Units) -> list[
         return [f"{name} fired {firings} in {running} of running. If all was well, those are its false alarms."]
     false_alarms = _with_rate(found["false_alarms"], "false alarm", found["false_alarm_rate"], units)
     if not found["events"]:
-        return [f"{name} had no event to catch, and gave {false_alarms} in {running} of running."]
+        return [f"{name} had no {wording.event} to catch, and gave {false_alarms} in {running} of running."]
     events = found["events"]
-    caught = f"caught {round(found['recall'] * events):,} of {counted(events, 'event')}"
+    all_events = counted(events, " ".join(filter(None, [found["component"], wording.event])))
+    caught = f"caught {round(found['recall'] * events):,} of {all_events}"
     if "f1" in found:
         return [
             f"{name} {caught}, and was on for {wording.number('detected', found['detected'])} of the faulty time.",
@@ -95,10 +96,20 @@ def _on_alert(name: str, found: Scores, wording: Wording, units: Units) -> list[
         ]
     if lead := found["lead"]:
         share = found["warned"][lead]
-        caught = f"warned of {round(share * events):,} of {counted(events, 'event')} ({share:.0%})"
+        caught = f"warned of {round(share * events):,} of {all_events} ({share:.0%})"
         caught += f" at least {wording.lead(lead)} ahead"
-    true = f"{found['true_firings']:,} of its {counted(found['firings'], 'firing')}"
-    return [f"{name} {caught}.", f"{true} came true, and it gave {false_alarms}."]
+    return [f"{name} {caught}.", _on_firings(found), f"It gave {false_alarms}."]
+
+
+def _on_firings(found: Scores) -> str:
+    if not found["firings"]:
+        return "It never fired."
+    outcomes = [f"{found['true_firings']:,} came true"]
+    if found["early_firings"]:
+        outcomes.append(f"{found['early_firings']:,} came too early")
+    if found["undecided"]:
+        outcomes.append(f"{found['undecided']:,} cannot be judged")
+    return f"Of its {counted(found['firings'], 'firing')}, {listed(outcomes)}."
 
 
 def _with_rate(count: int, noun: str, rate: float | None, units: Units) -> str:

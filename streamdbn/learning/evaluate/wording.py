@@ -76,13 +76,15 @@ class Wording:
     def __init__(self, units: Units, found: Scores) -> None:
         self._units = units
         self._found = found
+        self.event = "failure" if found.get("of_failures") else "event"
         self.unit: Unit = units.unit(found.get("rmse") or found.get("lead_time") or found.get("window") or 0)
 
     def label(self, key: str, lead: str | None = None) -> str:
         """`lead` is for `warned`, in place of the chief one."""
         score = SCORES[key]
-        if key == "warned" and (lead := lead or self._found["lead"]):
-            return f"{score.label} {self.lead(lead)} ahead"
+        if key == "warned":
+            lead = lead or self._found["lead"]
+            return f"{self.event.capitalize()}s warned of" + (f" {self.lead(lead)} ahead" if lead else "")
         if score.quantity is Quantity.SLICES:
             return f"{score.label}, {self.unit.plural}"
         if score.quantity is Quantity.RATE:
