@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from streamdbn.config import load_config
     from streamdbn.errors import ConfigError, EvidenceError, ModelError, RegistryError, StateError, StreamDBNError
+    from streamdbn.files.side_tables import SideTable
     from streamdbn.inference.engine import Engine
     from streamdbn.learning.evaluate.evaluation import evaluate
     from streamdbn.learning.fit.fitting import fit
@@ -21,6 +22,7 @@ __all__ = [
     "ModelError",
     "Operator",
     "RegistryError",
+    "SideTable",
     "StateError",
     "StreamDBNError",
     "build_model",
@@ -34,6 +36,7 @@ __all__ = [
 _HOMES = {
     "Engine": "inference.engine",
     "Operator": "operator.stream",
+    "SideTable": "files.side_tables",
     "evaluate": "learning.evaluate.evaluation",
     "fit": "learning.fit.fitting",
     "load_config": "config",

@@ -84,6 +84,14 @@ def _parse_yaml(data: bytes) -> object:
     return yaml.load(data, _TextLoader)  # noqa: S506 (a safe loader)
 
 
+def read_value(text: str, place: str, error: type[StreamDBNError]) -> object:
+    """One value as a YAML file would have it, from a command line."""
+    try:
+        return _parse_yaml(text.encode(errors="replace"))
+    except (yaml.YAMLError, RecursionError, ValueError):
+        raise error(f"{place}: {shown(text)} is not valid YAML. Check its brackets, or put quotes round it.") from None
+
+
 def read_bytes(path: Path, error: type[StreamDBNError]) -> bytes:
     try:
         with path.open("rb") as file:
@@ -138,6 +146,15 @@ def as_yaml(document: object, comments: Iterable[str] = ()) -> str:
     return heading + yaml.dump(
         document, Dumper=_TextDumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120
     )
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Where both have a mapping under a key, those are merged too. Otherwise `changes` wins."""
+    result = dict(base)
+    for key, value in changes.items():
+        both_nest = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+        result[key] = merged(result[key], value) if both_nest else value
+    return result
 
 
 DocumentT = TypeVar("DocumentT", bound=Document)

@@ -40,6 +40,15 @@ def expand(document: Mapping[str, object]) -> object:
     return visit(document, "")
 
 
+def as_literal(value: object) -> object:
+    """A part of a config, such that `expand` gives back just this."""
+    if isinstance(value, Mapping):
+        return {key: as_literal(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return list(map(as_literal, value))
+    return _REFERENCE.sub(r"$\g<0>", value) if isinstance(value, str) else value
+
+
 def _members(value: object) -> Iterator[tuple[object, object]]:
     if isinstance(value, Mapping):
         yield from value.items()

@@ -36,6 +36,9 @@ SCHEDULED_FORECAST_NUMBERS = 1 << 18
 FORECAST_MOVES = 65_536  # of a continuous variable's discrete ancestors, from one slice to the next
 FORECAST_WORK = 10**10  # multiplications, to prepare a continuous variable's forecast
 
+# init
+INIT_COLUMNS = 1_000
+
 # Time
 REORDER = 10_000
 SMOOTH = 1_000

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from streamdbn.cli import learning
+from streamdbn.cli import init_options, learning, table_options
 from streamdbn.cli.logs import start_logging
 from streamdbn.cli.options import ConfigPath, Evidence, Output, Sort, Source
 from streamdbn.collector import collect_rarely
@@ -16,6 +16,7 @@ from streamdbn.errors import StreamDBNError
 from streamdbn.formats import Format
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(init_options.app)
 app.add_typer(learning.app)
 
 Brokers = Annotated[str | None, Option(envvar="STREAMDBN_BROKERS", help="In place of kafka.brokers.")]
@@ -105,13 +106,19 @@ def replay(
     ] = None,
     plot: Annotated[Path | None, Option(help="Draw the riskiest entities' histories to this PNG, SVG or PDF.")] = None,
     plot_entity: Annotated[list[str] | None, Option(help="Draw this entity instead. It can be repeated.")] = None,
+    events: table_options.Events = None,
+    events_column: table_options.EventsColumn = None,
+    events_label: table_options.EventsLabel = None,
+    attributes: table_options.Attributes = None,
+    attributes_column: table_options.AttributesColumn = None,
 ) -> None:
     """Run the operator over a history, with no broker. Posteriors go to standard output."""
     collect_rarely()  # while importing too, which is most of a small replay
     from streamdbn.cli.replay import Options, replay_file
 
     form = Format(target) if target else None
-    replay_file(config, files, Options(output, rejected, alerts, sort, source, form, plot, plot_entity or ()))
+    tables = table_options.tables(events, events_column, events_label, attributes, attributes_column)
+    replay_file(config, files, Options(output, rejected, alerts, sort, source, form, plot, plot_entity or (), tables))
 
 
 @app.command()

@@ -16,6 +16,7 @@ from streamdbn.config import load_config
 from streamdbn.errors import ConfigError, counted
 from streamdbn.files.parts import History, open_history
 from streamdbn.files.playback import Playback
+from streamdbn.files.side_tables import NO_TABLES, Tables
 from streamdbn.formats import Format
 from streamdbn.ingest.rejections import Rejection
 from streamdbn.operator.processor import Processor
@@ -33,6 +34,7 @@ class Options(NamedTuple):
     target: Format | None = None
     plot: Path | None = None
     plotted: Sequence[str] = ()
+    tables: Tables = NO_TABLES
 
 
 def replay_file(config_path: Path, names: str | Sequence[str], options: Options) -> None:
@@ -43,7 +45,7 @@ def replay_file(config_path: Path, names: str | Sequence[str], options: Options)
             f"{config_path} has no `alerts`, so {options.alerts} would be empty. Add some, or drop --alerts."
         )
     operator = Operator(config)
-    with open_history(names) as history:
+    with open_history(names, tables=options.tables) as history:
         inputs = [*history.files, *config.files]
         with plotting(operator, options.plot, options.plotted, inputs):
             _replay(operator, history, options, inputs)

@@ -44,7 +44,7 @@ RuleName = Annotated[Name, Field(min_length=1, max_length=limits.RULE_NAME)]
 
 class Publish(Document):
     variables: Annotated[list[Name], OneOrMore] | None = None
-    expected: bool | Annotated[list[Name], OneOrMore] = False
+    expected: bool | Annotated[list[Name], OneOrMore] = Field(False, union_mode="left_to_right")
     smooth: int = Field(0, ge=0, le=limits.SMOOTH)
     when: Literal["record", "slice"] = "record"
     wait: Duration = Field(5 * SECOND, ge=SECOND, le=limits.STEP)  # for more of a slice that has ended

@@ -1,19 +1,10 @@
 """A history that no model has been written for yet: its slices, and what each column seems to be."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any
 
 from streamdbn.learning.history.histories import Histories
-
-
-class Kind(StrEnum):
-    CONTINUOUS = "continuous"
-    COARSE = "coarse"  # a measurement with a handful of values, so equal readings in a row are healthy
-    CONSTANT = "constant"
-    COUNTER = "counter"
-    STATE = "state"  # words, or a few codes
-    CONDITION = "condition"  # a number that says how the machine is being run
+from streamdbn.learning.select.choices import Kind as Kind
 
 
 @dataclass(frozen=True)
@@ -22,6 +13,7 @@ class Column:
     kind: Kind
     states: tuple[str, ...] = ()  # of a state; its readings are indices into these
     sentinels: tuple[float, ...] = ()  # already left out of its readings
+    coded: bool = False  # its states are whole numbers
 
 
 @dataclass(frozen=True)

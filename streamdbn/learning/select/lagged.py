@@ -1,0 +1,76 @@
+"""The readings that regressions are chosen and fitted on, with the way to each slice's past."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streamdbn.arrays import Floats, Ints
+from streamdbn.learning.history.histories import Histories
+from streamdbn.model import Node
+
+FOLDS = 5
+_FEWEST_IN_GROUP = 50
+
+
+@dataclass(frozen=True)
+class Lagged:
+    """Owns the values that the model describes, a row for each slice with evidence."""
+
+    histories: Histories
+    values: dict[str, Floats]
+    ages: Ints  # of each row, counting empty slices
+    modes: Ints  # of each row
+    mode_count: int
+
+    def at(self, node: Node, rows: Ints) -> Floats:
+        """NaN where it was not read."""
+        values = self.values[node.name]
+        if not node.lag:
+            return values[rows]
+        earlier = np.maximum(rows - node.lag, 0)
+        follows = (self.ages[rows] - self.ages[earlier] == node.lag) & (self._owners[rows] == self._owners[earlier])
+        return np.where(follows, values[earlier], np.nan)
+
+    @cached_property
+    def _owners(self) -> Ints:
+        return self.histories.owners
+
+    @cached_property
+    def machines(self) -> Ints:
+        """Of each row."""
+        return np.unique(self.histories.entities, return_inverse=True)[1][self._owners]
+
+    @cached_property
+    def folds(self) -> Ints:
+        """Of each row. Whole machines are held out if there are enough of like length, and otherwise spans of time."""
+        sizes = np.bincount(self.machines)
+        if len(sizes) >= FOLDS and sizes.max() <= sizes.sum() / 3:
+            return self.machines % FOLDS
+        return np.arange(len(self.ages)) * FOLDS // len(self.ages)
+
+    @cached_property
+    def earlier_modes(self) -> Ints:
+        """That of the slice before each row. A mode is held across a gap."""
+        return np.where(self.ages > 0, np.roll(self.modes, 1), self.modes)
+
+    def groups(self, rows: Ints) -> Ints:
+        """Each of these rows' history, as a number from 1 up; or 0, if it has too few of them for a mean of its own."""
+        owners = self._owners[rows]
+        large = np.bincount(owners) >= _FEWEST_IN_GROUP
+        return np.where(large, np.cumsum(large), 0)[owners]
+
+
+def group_means(values: Floats, groups: Ints) -> Floats:
+    """Of each group, leaving out NaN."""
+    known = ~np.isnan(values)
+    size = groups.max(initial=0) + 1
+    return np.bincount(groups[known], values[known], size) / np.maximum(np.bincount(groups[known], None, size), 1)
+
+
+def group_weights(centred: Floats, groups: Ints) -> Floats:
+    """For each row. A noisy machine counts for no more than a quiet one."""
+    variances = group_means(centred**2, groups)[groups]
+    typical = np.median(variances) or variances.mean() or 1.0
+    weights: Floats = typical / np.maximum(variances, typical / 100)
+    return weights

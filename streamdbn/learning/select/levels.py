@@ -1,0 +1,204 @@
+"""Sets `surprise.normal` and the alert's levels from a model's errors on a history.
+
+The history is cut into blocks. A sign's limit is the height that it stays under in nine blocks of ten, and never less
+than noise alone would reach. The alert's level is a margin above that: the less varied the history, the wider.
+"""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamdbn.arrays import Floats
+from streamdbn.config import Config, build_config
+from streamdbn.learning.select.choices import Whose
+from streamdbn.learning.select.errors import Errors, Flags
+from streamdbn.learning.select.kinds import changes_in
+from streamdbn.learning.select.lagged import FOLDS
+from streamdbn.learning.select.trial import BIAS_EVERY, BLOCKS, episodes, try_out
+from streamdbn.learning.select.variation import levels_differ_by, spreads_differ_by
+from streamdbn.model import Model
+from streamdbn.tracking.normal.settings import SHIFTED_MEMORY, SUDDEN_MEMORY, Normal, Sign, read_normal
+
+CLEAR_SHARE = 0.7  # of the level that raises the alert
+_HEALTHY_BLOCKS = 0.9
+_MARGIN = 0.8  # for one machine's short history
+_SLICES_LIKE_A_MACHINE = 5_000  # so many show about as much variety as another machine does
+_DRIFTS = (0.001, 0.003, 0.01, 0.03)
+_DRIFT_GAIN = 0.002  # in log likelihood for each slice, that a faster drift must bring
+_LEAST_BIAS = 0.1  # after a baseline
+_FEWEST_STUCK = 10
+_MOST_STUCK = 300
+# A stretch is taken for a fault where a sign is this many times its usual peak.
+_FAULT_LEVEL = 2.0
+_MOST_FAULTS = 10  # or one for every two machines, if that is more
+_MOST_FAULTY = 0.2  # of the rows
+
+
+@dataclass(frozen=True)
+class Levels:
+    surprise: dict[str, Any]  # the config's section
+    alert: dict[str, Any]
+    false_alarms: int  # in the history
+    slices: int  # that they were counted in
+    firing: Flags  # [rows]
+    scores: Floats  # [rows]
+    own_sensors: list[str]  # those of which each machine learns its own normal
+
+
+class Calibration:
+    """Owns the settings of one model's sensors, and the peaks that their signs reach in the history."""
+
+    def __init__(self, model: Model, errors: Errors, whose: Whose | None, fine: Collection[str]) -> None:
+        """The `fine` sensors are those that can be told to be stuck."""
+        self._fine = fine
+        self._errors = errors
+        self._model = model
+        self._judged = ~np.isnan(errors.residuals).all(axis=1)
+        typical_length = int(np.median(errors.histories.lengths[errors.histories.owners]))
+        # No longer than the history can show the healthy range of.
+        self._slow_memory = min(typical_length // 20, 200) if typical_length >= 600 else 0
+        self._sensors = {name: self._priors(k, whose) for k, name in enumerate(errors.sensors)}
+        self._normal = read_normal(self._config())
+        if errors.drifting:
+            self._choose_drifts()
+        self._peaks = try_out(self._normal, errors).peaks
+
+    def _config(self) -> Config:
+        return build_config({"model": self._model, "time": {"slice": "1s"}, "surprise": self._section(None)})
+
+    def _section(self, limits: Floats | None) -> dict[str, Any]:
+        rounded = (np.ones((len(self._sensors) + 1, len(Sign))) if limits is None else limits).round(3).tolist()
+        normal: dict[str, Any] = {"by": self._errors.mode} if self._errors.mode else {}
+        normal |= {"slow_memory": self._slow_memory, "together": rounded[-1][:2], "sensors": {}}
+        for own, (name, settings) in zip(rounded, self._sensors.items(), strict=False):
+            given = {key: _short(value) for key, value in settings.items() if value}
+            normal["sensors"][name] = {"limits": own, **given}
+        return {"normal": normal}
+
+    def _priors(self, k: int, whose: Whose | None) -> dict[str, Any]:
+        errors = self._errors
+        name = errors.sensors[k]
+        standard = errors.standard(k)
+        owners = errors.histories.owners
+        modes = np.zeros_like(owners) if errors.modes is None else errors.modes
+        by_mode = [np.where(modes == mode, standard, np.nan) for mode in np.unique(modes)]
+        bias = max(levels_differ_by(values, owners) for values in by_mode)
+        spread = max(spreads_differ_by(values, owners) for values in by_mode)
+        feature = self._model.variables[name].feature
+        if feature and feature.baseline:
+            bias = max(bias, _LEAST_BIAS)
+        if whose == Whose.OWN:
+            bias = max(bias, 1.0)
+            spread = max(spread, 0.3)
+        if whose == Whose.FLEET:
+            bias = spread = 0.0
+        stuck = _stuck_after(errors, k) if name in self._fine else 0
+        return {"bias": bias, "spread": spread, "stuck": stuck, "baseline_within": errors.baselines.get(name)}
+
+    def _choose_drifts(self) -> None:
+        """The slowest drift that fits about as well as any."""
+        sensors = self._normal.sensors
+        drifting = np.isin(self._errors.sensors, list(self._errors.drifting))
+        losses = []
+        for drift in _DRIFTS:
+            sensors["drift"] = drift * drifting
+            losses.append(np.log(try_out(self._normal, self._errors).squares + 1e-300) / 2)
+        good = np.array(losses) <= np.min(losses, axis=0) + _DRIFT_GAIN
+        # A history shows nothing of a drift that is slower than a tenth of its length.
+        least = min(10 / np.median(self._errors.histories.lengths), 0.01)
+        sensors["drift"] = np.maximum(np.array(_DRIFTS)[good.argmax(axis=0)], least) * drifting
+        biases = try_out(self._normal, self._errors).biases
+        same_history = np.diff(self._errors.histories.owners[::BIAS_EVERY]) == 0
+        steps = np.abs(np.diff(biases, axis=0))[same_history] if same_history.any() else np.ones_like(biases)
+        sensors["fastest_drift"] = np.quantile(steps, 0.9, axis=0) / BIAS_EVERY * drifting
+        # Wherever a later history begins, the level has moved on.
+        sensors["bias"] = np.maximum(sensors["bias"], 2 * np.sqrt(np.mean(biases**2, axis=0)) * drifting)
+        for sensor, settings in zip(sensors, self._sensors.values(), strict=True):
+            settings |= {key: float(sensor[key]) for key in ("bias", "drift", "fastest_drift")}
+
+    def _floors(self) -> Floats:
+        """What independent Gaussian errors reach about once in some thousands of slices."""
+        count = len(self._sensors)
+        floors = np.ones((count + 1, len(Sign)))
+        floors[:-1, Sign.SUDDEN] = 1.65
+        floors[:-1, Sign.NOISY] = 0.75
+        floors[:-1, Sign.SHIFTED] = 3.5 / math.sqrt(2 * SHIFTED_MEMORY - 1)
+        floors[:-1, Sign.CREEPING] = 3.8 / math.sqrt(2 * max(self._slow_memory, 1) - 1)
+        for sign, memory in [(Sign.SUDDEN, SUDDEN_MEMORY), (Sign.NOISY, self._normal.noisy_memory)]:
+            floors[-1, sign] = math.sqrt(1 + 5 * math.sqrt(2 / count / (2 * memory - 1))) - 1
+        return floors
+
+    def _limits(self, peaks: Floats, share: float) -> Floats:
+        limits: Floats = np.clip(np.quantile(peaks, share, axis=0), self._floors(), 1e6)
+        return limits
+
+    def _at(self, limits: Floats, level: float) -> Normal:
+        return self._normal._replace(limits=limits, raise_at=level, clear_at=CLEAR_SHARE * level)
+
+    def suspects(self, left_out: Flags) -> Flags:
+        """The few further stretches that stand far out from the rest, with the slices that led up to each."""
+        ages = self._errors.ages
+        trial = try_out(self._at(self._limits(self._peaks, 0.5), _FAULT_LEVEL), self._errors)
+        found = sorted(episodes(trial.firing, ages).tolist(), key=lambda span: -trial.scores[slice(*span)].sum())
+        first_rows = self._errors.histories.starts[self._errors.histories.owners]
+        suspects = np.zeros(len(ages), bool)
+        most = max(_MOST_FAULTS, len(set(self._errors.histories.entities)) // 2) - len(episodes(left_out, ages))
+        for start, end in found[: max(most, 0)]:
+            if left_out.sum() + suspects.sum() + end - start <= _MOST_FAULTY * len(ages):
+                suspects[max(start - SHIFTED_MEMORY, first_rows[start]) : end] = True
+        return suspects
+
+    def levels(self, budget: float | None) -> Levels:
+        """`budget` is the false alarms that are allowed for each slice."""
+        errors = self._errors
+        limits = self._limits(self._peaks, _HEALTHY_BLOCKS)
+        # Each block's highest score, under limits that were set without it.
+        folds = np.arange(BLOCKS) * FOLDS // BLOCKS
+        held_out = np.array([self._limits(self._peaks[folds != fold], _HEALTHY_BLOCKS) for fold in range(FOLDS)])
+        highest = (self._peaks / held_out[folds]).max(axis=(1, 2))
+        slices = int(self._judged.sum())
+        variety = max(len(set(errors.histories.entities)), slices / _SLICES_LIKE_A_MACHINE)
+        usual_level = max(1.0, float(np.median(highest))) * (1 + _MARGIN / math.sqrt(variety))
+        # A budget can lower the level only where the history is long enough to show that it is kept.
+        level = 1.0 if budget is not None and budget * slices >= 3 else usual_level
+        while True:
+            level = round(level, 2)
+            trial = try_out(self._at(limits, level), errors)
+            alarms = max(len(episodes(trial.firing, errors.ages)), int(np.count_nonzero(highest >= level)))
+            if budget is None or alarms <= budget * slices:
+                break
+            level *= 1.1
+        alert = {"when": "surprise", "raise": level, "clear": round(CLEAR_SHARE * level, 3)}
+        own = [
+            name
+            for name, settings in self._sensors.items()
+            if settings["spread"] or (settings["bias"] and name not in errors.drifting)
+        ]
+        return Levels(self._section(limits), alert, alarms, slices, trial.firing, trial.scores, own)
+
+
+def _short(value: Any) -> Any:
+    if isinstance(value, tuple):
+        digits = 3 + int(math.log10(1 + abs(value[0]) / (value[1] - value[0])))
+        return [float(f"{each:.{digits}g}") for each in value]
+    return value if isinstance(value, int) else float(f"{min(value, 1e6):.3g}")
+
+
+def _stuck_after(errors: Errors, k: int) -> int:
+    """A run of equal readings that a healthy sensor does not have; or 0, if it has long ones."""
+    readings = errors.histories.columns[errors.sensors[k]]
+    # Zero is what a machine at rest reads, and is never stuck.
+    readings = np.where(readings == 0, np.nan, readings)
+    repeats = changes_in(readings, errors.histories.owners) == 0
+    if len(repeats) < BLOCKS or repeats.all():
+        return 0
+    runs = np.diff(np.flatnonzero(np.r_[True, ~repeats, True]))
+    longest = [block.max() for block in np.array_split(runs, min(BLOCKS, len(runs)))]
+    # The few longest may be faults. If readings repeated by chance alone, one run in 1e9 would be this long.
+    usual = np.minimum(runs, np.quantile(longest, _HEALTHY_BLOCKS))
+    by_chance = math.log(1e-9) / math.log(max(1 - 1 / usual.mean(), 1e-9))
+    stuck = math.ceil(max(_FEWEST_STUCK, 3 * usual.max(), by_chance))
+    return 0 if stuck > _MOST_STUCK else stuck

@@ -1,0 +1,156 @@
+"""A first look at a history's cells, as text, before anything is known of its columns."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdbn import limits
+from streamdbn.arrays import Floats
+from streamdbn.config.files import File
+from streamdbn.documents import as_name
+from streamdbn.errors import EvidenceError
+from streamdbn.files.cells import Cells
+from streamdbn.files.headers import with_numbers
+from streamdbn.files.json_files import json_batches
+from streamdbn.files.lines import read_text
+from streamdbn.files.numbers import MISSING, Numbers
+from streamdbn.files.parts import History, Part, Stream
+from streamdbn.files.reading import format_of_part, text_rows
+from streamdbn.files.rows import Rows
+from streamdbn.formats import Format
+from streamdbn.ingest.messages import Messages
+
+_MOST_CELLS = 1_000_000
+_MOSTLY = 0.5  # of a column's cells that are not blank
+
+
+class _Block(NamedTuple):
+    names: list[str]  # blank for a column that has none
+    height: int
+    cells: Callable[[int], Cells]
+
+
+class Sample:
+    """Owns blocks of rows from all over a history. A column that a file lacks is blank there."""
+
+    def __init__(self, history: History, settings: File) -> None:
+        blocks = _evenly(_blocks(history, settings))
+        if not blocks:
+            raise EvidenceError(f"{history.name} has no rows. Give a history with a row for each time and machine.")
+        self.rows = sum(block.height for block in blocks)
+        self.headless = not any(blocks[0].names)
+        self._decimal = settings.decimal
+        self._numbers: dict[str, Floats] = {}
+        names = dict.fromkeys(name for block in blocks for name in with_numbers(block.names))
+        self.columns = {name: _joined(name, blocks) for name in names}
+
+    def filled(self, name: str) -> NDArray[np.bool_]:
+        cells = self.columns[name]
+        return np.array([cell not in MISSING for cell in cells.values], bool)[cells.codes]
+
+    def numbers(self, name: str) -> Floats:
+        """NaN for a cell that is not one under either decimal mark."""
+        if name not in self._numbers:
+            cells = self.columns[name]
+            readers = [Numbers(name, style) for style in ([self._decimal] if self._decimal else ["point", "comma"])]
+            self._numbers[name] = np.array([_number(cell, readers) for cell in cells.values])[cells.codes]
+        return self._numbers[name]
+
+    def is_numeric(self, name: str) -> bool:
+        return bool(np.isfinite(self.numbers(name)).sum() > _MOSTLY * self.filled(name).sum())
+
+    def words(self, name: str) -> list[str]:
+        return [cell for cell in self.columns[name].values if cell not in MISSING]
+
+
+def _number(cell: str, readers: list[Numbers]) -> float:
+    with contextlib.suppress(ValueError):
+        return float(cell)
+    for reader in readers:
+        with contextlib.suppress(ValueError):
+            return float(reader.plain(cell))
+    return np.nan
+
+
+def _evenly(blocks: Iterator[_Block]) -> list[_Block]:
+    """Whenever there are too many, every other one goes, and from then on half as many are kept."""
+    kept: list[_Block] = []
+    stride = 1
+    for index, block in enumerate(blocks):
+        if len(block.names) > limits.INIT_COLUMNS:
+            raise EvidenceError(
+                f"The history has {len(block.names):,} columns, past the limit of {limits.INIT_COLUMNS:,}. Give each "
+                "machine its own rows, or split the columns among several files and run `init` on each."
+            )
+        if index % stride:
+            continue
+        columns = [block.cells(place) for place in range(len(block.names))]
+        kept.append(block._replace(cells=columns.__getitem__))
+        if len(kept) > 2 and sum(each.height * len(each.names) for each in kept) > _MOST_CELLS:
+            kept = kept[::2]
+            stride *= 2
+    return kept
+
+
+def _joined(name: str, blocks: list[_Block]) -> Cells:
+    cells: list[str] = []
+    for block in blocks:
+        names = with_numbers(block.names)
+        cells += block.cells(names.index(name)).map(str.strip) if name in names else [""] * block.height
+    return Cells.of(cells)
+
+
+def _blocks(history: History, settings: File) -> Iterator[_Block]:
+    for part in history.parts:
+        with part.open() as stream:
+            for block in _blocks_of_part(part, stream, settings):
+                if block.height:
+                    yield _with_constants(block, part.partition)
+
+
+def _blocks_of_part(part: Part, stream: Stream, settings: File) -> Iterator[_Block]:
+    form = format_of_part(part, settings)
+    if form == Format.parquet:
+        from streamdbn.files.parquet import open_parquet
+
+        with open_parquet(part, stream.plain) as file:
+            yield from map(_of_rows, file.rows())
+    elif form == Format.jsonl:
+        batches = json_batches(read_text(stream.plain, part.name, settings.encoding), part.name, False)
+        yield from (_of_messages(batch()) for batch in batches)
+    else:
+        yield from map(_of_rows, text_rows(part, stream, settings, None))
+
+
+def _of_rows(rows: Rows) -> _Block:
+    return _Block(rows.header.names, rows.height, rows.cells)
+
+
+def _of_messages(messages: Messages) -> _Block:
+    """The plain fields of those that are objects."""
+    records = []
+    for text in messages.values:
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
+            records.append(msgspec.json.decode(text, type=dict))
+    plain = (name for record in records for name, value in record.items() if not isinstance(value, dict | list))
+    names = list(dict.fromkeys(plain))
+
+    def cells(place: int) -> Cells:
+        return Cells.of([str(as_name(record.get(names[place]))) for record in records])
+
+    return _Block(names, len(records), cells)
+
+
+def _with_constants(block: _Block, constants: dict[str, str]) -> _Block:
+    """Those of a partitioned folder."""
+    added = [name for name in constants if name not in block.names]
+
+    def cells(place: int) -> Cells:
+        beyond = place - len(block.names)
+        return block.cells(place) if beyond < 0 else Cells.constant(constants[added[beyond]], block.height)
+
+    return _Block([*block.names, *added], block.height, cells)

@@ -1,0 +1,39 @@
+"""What an engineer can expect of the alert, in words."""
+
+import math
+
+from streamdbn.errors import counted
+from streamdbn.learning.reports.page import Tone, Verdict
+from streamdbn.learning.reports.units import Units, figure
+from streamdbn.learning.select.setup import UNUSUAL, Setup
+
+_FEW = 2.0  # false alarms in a period
+
+
+def verdict_on(setup: Setup) -> Verdict:
+    units = Units(setup.config.time.slice)
+    alarms = setup.false_alarms
+    slices = max(setup.levels.slices, 1)
+    # The upper end of a 95% interval for a count.
+    most = (alarms + 1 + 2 * math.sqrt(alarms + 1)) * units.period.slices / slices
+    usual = alarms * units.period.slices / slices
+    period = "a month for each machine" if setup.config.time.slice else f"in {units.period.name} of a machine"
+    machines = counted(len(set(setup.errors.histories.entities)), "machine")
+    basis = f"That rests on {counted(alarms, 'false alarm')} in {units.duration(slices)} of history, from {machines}."
+    expect = f"about {_rough(usual)} false alarms {period}, and at most {_rough(most)}"
+    if not alarms:
+        expect = f"fewer than {_rough(most)} false alarms {period}"
+    if most <= _FEW:
+        return Verdict(f"The alert {UNUSUAL} is ready to use. Expect {expect}. {basis}", Tone.GOOD)
+    if slices < units.period.slices or usual <= _FEW:
+        advice = "which is too little to be sure. Watch it before you page anyone, and run init again with more"
+        return Verdict(
+            f"The alert {UNUSUAL} is ready for a trial. Expect {expect}. {basis[:-1]}, {advice}.", Tone.UNSURE
+        )
+    budget = "1/30d" if setup.config.time.slice else "1/1000"
+    advice = f"For fewer, run init again with --false-alarms {budget}."
+    return Verdict(f"The alert {UNUSUAL} will fire often. Expect {expect}. {basis} {advice}", Tone.UNSURE)
+
+
+def _rough(number: float) -> str:
+    return figure(float(f"{number:.2g}"))
