@@ -1,6 +1,5 @@
 """The commands and their options."""
 
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -8,18 +7,17 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from streamdbn.cli import init_options, learning, table_options
+from streamdbn.cli import backfill, init_options, learning, table_options
 from streamdbn.cli.logs import start_logging
-from streamdbn.cli.options import ConfigPath, Evidence, Output, Sort, Source
+from streamdbn.cli.options import Brokers, ConfigPath, Evidence, Output, Sort, Source, refuse_windows
 from streamdbn.collector import collect_rarely
-from streamdbn.errors import StreamDBNError
 from streamdbn.formats import Format
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(init_options.app)
 app.add_typer(learning.app)
+app.add_typer(backfill.app)
 
-Brokers = Annotated[str | None, Option(envvar="STREAMDBN_BROKERS", help="In place of kafka.brokers.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same fleet.")]
 Entities = Annotated[int, Option(min=1, max=10_000_000, help="How many machines.")]
 Slices = Annotated[int, Option(min=1, max=1_000_000_000, help="How many slices.")]
@@ -44,11 +42,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _refuse_windows() -> None:
-    if sys.platform == "win32":
-        raise StreamDBNError("The commands that use Kafka do not run on Windows. Use WSL, or the container image.")
-
-
 @app.callback()
 def _main(
     version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
@@ -63,16 +56,19 @@ def run(
     brokers: Brokers = None,
     http_port: Annotated[int | None, Option(min=0, max=65535, help="In place of http.port.")] = None,
     afresh: Annotated[bool, Option("--afresh", help="If stored beliefs cannot be kept, drop them and go on.")] = False,
+    rebuild: Annotated[
+        bool, Option("--rebuild", help="If stored beliefs cannot be kept, work them out again from the input.")
+    ] = False,
     log_format: Annotated[LogFormat, Option(envvar="STREAMDBN_LOG_FORMAT")] = LogFormat.text,
     verbose: Annotated[bool, Option("--verbose", help="Show the Kafka clients' logs too.")] = False,
 ) -> None:
     """Run the worker. Start it again, anywhere, to scale out."""
-    _refuse_windows()
+    refuse_windows()
     start_logging(log_format, verbose)
     from streamdbn.cli.running import overridden, run_worker
     from streamdbn.config import load_config
 
-    run_worker(overridden(load_config(config), brokers, http_port), afresh)
+    run_worker(overridden(load_config(config), brokers, http_port), afresh, rebuild)
 
 
 @app.command()
@@ -83,7 +79,7 @@ def notify(
     verbose: Annotated[bool, Option("--verbose", help="Show the Kafka clients' logs too.")] = False,
 ) -> None:
     """Deliver alerts to Alertmanager or a webhook. A second process stands by."""
-    _refuse_windows()
+    refuse_windows()
     start_logging(log_format, verbose)
     from streamdbn.cli.notify import run_notifier
     from streamdbn.cli.running import overridden
@@ -166,7 +162,7 @@ def simulate(
 ) -> None:
     """Sample a fleet's evidence from the model, ending at the present."""
     if kafka:
-        _refuse_windows()
+        refuse_windows()
     from streamdbn.cli.simulate import Fleet, simulate_fleet
 
     simulate_fleet(config, Fleet(entities, slices, seed, missing), output, kafka, brokers, truth)
@@ -175,7 +171,7 @@ def simulate(
 @app.command()
 def check(config: ConfigPath, brokers: Brokers = None) -> None:
     """Test the connection, the topics and a sample of input. Writes nothing."""
-    _refuse_windows()
+    refuse_windows()
     from streamdbn.cli.check import check_deployment
     from streamdbn.cli.running import overridden
     from streamdbn.config import load_config
@@ -191,7 +187,7 @@ def demo(
     seed: Seed = 3,
 ) -> None:
     """Watch a simulated pump fleet: broker, worker and fleet in one command."""
-    _refuse_windows()
+    refuse_windows()
     from streamdbn.cli.demo import run_demo
 
     run_demo(brokers, entities, slices, seed)

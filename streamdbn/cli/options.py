@@ -1,12 +1,15 @@
 """The arguments and options that several commands share."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from streamdbn.errors import StreamDBNError
 from streamdbn.formats import Format
 
+Brokers = Annotated[str | None, Option(envvar="STREAMDBN_BROKERS", help="In place of kafka.brokers.")]
 ConfigPath = Annotated[Path, Argument(metavar="CONFIG", help="The config file.", show_default=False)]
 Evidence = Annotated[
     list[str],
@@ -17,3 +20,8 @@ Evidence = Annotated[
 Output = Annotated[Path | None, Option("--output", "-o", help="A file, in place of standard output.")]
 Sort = Annotated[bool, Option("--sort", help="Sort by time even a pipe, or JSON with only a few late records.")]
 Source = Annotated[Format | None, Option("--from", help="The files' format, if their names do not say.")]
+
+
+def refuse_windows() -> None:
+    if sys.platform == "win32":
+        raise StreamDBNError("The commands that use Kafka do not run on Windows. Use WSL, or the container image.")

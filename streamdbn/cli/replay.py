@@ -64,7 +64,7 @@ def _replay(operator: Operator, history: History, options: Options, inputs: list
         with contextlib.ExitStack() as stack:
             rejected, alerts = opened(options.rejected, stack), opened(options.alerts, stack)
             advance = stack.enter_context(progress("Replaying", None if live else 1, to_stdout=not options.output))
-            playback = Playback(operator, history, partial(_write_rejection, rejected, history) if rejected else None)
+            playback = Playback(operator, history, partial(write_rejection, rejected, history) if rejected else None)
             collect_rarely()
             for result in playback.run(advance, flush=True):
                 write(result)
@@ -74,7 +74,7 @@ def _replay(operator: Operator, history: History, options: Options, inputs: list
         _summarise(operator.processor, playback, options)
 
 
-def _write_rejection(file: BinaryIO, history: History, rejection: Rejection) -> None:
+def write_rejection(file: BinaryIO, history: History, rejection: Rejection) -> None:
     file.write(rejection.encode(history.source(rejection.position), 8 * limits.RECORD_BYTES) + b"\n")
 
 
