@@ -120,6 +120,15 @@ def test_four_failures_settle_nothing():
     assert (found["difference"], found["interval"], found["verdict"]) == (1, None, "unclear")
 
 
+def test_where_nothing_failed_a_model_that_never_warns_does_not_win():
+    config = WEARING | {"learn": {"ends_in": "wear=failed", "last_cut_short": True}}
+    blind = streamdbn.build_model(wearing(moves=(1e-9, 1e-9)))
+    report = streamdbn.evaluate(config, HISTORY, model=blind, against=WEARING["model"])
+    verdicts = {each["measure"]: each["verdict"] for each in report.scores["against"]["comparisons"]}
+    assert verdicts["brier"] == "better" and report.scores["against"]["verdict"] == "worse"
+    assert report.scores["forecasts"]["soon"]["baseline"]["comparison"] is None
+
+
 def normal(sd, **keys):
     return {"variables": {"flow": {"gaussian": {"mean": 0, "sd": sd}, **keys}}}
 

@@ -116,6 +116,13 @@ def test_labels_are_read_as_people_write_them(healthy, faulty, labels, tmp_path)
         assert unusual(source, labels=labels) == expected
 
 
+def test_empty_slices_between_the_readings_change_no_score():
+    found = unusual(HISTORY, CONFIG | {"time": {"slice": "10m"}})
+    expected = unusual(HISTORY)
+    for key in ("f1", "events", "recall", "false_alarms", "false_alarm_rate"):
+        assert found[key] == pytest.approx(expected[key], rel=0.01)
+
+
 def test_a_slice_is_faulty_if_any_of_its_records_is():
     later = HISTORY.with_columns(pl.col("time") + 60, anomaly=0.0)
     assert unusual(pl.concat([HISTORY, later]).sort("time"))["faulty_slices"] == HISTORY["anomaly"].sum()

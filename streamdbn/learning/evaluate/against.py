@@ -1,6 +1,7 @@
 """`--against`: another model on the same slices."""
 
 from collections.abc import Mapping
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -96,24 +97,25 @@ class Rival:
         return values
 
     def compare(self, scorer: Scorer, scope: Scope, own: dict[Subject, Scored]) -> Scores:
-        """The verdict rests on the chief score of all that has a truth. With none, it rests on the likelihood."""
         theirs = scorer.score(self._answers)
         pairs = []
         for subject, scored in theirs.items():
             for place, (measure, other) in enumerate(zip(own[subject].measures, scored.measures, strict=True)):
+                chief_standing = _Standing.FAIR_TEST if scored.is_fair else _Standing.ONE_SIDED
                 if comparable(measure, other):
-                    pairs.append(_Pair(subject, measure, other, decides=place == 0))
+                    pairs.append(_Pair(subject, measure, other, _Standing.DETAIL if place else chief_standing))
         if likelihoods := self._likelihoods(scorer):
-            pairs.append(_Pair(None, *likelihoods, decides=not any(pair.decides for pair in pairs)))
-        deciding = sum(pair.decides for pair in pairs)
-        if not deciding:
+            pairs.append(_Pair(None, *likelihoods, _Standing.LIKELIHOOD))
+        deciding = max((pair.standing for pair in pairs), default=_Standing.DETAIL)
+        if deciding is _Standing.DETAIL:
             raise EvidenceError(
                 "There is nothing to compare the two models by. They read different sensors, so their likelihoods are "
                 "of different things, and they share no forecast or alert whose truth is known. Give `labels`, "
                 "`events` or `learn.ends_in`."
             )
         # Each score is one more chance of a lucky verdict, so they share the risk.
-        comparisons = [pair.compared(RISK / deciding) for pair in pairs]
+        risk = RISK / sum(pair.standing is deciding for pair in pairs)
+        comparisons = [pair.compared(risk) | {"decides": pair.standing is deciding} for pair in pairs]
         return {
             "model": self._config.model.label,
             "verdict": overall([each for each in comparisons if each["decides"]]).value,
@@ -138,15 +140,24 @@ class Rival:
         return (own, other) if comparable(own, other) else None
 
 
+class _Standing(IntEnum):
+    """The verdict rests on the scores of the highest standing that there is."""
+
+    DETAIL = 0
+    ONE_SIDED = 1  # a chief score where nothing failed, which favours a model that is blind
+    LIKELIHOOD = 2
+    FAIR_TEST = 3
+
+
 class _Pair(NamedTuple):
     subject: Subject | None  # None for the likelihood
     measure: Measure
     other: Measure
-    decides: bool
+    standing: _Standing
 
     def compared(self, risk: float) -> Scores:
         place = {"of": self.subject and self.subject.kind.value, "name": self.subject and self.subject.name}
-        return place | compare(self.measure, self.other, risk) | {"decides": self.decides}
+        return place | compare(self.measure, self.other, risk)
 
 
 def _question(config: Config, kind: Kind, name: str) -> object:

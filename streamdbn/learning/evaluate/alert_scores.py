@@ -54,6 +54,7 @@ class FiringCounter:
     def __init__(self, timing: Timing, histories: Spans, scope: Scope, units: Units) -> None:
         self.timing = timing
         self.exposure = scope.in_service
+        self.is_fair = False  # whether the truth has both events and health, so that neither silence nor noise can win
         self._histories = histories
         self._scope = scope
         self._units = units
@@ -103,6 +104,7 @@ class EventScorer(FiringCounter):
         self._near_event = wait.within(timing.window)
         self._healthy = (self._near_event == 0) & ~self._renewed & scope.scored
         self._events = self._find_events()
+        self.is_fair = bool(self._events.scored.any() and self._healthy.any())
 
     def description(self) -> Scores:
         return super().description() | {"of_failures": self._wait.is_failure, "component": self._wait.component}
@@ -248,6 +250,7 @@ class FaultScorer(EventScorer):
         self.exposure = scope.in_service & self._healthy
         self._faulty = (faults == 1) & scope.scored
         self._sound = (faults == 0) & scope.scored
+        self.is_fair = bool(self._faulty.any() and self._sound.any())
 
     def score(self, on: Flags) -> Scores:
         faulty = int(self._faulty.sum())
@@ -273,7 +276,7 @@ class FaultScorer(EventScorer):
 
     def baseline(self) -> Baseline | None:
         """Of all answers that ignore the readings and the time, it has the highest F1."""
-        if not (self._faulty.any() and self._sound.any()):
+        if not self.is_fair:
             return None
         return Baseline({"name": _ALWAYS_ON, "age": 0}, np.ones(len(self._faulty), bool))
 
@@ -286,7 +289,7 @@ def scorer_for(alert: Alert, config: Config, truth: Truth, scope: Scope, terms: 
     if forecast and (wait := truth.wait(forecast, alert.subject.states)):
         return EventScorer(timing, wait, truth.histories, scope, units)
     if truth.faults is not None and (wait := truth.wait_for_fault()):
-        return FaultScorer(fault_timing(alert, config, terms), wait, truth.faults, scope, units)
+        return FaultScorer(fault_timing(alert, config, terms, scope.usual_wait), wait, truth.faults, scope, units)
     return FiringCounter(timing, truth.histories, scope, units)
 
 

@@ -32,8 +32,10 @@ class Layout:
         return verdict
 
     def page(self, charts: Mapping[Subject, Sequence[Chart]]) -> Page:
-        sections = [self._section(subject, found, charts.get(subject, ())) for subject, found in subjects(self._scores)]
-        points = [section.verdict.text for section in sections if section.verdict]
+        by_subject = {key: self._section(key, found, charts.get(key, ())) for key, found in subjects(self._scores)}
+        sections = list(by_subject.values())
+        alerts_first = sorted(by_subject, key=lambda subject: subject.kind is not Kind.ALERT)
+        points = [verdict.text for subject in alerts_first if (verdict := by_subject[subject].verdict)]
         if self._against:
             points = list(self._rival_points())
             sections.insert(0, self._comparison())
@@ -83,12 +85,14 @@ class Layout:
         return Section(title(subject), verdict, [" ".join(remarks)], tables=[table], charts=charts)
 
     def _alert_remarks(self, found: Scores) -> Iterator[str]:
+        window = self._units.duration(found["window"])
         if "events" not in found:
             yield "Nothing says when it should fire. If the history has a column that does, name it with --labels."
+        elif found["of_failures"]:
+            yield f"Failures: {found['events']:,}. A firing is true if one comes within {window}."
         else:
-            within = f", or comes within {self._units.duration(found['window'])}" if found["window"] else ""
-            events = Wording(self._units, found).event.capitalize()
-            yield f"{events}s: {found['events']:,}. A firing is true if one is under way{within}."
+            within = f", or comes within {window}" if found["window"] else ""
+            yield f"Events: {found['events']:,}. A firing is true if one is under way{within}."
         if found.get("undecided"):
             yield "It is not judged if a replacement, an outage or the end of the data comes first."
         if found["baseline"]:

@@ -62,7 +62,7 @@ def check_folds(options: Options) -> None:
 
 def read_terms(options: Options, time: Time) -> Terms:
     return Terms(
-        budget=None if options.false_alarms is None else _read_budget(str(options.false_alarms), time),
+        budget=None if options.false_alarms is None else read_budget(str(options.false_alarms), time),
         early=_read_slices("early", options.early, time),
         lead=_read_slices("lead", options.lead, time),
         since=None if options.since is None else _read_since(str(options.since).strip(), time),
@@ -70,8 +70,8 @@ def read_terms(options: Options, time: Time) -> Terms:
     )
 
 
-def _read_budget(text: str, time: Time) -> float:
-    """`1/1000` or `1/30d`."""
+def read_budget(text: str, time: Time) -> float:
+    """`1/1000` or `1/30d`, as false alarms for each slice of one entity."""
     count, _, period = text.partition("/")
     try:
         rate = float(count) / time.count_slices("period", period.strip(), round_up=True)

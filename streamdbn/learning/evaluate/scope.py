@@ -35,9 +35,11 @@ class Scope:
         self.scored: Flags = np.ones(len(histories.numbers), bool)
         if self.first_slice is not None:
             self.scored = histories.numbers >= self.first_slice
+        published = backtest.published
+        self.usual_wait = _usual_wait(published)  # for a reading, in slices
         # A machine that is not reporting can raise no false alarm, so that time must not dilute the rate.
-        self.in_service: Flags = self.scored & ~_outages(backtest.published)
-        self.resampled, self._groups = self._grouped(histories, _reach(config, histories))
+        self.in_service: Flags = self.scored & ~_outages(published, _OUTAGE * self.usual_wait)
+        self.resampled, self._groups = self._grouped(histories, _reach(config, histories, self.usual_wait))
         self.group_count = int(self._groups.max()) + 1
 
     def _grouped(self, histories: Histories, reach: int) -> tuple[Resampled, Ints]:
@@ -71,19 +73,20 @@ def _first_slice(since: Since, histories: Histories, time: Time) -> int:
     return max(first, int(histories.numbers.min()))
 
 
-def _outages(published: Flags) -> Flags:
-    """The empty rows of each gap that is far longer than usual."""
-    rows = np.flatnonzero(published)
-    if len(rows) < 2:
-        return np.zeros(len(published), bool)
-    waits = np.diff(rows, append=len(published))
-    long_after = waits > _OUTAGE * np.median(waits)
-    found: Flags = ~published & long_after[(published.cumsum() - 1).clip(min=0)]
+def _usual_wait(published: Flags) -> int:
+    waits = np.diff(np.flatnonzero(published))
+    return int(np.median(waits)) if len(waits) else 1
+
+
+def _outages(published: Flags, longest: int) -> Flags:
+    """The empty rows of each wait that is longer than so many slices."""
+    waits = np.diff(np.flatnonzero(published), prepend=0, append=len(published))
+    found: Flags = ~published & (waits > longest)[published.cumsum()]
     return found
 
 
-def _reach(config: Config, histories: Histories) -> int:
+def _reach(config: Config, histories: Histories, usual_wait: int) -> int:
     """For about how many slices one mistake goes on being made. A block of time must be longer."""
     whole_life = int(np.median(histories.lengths))
     horizons = [whole_life if each.slices is None else each.slices for each in config.forecasts.values()]
-    return max([*horizons, config.surprise.memory if config.scored else 0])
+    return max([*horizons, config.surprise.memory * usual_wait if config.scored else 0])

@@ -47,6 +47,7 @@ class Answers:
 class Scored(NamedTuple):
     scores: Scores
     measures: list[Measure]  # the first is the one that a verdict rests on
+    is_fair: bool  # whether the truth varied, so that a model that never warns cannot come out best
     samples: LifeSamples | AlertSamples | None = None
 
 
@@ -97,15 +98,13 @@ class Scorer:
         if not (scores := score_states(said, states)):
             return None
         own, constant = (self.mean("brier", losses) for losses in state_losses(said, states))
-        scores["baseline"] |= {"name": _BASELINE_NAME, "comparison": _compared([own], [constant])}
-        return Scored(scores, [own])
+        return _beside_constant(scores, own, constant)
 
     def _lives(self, said: Floats, lives: Floats, marked: Ints) -> Scored | None:
         if not (scores := score_lives(said, lives)):
             return None
         own, constant = (self.mean("rmse", losses, rooted=True) for losses in life_losses(said, lives))
-        scores["baseline"] |= {"name": _BASELINE_NAME, "comparison": _compared([own], [constant])}
-        return Scored(scores, [own], LifeSamples(said, lives, marked))
+        return _beside_constant(scores, own, constant)._replace(samples=LifeSamples(said, lives, marked))
 
     def _forecast(self, name: str, forecast: Forecast, answers: Answers) -> Scored | None:
         happened = self._outcomes(forecast)
@@ -147,7 +146,7 @@ class Scorer:
         measures = scorer.measures(on)
         scores = scorer.description() | scorer.score(on) | {"baseline": None}
         if baseline := scorer.baseline():
-            comparison = _compared(measures, scorer.measures(baseline.on))
+            comparison = _compared(measures[0], scorer.measures(baseline.on)[0]) if scorer.is_fair else None
             scores["baseline"] = baseline.description | scorer.score(baseline.on) | {"comparison": comparison}
         # Nothing says when a surprise is right, so each one counts against a budget.
         can_budget = "events" in scores or alert.subject.forecast is None
@@ -161,8 +160,14 @@ class Scorer:
         watched = None
         if alert.subject.kind == "surprise":
             watched = answers.values[:, self._config.numbers.index(alert.subject.path)]
-        return Scored(scores, measures, AlertSamples(on, scorer.leads(on), watched, alert.raise_at))
+        return Scored(scores, measures, scorer.is_fair, AlertSamples(on, scorer.leads(on), watched, alert.raise_at))
 
 
-def _compared(own: list[Measure], baseline: list[Measure]) -> Scores | None:
-    return compare(own[0], baseline[0]) if comparable(own[0], baseline[0]) else None
+def _beside_constant(scores: Scores, own: Measure, constant: Measure) -> Scored:
+    is_fair = constant.value > 0
+    scores["baseline"] |= {"name": _BASELINE_NAME, "comparison": _compared(own, constant) if is_fair else None}
+    return Scored(scores, [own], is_fair)
+
+
+def _compared(own: Measure, baseline: Measure) -> Scores | None:
+    return compare(own, baseline) if comparable(own, baseline) else None

@@ -38,14 +38,15 @@ def forecast_timing(alert: Alert, time: Time, terms: Terms) -> Timing:
     return Timing(horizon, window, alert.hold + SLICES_TO_REACT, window, leads, lead)
 
 
-def fault_timing(alert: Alert, config: Config, terms: Terms) -> Timing:
+def fault_timing(alert: Alert, config: Config, terms: Terms, usual_wait: int) -> Timing:
     """A label says what is wrong now, so a firing before it is true only if `early` or `lead` says so."""
     window = 2 * (terms.lead or 0) if terms.early is None else terms.early
     reaction = alert.hold + SLICES_TO_REACT
     if alert.subject.kind == "surprise":
         reaction += MEMORIES_TO_FADE * config.surprise.memory
     leads, lead = _leads(0, config.time, terms.lead)
-    return Timing(0, window, reaction, max(window, LEAST_EARLY), leads, lead)
+    # `hold` and `memory` count readings.
+    return Timing(0, window, reaction * usual_wait, max(window, LEAST_EARLY), leads, lead)
 
 
 def _horizon(alert: Alert) -> int:

@@ -24,7 +24,7 @@ def on_baselines(scores: Scores) -> Verdict:
             names[Finding(comparison["verdict"])].append(subject.name)
     total = sum(map(len, names.values()))
     if not total:
-        return Verdict("There is no baseline to beat: the history shows no fault beside healthy running.")
+        return Verdict("There is no baseline to beat. That takes a history with known faults and healthy running.")
     if len(names[Finding.BETTER]) == total:
         return Verdict(f"The model beats {'its baseline' if total == 1 else 'all its baselines'}.", Tone.GOOD)
     clauses = [f"{_VERBS[key]} its baseline for {listed(own, _MOST_NAMED)}" for key, own in names.items() if own]
@@ -72,7 +72,10 @@ def on_subject(subject: Subject, found: Scores, units: Units) -> Verdict | None:
         finding = Finding(comparison["verdict"])
         tone = _TONES[finding]
         baseline = found["baseline"]["name"]
-        sentences.append(f"{title(subject)} {_VERBS[finding]} its baseline, {baseline}: {wording.versus(comparison)}.")
+        numbers = wording.versus(comparison)
+        if finding is Finding.UNCLEAR and comparison["difference"]:
+            numbers += ", which on this history could be chance"
+        sentences.append(f"{title(subject)} {_VERBS[finding]} its baseline, {baseline}: {numbers}.")
     if subject.kind is Kind.ALERT:
         sentences += _on_alert("It" if sentences else title(subject), found, wording, units)
     return Verdict(" ".join(sentences), tone) if sentences else None
@@ -80,6 +83,8 @@ def on_subject(subject: Subject, found: Scores, units: Units) -> Verdict | None:
 
 def _on_alert(name: str, found: Scores, wording: Wording, units: Units) -> list[str]:
     running = units.duration(found["exposure"])
+    if "events" not in found and not found["firings"]:
+        return [f"{name} did not fire in {running} of running."]
     if "events" not in found:
         firings = _with_rate(found["firings"], "time", found["firing_rate"], units)
         return [f"{name} fired {firings} in {running} of running. If all was well, those are its false alarms."]
@@ -113,4 +118,6 @@ def _on_firings(found: Scores) -> str:
 
 
 def _with_rate(count: int, noun: str, rate: float | None, units: Units) -> str:
+    if not count:
+        return f"no {noun}"
     return counted(count, noun) + (f" ({figure(rate)} per {units.period.name})" if rate else "")

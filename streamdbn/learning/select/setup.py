@@ -13,7 +13,7 @@ from streamdbn.errors import ConfigError, EvidenceError
 from streamdbn.files.parts import History
 from streamdbn.files.playback import Progress, share_of
 from streamdbn.files.side_tables import NO_TABLES
-from streamdbn.learning.evaluate.options import _read_budget as read_budget
+from streamdbn.learning.evaluate.options import read_budget
 from streamdbn.learning.select.choices import NONE, Choices, Kind
 from streamdbn.learning.select.errors import Errors, Flags, errors_in_stream
 from streamdbn.learning.select.frame import column_named
