@@ -197,3 +197,12 @@ def test_replaying_a_model_without_numbers_points_at_fit(project):
     command = [sys.executable, "-m", "streamdbn", "replay", "config.yaml", "history.csv"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 2 and "streamdbn fit" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_a_regime_that_is_never_reported_is_learned_in_its_default_state():
+    mode = {"states": ["a", "b"], "regime": {"default": "b"}}
+    readings = np.random.default_rng(0).exponential(size=200)
+    spec = {"variables": {"mode": mode, "y": {"parents": ["mode"], "gaussian": {}}}}
+    fitted = fit(spec, {"time": range(200), "y": readings})
+    assert fitted.model.variables["y"].distributions[0].mean[1] == pytest.approx(readings.mean(), abs=1e-3)
+    assert "mode is never a" in fitted.notes[0]

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdbn.config.learning import Learn
-from streamdbn.files.playback import Progress
+from streamdbn.files.playback import Progress, share_of
 from streamdbn.learning.fit.em_network import Distributions, Network
 from streamdbn.learning.fit.expectation import Expected
 from streamdbn.learning.fit.initialiser import Initialiser
 from streamdbn.learning.fit.maximisation import Maximisation
 from streamdbn.learning.fit.renewals import expectation_of
-from streamdbn.learning.fit.retraining import changed_meanings, is_refit
+from streamdbn.learning.fit.retraining import changed_meanings
 from streamdbn.learning.history.histories import Histories
 from streamdbn.model.distributions.priors import Summary
 
@@ -21,6 +21,8 @@ TRIAL_ITERATIONS = 8
 # A start that trails by less than this for each slice has found the same thing. The earlier one is kept.
 _TIE = 1e-3
 _TRIALS_SHARE = 0.5  # of the progress shown
+_ROUNDING = 1e-9  # a loss for each slice that counts as none
+_PATIENCE = 8  # iterations below the highest point so far
 _WORTH_OF_MEANINGS = 0.02  # the log likelihood for each slice that a refit gives up to keep stored beliefs
 
 
@@ -33,6 +35,14 @@ class Run:
     objectives: list[float] = field(default_factory=list)  # log likelihood plus log prior, after each iteration
     converged: bool = False
     held_back: bool = False  # it went further, but that changed what hidden states mean
+
+    @property
+    def iterations(self) -> int:
+        return len(self.objectives) - 1
+
+    def stopped(self) -> "Run":
+        """A copy, which later steps leave alone."""
+        return replace(self, objectives=list(self.objectives))
 
 
 class EM:
@@ -47,7 +57,7 @@ class EM:
         self._expect = expectation_of(network, histories, self._maximise.centres)
         self._slices = len(histories.numbers)
 
-    def best(self, whole: NDArray[np.bool_], progress: Progress) -> Run:
+    def best(self, whole: NDArray[np.bool_], progress: Progress, keep_meanings: bool = False) -> Run:
         learn = self._learn
         initialiser = Initialiser(self._network, self._histories, self._sensors, whole)
         attempts = learn.restarts if initialiser.needed or initialiser.weighted else 1
@@ -56,22 +66,36 @@ class EM:
         best = None
         for attempt in range(attempts):
             run = self.begin(self._start(initialiser, attempt))
-            while len(run.objectives) <= trial and not run.converged:
+            while run.iterations < trial and not run.converged:
                 self.step(run)
-                progress(trials * (attempt + (len(run.objectives) - 1) / trial) / attempts)
+                progress(trials * (attempt + run.iterations / trial) / attempts)
             if best is None or run.objectives[-1] > best.objectives[-1] + _TIE * self._slices:
                 best = run
         assert best
-        milestones = []  # after 1, 2, 4... iterations
-        while len(best.objectives) <= learn.iterations and not best.converged:
-            self.step(best)
-            if (len(best.objectives) - 1).bit_count() == 1:
-                milestones.append(replace(best, objectives=list(best.objectives), held_back=True))
-            progress(trials + (1 - trials) * self._nearness(best))
-        if is_refit(self._network.outline):
+        best, milestones = self._finish(best, share_of(progress, trials, 1))
+        if keep_meanings:
             best = self._furthest_with_same_meanings(best, milestones)
         best.distributions = self._maximise.rounded(best.distributions)
         return best
+
+    def _finish(self, run: Run, progress: Progress) -> tuple[Run, list[Run]]:
+        """Also gives the run as it was after 1, 2, 4... iterations.
+
+        Where the E-step is approximate, EM can lose ground, and go on losing it. It then ends where it was highest.
+        """
+        milestones = []
+        peak = run.stopped()
+        while run.iterations < self._learn.iterations and not run.converged:
+            self.step(run)
+            progress(self._nearness(run))
+            if run.objectives[-1] > peak.objectives[-1] - _ROUNDING * self._slices:
+                peak = run.stopped()
+            elif run.iterations - peak.iterations >= _PATIENCE:
+                break
+            if run.iterations.bit_count() == 1:
+                milestones.append(replace(run.stopped(), held_back=True))
+        peak.converged |= peak.iterations < run.iterations
+        return peak, [each for each in milestones if each.iterations < peak.iterations]
 
     def _furthest_with_same_meanings(self, end: Run, milestones: list[Run]) -> Run:
         """EM can creep for long along a ridge of models that are about as good, and slide the states along with it."""

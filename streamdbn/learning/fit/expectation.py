@@ -45,9 +45,11 @@ class Expectation:
     def __init__(self, network: Network, histories: Histories, centres: Mapping[Place, Floats]) -> None:
         """`centres` has, for each linked variable's distribution, the values about which its inputs are summed."""
         self._network = network
-        self._histories = histories
-        self._names = list(histories.columns)
         model = network.model({})
+        # An input that no record reports needs a column too, or it would be 0 and not its default.
+        unreported = [name for name in (*model.regimes, *model.covariates) if name not in histories.columns]
+        self._histories = histories.updated({name: np.full(len(histories.numbers), np.nan) for name in unreported})
+        self._names = list(self._histories.columns)
         self._template = _compile(model)
         self._columns = Columns(model)
         ages = range(self._template.steady_age + 1)

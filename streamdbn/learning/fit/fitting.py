@@ -170,8 +170,15 @@ def _read_histories(settings: Settings, outline: Outline, history: Any, progress
 
 
 def fit_histories(
-    outline: Outline, learn: Learn, read: Histories, whole: NDArray[np.bool_], progress: Progress = no_progress
+    outline: Outline,
+    learn: Learn,
+    read: Histories,
+    whole: NDArray[np.bool_],
+    progress: Progress = no_progress,
+    *,
+    deployed: bool = True,
 ) -> Fitted:
+    """Without `deployed`, no stored belief rests on the outline's `fitted` numbers, so their meanings may change."""
     ranges = learn_ranges(outline, read)
     raw = within(read, ranges)
     histories = with_features(outline.model, raw)
@@ -181,7 +188,7 @@ def fit_histories(
         histories = with_endings(histories, target, whole)
     histories = with_part_endings(histories, part_endings(learn, outline.model))
     network = Network(outline, histories.columns)
-    run = EM(network, histories, sensors, learn).best(whole, progress)
+    run = EM(network, histories, sensors, learn).best(whole, progress, keep_meanings=deployed and is_refit(outline))
     document = completed(outline, network.in_own_terms(run.distributions), ranges)
     return Fitted(
         build_model(document),

@@ -26,12 +26,20 @@ class _OnlyOnce(logging.Filter):
 
 
 @contextlib.contextmanager
+def saying_once() -> Iterator[None]:
+    """Within it, a message that has been logged is not logged again."""
+    only_once = _OnlyOnce()
+    log.addFilter(only_once)
+    try:
+        yield
+    finally:
+        log.removeFilter(only_once)
+
+
+@contextlib.contextmanager
 def rereadable(history: Any, config: Config) -> Iterator[Any]:
     """Gives the history in a form that can be read any number of times."""
-    with contextlib.ExitStack() as stack:
-        only_once = _OnlyOnce()
-        log.addFilter(only_once)
-        stack.callback(log.removeFilter, only_once)
+    with saying_once(), contextlib.ExitStack() as stack:
         if isinstance(history, str | PathLike):
             history, _ = stack.enter_context(opened(history, config))
         yield history
