@@ -13,7 +13,7 @@ from streamdbn.documents import merged, read_value
 from streamdbn.errors import ConfigError, EvidenceError, StreamDBNError, shown, suggest
 from streamdbn.files.parts import open_history
 from streamdbn.files.side_tables import Tables
-from streamdbn.learning.fit.rereading import _OnlyOnce
+from streamdbn.learning.fit.rereading import saying_once
 from streamdbn.learning.select.choices import NONE, Choices, Kind
 from streamdbn.learning.select.report import report_page
 from streamdbn.learning.select.setup import Setup, set_up
@@ -29,16 +29,13 @@ _CONFIG_KEY = re.compile(r"`((?:file|time|input)\.[\w.]+)")
 def initialise(names: list[str], tables: Tables, choices: Choices, folder: Path, force: bool) -> None:
     _check_folder(folder, force)
     collect_rarely()
-    import logging
-
-    logging.getLogger("streamdbn").addFilter(_OnlyOnce())
-    with open_history(names, rereadable=True, tables=tables) as history:
+    with saying_once(), open_history(names, rereadable=True, tables=tables) as history:
         try:
             with progress("Learning", 1, to_stdout=False) as advance:
                 setup = set_up(history, choices, folder.resolve().name or "plant", advance)
         except EvidenceError as error:
             if key := _CONFIG_KEY.search(str(error)):
-                raise EvidenceError(f"{error} With init, a key is set so: --set {key[1]}=VALUE") from None
+                raise EvidenceError(f"{error} Here, write that as --set {key[1]}=...") from None
             raise
         commands = _next_commands(setup, names, folder)
         texts = {

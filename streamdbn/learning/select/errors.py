@@ -25,6 +25,7 @@ class Errors:
     mode: str | None = None  # the regime by which normals are kept apart
     modes: Ints | None = None  # [rows]
     drifting: frozenset[str] = frozenset()
+    persistence: dict[str, float] = field(default_factory=dict)  # the sum of a sensor's weights on its own past
     baselines: dict[str, tuple[float, float]] = field(default_factory=dict)  # where machines do not differ
 
     def without(self, rows: Flags) -> "Errors":

@@ -12,20 +12,20 @@ from streamdbn.learning.fit.em_network import with_features
 from streamdbn.learning.select.choices import NONE, Choices, Kind, Whose
 from streamdbn.learning.select.errors import Errors, Flags
 from streamdbn.learning.select.healthy_file import Design, comment_on, model_document
-from streamdbn.learning.select.lagged import Lagged, group_means
+from streamdbn.learning.select.lagged import Lagged, centred
 from streamdbn.learning.select.modes import find_modes, held
 from streamdbn.learning.select.parents import Candidates, solved
 from streamdbn.learning.select.recipe import Recipe
 from streamdbn.learning.select.regressions import Regression, regress
 from streamdbn.learning.select.telemetry import Telemetry
-from streamdbn.learning.select.variation import drifts, levels_differ_by, sd_within
+from streamdbn.learning.select.variation import FEWEST_MACHINES, drifts, levels_differ_by, sd_within
 from streamdbn.model import Node, build_model
 
 FEWEST_SLICES = 100
 BASELINE_READINGS = 20
 _MOST_LAGS = 3
 _FEWEST_READINGS = 30  # of a sensor
-_DIFFERENT = 0.5  # machines' levels are this many of their own standard deviations apart
+_DIFFERENT = 2.0  # machines' levels are this many of their own standard deviations apart
 _BASELINE_WIDTH = 6.0  # standard deviations of the mean of a few readings
 _FEW_READINGS = 5
 
@@ -195,7 +195,8 @@ class HealthyModel:
             sds[:, k] = fits[name].sds[lagged.modes, lagged.earlier_modes]
         asked = self._choices.drift
         drifting = {name for name in sensors if (_drifts(lagged, name, fits[name]) if asked is None else name in asked)}
-        unmoved = [name for name in self._alike if not {n.name for n in fits[name].parents} & {*design.conditions}]
+        bounded = design.sensors if len(set(lagged.histories.entities)) >= FEWEST_MACHINES else self._alike
+        unmoved = [name for name in bounded if not {n.name for n in fits[name].parents} & {*design.conditions}]
         checked = [
             name for name in unmoved if design.baseline and self._choices.normal is None and name not in drifting
         ]
@@ -208,6 +209,7 @@ class HealthyModel:
             mode=design.regime,
             modes=lagged.modes,
             drifting=frozenset(drifting),
+            persistence={name: fits[name].persistence(name) for name in sensors},
             baselines={name: _usual_baselines(self._readings[name]) for name in checked},
         )
 
@@ -220,8 +222,8 @@ class HealthyModel:
         )
         decisions = [
             design.modes_in_words(),
-            f"{linked} of {counted(len(sensors), 'sensor')} follow other sensors, and the model looks back "
-            f"{counted(lags, 'slice')} (--lags).",
+            f"Sensors that follow others: {linked} of {len(sensors)}. The model looks back {counted(lags, 'slice')} "
+            "(--lags).",
         ]
         if design.conditions:
             decisions.append(
@@ -253,7 +255,7 @@ def _drifts(lagged: Lagged, name: str, fit: Regression) -> bool:
     present = list(dict.fromkeys(Node(node.name) for node in fit.parents if node.name != name))
     owners = lagged.histories.owners[rows]
     table = np.array([lagged.at(node, rows) for node in [*present, Node(name)]])
-    table = np.array([values - group_means(values, owners)[owners] for values in table])
+    table = np.array([centred(values, owners) for values in table])
     complete = table[:, ~np.isnan(table).any(axis=0)]
     return drifts(table[-1] - solved(complete @ complete.T, len(present)) @ table[:-1], owners)
 

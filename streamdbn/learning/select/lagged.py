@@ -11,6 +11,9 @@ from streamdbn.model import Node
 
 FOLDS = 5
 _FEWEST_IN_GROUP = 50
+_FEWEST_IN_SPAN = 200
+_SPANS = 10
+_ROUNDING = 1e-11
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,14 @@ class Lagged:
         large = np.bincount(owners) >= _FEWEST_IN_GROUP
         return np.where(large, np.cumsum(large), 0)[owners]
 
+    def spans(self, rows: Ints) -> Ints:
+        """The same, with each long history cut into up to ten spans of time."""
+        groups = self.groups(rows)
+        sizes = np.bincount(groups)
+        places = np.arange(len(rows)) - np.searchsorted(self._owners[rows], self._owners[rows])
+        counts = np.clip(sizes // _FEWEST_IN_SPAN, 1, _SPANS)
+        return np.where(groups > 0, groups * _SPANS + places * counts[groups] // sizes[groups], 0)
+
 
 def group_means(values: Floats, groups: Ints) -> Floats:
     """Of each group, leaving out NaN."""
@@ -68,9 +79,14 @@ def group_means(values: Floats, groups: Ints) -> Floats:
     return np.bincount(groups[known], values[known], size) / np.maximum(np.bincount(groups[known], None, size), 1)
 
 
-def group_weights(centred: Floats, groups: Ints) -> Floats:
-    """For each row. A noisy machine counts for no more than a quiet one."""
-    variances = group_means(centred**2, groups)[groups]
-    typical = np.median(variances) or variances.mean() or 1.0
-    weights: Floats = typical / np.maximum(variances, typical / 100)
-    return weights
+def centred(values: Floats, groups: Ints) -> Floats:
+    """Each less its group's mean. What rounding leaves of a constant is 0."""
+    differences = values - group_means(values, groups)[groups]
+    return np.where(np.abs(differences) < _ROUNDING * np.abs(values), 0.0, differences)
+
+
+def group_weights(differences: Floats, groups: Ints) -> Floats:
+    """For each row. A noisy machine counts for no more than a quiet one, and one that never varies as a typical one."""
+    variances = group_means(differences**2, groups)[groups]
+    typical = np.median(variances[variances > 0]) if variances.any() else 1.0
+    return np.where(variances > 0, typical / np.maximum(variances, typical / 100), 1.0)

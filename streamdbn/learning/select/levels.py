@@ -13,12 +13,13 @@ import numpy as np
 
 from streamdbn.arrays import Floats
 from streamdbn.config import Config, build_config
+from streamdbn.errors import EvidenceError
 from streamdbn.learning.select.choices import Whose
 from streamdbn.learning.select.errors import Errors, Flags
 from streamdbn.learning.select.kinds import changes_in
 from streamdbn.learning.select.lagged import FOLDS
 from streamdbn.learning.select.trial import BIAS_EVERY, BLOCKS, episodes, try_out
-from streamdbn.learning.select.variation import levels_differ_by, spreads_differ_by
+from streamdbn.learning.select.variation import FEWEST_MACHINES, levels_differ_by, spreads_differ_by
 from streamdbn.model import Model
 from streamdbn.tracking.normal.settings import SHIFTED_MEMORY, SUDDEN_MEMORY, Normal, Sign, read_normal
 
@@ -26,9 +27,16 @@ CLEAR_SHARE = 0.7  # of the level that raises the alert
 _HEALTHY_BLOCKS = 0.9
 _MARGIN = 0.8  # for one machine's short history
 _SLICES_LIKE_A_MACHINE = 5_000  # so many show about as much variety as another machine does
+_FEW_ALARMS = round(BLOCKS * (1 - _HEALTHY_BLOCKS))  # that any history may have
+_MOST_RAISED = 1.5  # for fewer false alarms. More would blind the alert, should they be faults after all.
+_STEP = 1.07
+_MOST_FIRING = 0.05  # the share of the history in which the alert may be on
+_USELESS = 10  # times the usual level
 _DRIFTS = (0.001, 0.003, 0.01, 0.03)
 _DRIFT_GAIN = 0.002  # in log likelihood for each slice, that a faster drift must bring
 _LEAST_BIAS = 0.1  # after a baseline
+_FLEET_WIDTH = 4.0  # standard deviations among machines
+_BIAS_NOISE = 2.0  # what a few readings can add
 _FEWEST_STUCK = 10
 _MOST_STUCK = 300
 # A stretch is taken for a fault where a sign is this many times its usual peak.
@@ -43,7 +51,6 @@ class Levels:
     alert: dict[str, Any]
     false_alarms: int  # in the history
     slices: int  # that they were counted in
-    firing: Flags  # [rows]
     scores: Floats  # [rows]
     own_sensors: list[str]  # those of which each machine learns its own normal
 
@@ -64,7 +71,10 @@ class Calibration:
         self._normal = read_normal(self._config())
         if errors.drifting:
             self._choose_drifts()
-        self._peaks = try_out(self._normal, errors).peaks
+        trial = try_out(self._normal, errors)
+        self._peaks = trial.peaks
+        if whose is None:
+            self._bound_biases(np.abs(trial.biases).max(axis=0))
 
     def _config(self) -> Config:
         return build_config({"model": self._model, "time": {"slice": "1s"}, "surprise": self._section(None)})
@@ -119,14 +129,25 @@ class Calibration:
         for sensor, settings in zip(sensors, self._sensors.values(), strict=True):
             settings |= {key: float(sensor[key]) for key in ("bias", "drift", "fastest_drift")}
 
+    def _bound_biases(self, largest: Floats) -> None:
+        """Where there are machines enough to say how far they differ."""
+        if len(set(self._errors.histories.entities)) < FEWEST_MACHINES:
+            return
+        for seen, sensor, settings in zip(largest, self._normal.sensors, self._sensors.values(), strict=True):
+            if sensor["bias"] and not (sensor["warm_up"] or sensor["drift"]):
+                settings["most_bias"] = float(max(_FLEET_WIDTH * sensor["bias"], 1.5 * seen) + _BIAS_NOISE)
+
     def _floors(self) -> Floats:
         """What independent Gaussian errors reach about once in some thousands of slices."""
         count = len(self._sensors)
         floors = np.ones((count + 1, len(Sign)))
-        floors[:-1, Sign.SUDDEN] = 1.65
-        floors[:-1, Sign.NOISY] = 0.75
+        floors[:-1, Sign.SUDDEN] = 1.8
+        floors[:-1, Sign.NOISY] = 0.83
         floors[:-1, Sign.SHIFTED] = 3.5 / math.sqrt(2 * SHIFTED_MEMORY - 1)
-        floors[:-1, Sign.CREEPING] = 3.8 / math.sqrt(2 * max(self._slow_memory, 1) - 1)
+        # No real sensor stands quite still. This is the error that is left of a step of half its usual scatter.
+        persistence = np.clip([self._errors.persistence.get(name, 0.0) for name in self._sensors], 0, 1)
+        worth_telling = 0.5 * np.sqrt((1 - persistence) / (1 + persistence))
+        floors[:-1, Sign.CREEPING] = np.maximum(3.8 / math.sqrt(2 * max(self._slow_memory, 1) - 1), worth_telling)
         for sign, memory in [(Sign.SUDDEN, SUDDEN_MEMORY), (Sign.NOISY, self._normal.noisy_memory)]:
             floors[-1, sign] = math.sqrt(1 + 5 * math.sqrt(2 / count / (2 * memory - 1))) - 1
         return floors
@@ -151,8 +172,8 @@ class Calibration:
                 suspects[max(start - SHIFTED_MEMORY, first_rows[start]) : end] = True
         return suspects
 
-    def levels(self, budget: float | None) -> Levels:
-        """`budget` is the false alarms that are allowed for each slice."""
+    def levels(self, budget: float | None, period: float) -> Levels:
+        """`budget` is the false alarms that are allowed for each slice. Without it, one in a `period` of slices is."""
         errors = self._errors
         limits = self._limits(self._peaks, _HEALTHY_BLOCKS)
         # Each block's highest score, under limits that were set without it.
@@ -162,22 +183,36 @@ class Calibration:
         slices = int(self._judged.sum())
         variety = max(len(set(errors.histories.entities)), slices / _SLICES_LIKE_A_MACHINE)
         usual_level = max(1.0, float(np.median(highest))) * (1 + _MARGIN / math.sqrt(variety))
-        # A budget can lower the level only where the history is long enough to show that it is kept.
-        level = 1.0 if budget is not None and budget * slices >= 3 else usual_level
+        if budget is None:
+            allowed = max(_FEW_ALARMS, slices / period)
+            lowest = usual_level
+            highest_level = _MOST_RAISED * usual_level
+        else:
+            allowed = budget * slices
+            # A budget can lower the level only where the history is long enough to show that it is kept.
+            lowest = 1.0 if allowed >= _FEW_ALARMS else usual_level
+            highest_level = math.inf
+        level = round(lowest, 2)
         while True:
-            level = round(level, 2)
             trial = try_out(self._at(limits, level), errors)
             alarms = max(len(episodes(trial.firing, errors.ages)), int(np.count_nonzero(highest >= level)))
-            if budget is None or alarms <= budget * slices:
+            share = trial.firing.sum() / max(slices, 1)
+            if (alarms <= allowed or level >= highest_level) and share <= _MOST_FIRING:
                 break
-            level *= 1.1
+            if level >= _USELESS * usual_level and share > _MOST_FIRING:
+                raise EvidenceError(
+                    f"Even at {_USELESS} times its usual level, the alert would have been on for {share:.0%} of this "
+                    "history, so nothing was written. Give a history in which the machines were healthy, leave out "
+                    "columns that are no sensors with --ignore, or name the levels that drift with --drift."
+                )
+            level = round(level * _STEP, 2)
         alert = {"when": "surprise", "raise": level, "clear": round(CLEAR_SHARE * level, 3)}
         own = [
             name
             for name, settings in self._sensors.items()
             if settings["spread"] or (settings["bias"] and name not in errors.drifting)
         ]
-        return Levels(self._section(limits), alert, alarms, slices, trial.firing, trial.scores, own)
+        return Levels(self._section(limits), alert, alarms, slices, trial.scores, own)
 
 
 def _short(value: Any) -> Any:

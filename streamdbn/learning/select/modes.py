@@ -9,6 +9,7 @@ from streamdbn.arrays import Floats, Ints
 from streamdbn.errors import EvidenceError, shown
 from streamdbn.learning.history.histories import Histories
 from streamdbn.learning.select.choices import Kind
+from streamdbn.learning.select.lagged import centred
 from streamdbn.learning.select.telemetry import Telemetry
 
 _MOST_LEVELS = 6
@@ -138,7 +139,7 @@ def _gain(histories: Histories, name: str, modes: Ints, stride: int) -> float:
     modes = modes[::stride][read]
     if len(values) < 20:
         return 0.0
-    values = values - (np.bincount(owners, values) / np.maximum(np.bincount(owners), 1))[owners]
+    values = centred(values, owners)
     folds = np.arange(len(values)) * 10 // len(values) % 2
     errors = np.empty(len(values))
     for fold in (0, 1):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamdbn.arrays import Floats, Ints
-from streamdbn.learning.select.lagged import FOLDS, Lagged, group_means, group_weights
+from streamdbn.learning.select.lagged import FOLDS, Lagged, centred, group_weights
 from streamdbn.model import Node
 
 MOST_PARENTS = 12
@@ -17,11 +17,15 @@ _MOST_ROWS = 20_000
 _OWN_GAIN = 0.002
 _OTHER_GAIN = 0.01
 _LEAST_COMPLETE = 0.3  # the share of a sensor's readings whose parents were all read
+_RIDGE = 1e-10
 _FEWEST_FOR_EACH = 10  # rows for each parent
 
 
 class Candidates:
-    """Owns a sample of rows of one mode, with every value that could be a parent, less each machine's mean."""
+    """Owns a sample of rows of one mode, with every value that could be a parent.
+
+    Each is taken less its mean over a span of time, since any two sensors that drift would seem to follow each other.
+    """
 
     def __init__(self, lagged: Lagged, rows: Ints, nodes: Sequence[Node]) -> None:
         size = min(max(_MOST_CELLS // len(nodes), _FEWEST_ROWS), _MOST_ROWS)
@@ -33,9 +37,10 @@ class Candidates:
         self._folds = lagged.folds[rows]
         self._groups = lagged.groups(rows)
         self._values = np.empty((len(nodes), len(rows)))
+        spans = lagged.spans(rows)
         for place, node in enumerate(nodes):
             values = lagged.at(node, rows)
-            self._values[place] = values - group_means(values, self._groups)[self._groups]
+            self._values[place] = centred(values, spans)
         self._read = ~np.isnan(self._values)
         self._values[~self._read] = 0.0
 
@@ -91,10 +96,13 @@ class Candidates:
         return count * math.log(ratio) / 2 - max(least * count, 2 * math.log(len(self._nodes) + 1))
 
 
-def solved(sums: Floats, count: int) -> Floats:
+def solved(whole: Floats, count: int, held_out: Floats | float = 0.0) -> Floats:
     """The least-squares weights of the first `count` columns for the last, from their sums of products."""
-    scales = np.sqrt(np.maximum(np.diag(sums)[:count], 1e-300))
-    correlations = sums[:count, :count] / np.outer(scales, scales) + 1e-12 * np.eye(count)
+    scales = np.sqrt(np.diag(whole)[:count])
+    scales = np.where(scales > 0, scales, 1.0)
+    sums = whole - held_out
+    # A column that varies only in the rows that are held out gets no weight.
+    correlations = sums[:count, :count] / np.outer(scales, scales) + _RIDGE * np.eye(count)
     weights: Floats = np.linalg.solve(correlations, sums[:count, -1] / scales) / scales
     return weights
 
@@ -104,6 +112,6 @@ def _held_out_squares(sums: Floats, count: int) -> float:
     whole = sums.sum(axis=0)
     total = 1e-12 * whole[-1, -1] + 1e-300
     for own in sums:
-        weights = solved(whole - own, count)
+        weights = solved(whole, count, own)
         total += max(own[-1, -1] - 2 * weights @ own[:count, -1] + weights @ own[:count, :count] @ weights, 0)
     return float(total)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamdbn.arrays import Floats, Ints
-from streamdbn.learning.select.lagged import FOLDS, Lagged, group_means, group_weights
+from streamdbn.learning.select.lagged import FOLDS, Lagged, centred, group_means, group_weights
 from streamdbn.learning.select.parents import solved
 from streamdbn.model import Node
 
@@ -24,6 +24,10 @@ class Regression:
     first_means: Floats  # [modes]: with no parents, for a history's first slices
     first_sds: Floats
     errors: Floats  # [rows], held out; NaN where the sensor or a parent was not read
+
+    def persistence(self, name: str) -> float:
+        """The sum of the weights on the sensor's own past, in the mode where that is greatest."""
+        return float(self.weights[:, [node.name == name for node in self.parents]].sum(axis=1).max())
 
 
 def regress(lagged: Lagged, name: str, parents_by_mode: list[list[Node]]) -> Regression:
@@ -72,19 +76,21 @@ def _fit_staying(lagged: Lagged, fit: Regression, mode: int, rows: Ints, table: 
     count = len(table) - 1
     groups = lagged.groups(rows)
     folds = lagged.folds[rows]
-    centred = np.array([values - group_means(values, groups)[groups] for values in table])
-    centred *= np.sqrt(group_weights(centred[-1], groups))
-    sums = np.array([(own := centred[:, folds == fold]) @ own.T for fold in range(FOLDS)])
+    within = np.array([centred(values, groups) for values in table])
+    row_weights = group_weights(within[-1], groups)
+    within *= np.sqrt(row_weights)
+    sums = np.array([(own := within[:, folds == fold]) @ own.T for fold in range(FOLDS)])
     errors = np.empty(len(rows))
     for fold in range(FOLDS):
-        left = table[-1] - solved(sums.sum(axis=0) - sums[fold], count) @ table[:-1]
+        left = table[-1] - solved(sums.sum(axis=0), count, sums[fold]) @ table[:-1]
         held_out = folds == fold
-        errors[held_out] = left[held_out] - (left if held_out.all() else left[~held_out]).mean()
+        known = held_out if held_out.all() else ~held_out
+        errors[held_out] = left[held_out] - np.average(left[known], weights=row_weights[known])
     weights = solved(sums.sum(axis=0), count)
     fit.errors[rows] = errors
-    fit.means[mode, mode] = np.mean(table[-1] - weights @ table[:-1])
+    fit.means[mode, mode] = np.average(table[-1] - weights @ table[:-1], weights=row_weights)
     # That of a typical machine, which the few noisiest would otherwise set.
-    variances = group_means((errors - group_means(errors, groups)[groups]) ** 2, groups)[groups]
+    variances = group_means(centred(errors, groups) ** 2, groups)[groups]
     fit.sds[mode, mode] = np.exp(np.log(np.maximum(variances, least_sd**2)).mean() / 2)
     return weights
 

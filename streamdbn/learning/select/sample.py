@@ -14,7 +14,7 @@ from streamdbn.config.files import File
 from streamdbn.documents import as_name
 from streamdbn.errors import EvidenceError
 from streamdbn.files.cells import Cells
-from streamdbn.files.headers import with_numbers
+from streamdbn.files.headers import Wanted, loosely, with_numbers
 from streamdbn.files.json_files import json_batches
 from streamdbn.files.lines import read_text
 from streamdbn.files.numbers import MISSING, Numbers
@@ -25,7 +25,7 @@ from streamdbn.formats import Format
 from streamdbn.ingest.messages import Messages
 
 _MOST_CELLS = 1_000_000
-_MOSTLY = 0.5  # of a column's cells that are not blank
+_MOSTLY = 0.5
 
 
 class _Block(NamedTuple):
@@ -38,7 +38,9 @@ class Sample:
     """Owns blocks of rows from all over a history. A column that a file lacks is blank there."""
 
     def __init__(self, history: History, settings: File) -> None:
-        blocks = _evenly(_blocks(history, settings))
+        wanted, self.row_names = _find_header(history.parts[0], settings)
+        settings = settings.model_copy(update={"row_names": self.row_names})
+        blocks = _evenly(_blocks(history, settings, wanted))
         if not blocks:
             raise EvidenceError(f"{history.name} has no rows. Give a history with a row for each time and machine.")
         self.rows = sum(block.height for block in blocks)
@@ -104,15 +106,30 @@ def _joined(name: str, blocks: list[_Block]) -> Cells:
     return Cells.of(cells)
 
 
-def _blocks(history: History, settings: File) -> Iterator[_Block]:
+def _find_header(part: Part, settings: File) -> tuple[Wanted | None, bool]:
+    """The names by which a config would know the header, and whether each row begins with a cell that it lacks."""
+    if format_of_part(part, settings) not in (Format.csv, Format.xlsx):
+        return None, False
+    with part.open() as stream:
+        by_shape = next(text_rows(part, stream, settings, None), None)
+    if by_shape is None or not any(by_shape.header.names):
+        return None, False
+    wanted = Wanted(frozenset(map(loosely, filter(None, by_shape.header.names))), "time")
+    with part.open() as stream:
+        by_name = next(text_rows(part, stream, settings, wanted))
+    too_wide = not by_shape.header.names[0] and len(by_name.rejections) > _MOSTLY * by_name.height
+    return wanted, settings.row_names or too_wide
+
+
+def _blocks(history: History, settings: File, wanted: Wanted | None) -> Iterator[_Block]:
     for part in history.parts:
         with part.open() as stream:
-            for block in _blocks_of_part(part, stream, settings):
+            for block in _blocks_of_part(part, stream, settings, wanted):
                 if block.height:
                     yield _with_constants(block, part.partition)
 
 
-def _blocks_of_part(part: Part, stream: Stream, settings: File) -> Iterator[_Block]:
+def _blocks_of_part(part: Part, stream: Stream, settings: File, wanted: Wanted | None) -> Iterator[_Block]:
     form = format_of_part(part, settings)
     if form == Format.parquet:
         from streamdbn.files.parquet import open_parquet
@@ -123,7 +140,7 @@ def _blocks_of_part(part: Part, stream: Stream, settings: File) -> Iterator[_Blo
         batches = json_batches(read_text(stream.plain, part.name, settings.encoding), part.name, False)
         yield from (_of_messages(batch()) for batch in batches)
     else:
-        yield from map(_of_rows, text_rows(part, stream, settings, None))
+        yield from map(_of_rows, text_rows(part, stream, settings, wanted))
 
 
 def _of_rows(rows: Rows) -> _Block:

@@ -9,11 +9,12 @@ import numpy as np
 
 from streamdbn.config import Config, Time, build_config
 from streamdbn.documents import merged, validate
-from streamdbn.errors import ConfigError, EvidenceError
+from streamdbn.errors import ConfigError
 from streamdbn.files.parts import History
 from streamdbn.files.playback import Progress, share_of
 from streamdbn.files.side_tables import NO_TABLES
 from streamdbn.learning.evaluate.options import read_budget
+from streamdbn.learning.reports.units import Units
 from streamdbn.learning.select.choices import NONE, Choices, Kind
 from streamdbn.learning.select.errors import Errors, Flags, errors_in_stream
 from streamdbn.learning.select.frame import column_named
@@ -28,7 +29,6 @@ from streamdbn.model import Model, build_model
 log = logging.getLogger("streamdbn")
 
 UNUSUAL = "unusual"
-_MOST_FIRING = 0.25  # the share of healthy slices with the alert on, past which it is of no use
 _MOST_SHOWN = 20_000  # slices
 _ROUNDS = 3  # of fitting, and leaving out what then looks like a fault
 
@@ -85,8 +85,7 @@ def set_up(history: History, choices: Choices, name: str, progress: Progress) ->
     recipe = replace(chosen.recipe, model={**chosen.recipe.model, "name": name})
 
     log.info("Setting the alert's levels.")
-    levels = chosen.calibration.levels(budget)
-    _refuse_if_useless(levels)
+    levels = chosen.calibration.levels(budget, Units(time.slice).period.slices)
     alerts = {UNUSUAL: levels.alert} | ({"silent": {"when": "silent", "after": found.silence}} if found.silence else {})
     sections = merged(_sections(found, recipe), {"alerts": alerts, "kafka": _kafka(name), "surprise": levels.surprise})
     sections = merged(sections, choices.settings)
@@ -199,15 +198,6 @@ def _sections(found: Survey, recipe: Recipe) -> dict[str, Any]:
 def _kafka(name: str) -> dict[str, str]:
     app = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:100] or "plant"
     return {"brokers": "localhost:9092", "app": app, "input": f"{app}.evidence", "output": f"{app}.posteriors"}
-
-
-def _refuse_if_useless(levels: Levels) -> None:
-    if (share := levels.firing.sum() / max(levels.slices, 1)) > _MOST_FIRING:
-        raise EvidenceError(
-            f"The alert would have been on for {share:.0%} of this history, so nothing was written. Give a history in "
-            "which the machines were healthy, leave out columns that are no sensors with --ignore, or name levels "
-            "that drift with --drift."
-        )
 
 
 def _spans(errors: Errors, rows: Flags) -> list[Span]:

@@ -10,6 +10,7 @@ import numpy as np
 from streamdbn.arrays import Floats
 from streamdbn.config.files import File
 from streamdbn.documents import merged, validate
+from streamdbn.durations import SECOND
 from streamdbn.errors import ConfigError, EvidenceError, listed, shown
 from streamdbn.files.headers import loosely
 from streamdbn.files.parts import History
@@ -69,7 +70,7 @@ def survey(history: History, choices: Choices, keeps_gaps: bool, progress: Progr
     sentinels = {name: variable.missing for name, variable in outline.model.variables.items()}
     described, histories = columns.describe(histories, sentinels)
     length = reading.config(outline.model).time.slice
-    telemetry = Telemetry(histories, described, settings, length and length / 1e6)
+    telemetry = Telemetry(histories, described, settings, length and length / SECOND, tuple(sample.columns))
     decisions = [*frame.decisions, *pace.decisions, *columns.decisions(described)]
     return Survey(telemetry, columns.fields, columns.labels, pace.silence, decisions)
 
@@ -80,6 +81,8 @@ def _reading_settings(sample: Sample, frame: Frame, fields: dict[str, str], choi
     settings: dict[str, Any] = {"time": {"slice": choices.slice or ("step" if frame.counts_steps else "1s")}}
     if sample.headless:
         settings["file"] = {"columns": list(sample.columns)}
+    if sample.row_names:
+        settings["file"] = {"row_names": True}
     if frame.input or renamed:
         settings["input"] = frame.input | ({"variables": renamed} if renamed else {})
     return merged(settings, {key: choices.settings[key] for key in READING_SECTIONS if key in choices.settings})

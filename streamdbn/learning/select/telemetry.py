@@ -24,6 +24,7 @@ class Telemetry:
     columns: dict[str, Column]
     settings: dict[str, Any]  # the sections of a config that read the history: `time`, `file` and `input`
     slice_seconds: float | None  # None where time is a count of steps
+    header: tuple[str, ...] = ()  # every column of the history, used or not; no hidden variable may take such a name
 
     def names(self, *kinds: Kind) -> list[str]:
         return [column.name for column in self.columns.values() if column.kind in kinds]

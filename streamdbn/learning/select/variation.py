@@ -3,8 +3,9 @@
 import numpy as np
 
 from streamdbn.arrays import Floats, Ints
-from streamdbn.learning.select.lagged import group_means
+from streamdbn.learning.select.lagged import centred, group_means
 
+FEWEST_MACHINES = 8  # that show how far any may differ
 _QUARTERS = 4
 _FEWEST_IN_QUARTER = 5
 _SPANS = 10  # of a history, whose means are compared
@@ -52,12 +53,12 @@ def spreads_differ_by(values: Floats, owners: Ints) -> float:
     values, quarters = _by_quarter(values, owners)
     if not len(values):
         return 0.0
-    variances = group_means((values - group_means(values, quarters)[quarters]) ** 2, quarters)
+    variances = group_means(centred(values, quarters) ** 2, quarters)
     return _between(np.log(variances + 1e-2) / 2)
 
 
 def sd_within(values: Floats, owners: Ints) -> float:
-    return float(np.nanstd(values - group_means(values, owners)[owners]))
+    return float(np.nanstd(centred(values, owners)))
 
 
 def drifts(values: Floats, owners: Ints) -> bool:

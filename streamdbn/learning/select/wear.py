@@ -48,7 +48,7 @@ def choose_wear(telemetry: Telemetry, horizon: int, progress: Progress = no_prog
             "shows wear. Check that each history ends at a failure. Or leave out `--run-to-failure`, to be alerted to "
             "unusual readings."
         )
-    trials = Trials(telemetry.histories, signs, conditions, list(telemetry.columns), horizon)
+    trials = Trials(telemetry.histories, signs, conditions, [*telemetry.columns, *telemetry.header], horizon)
     choice = _best_choice(trials, progress)
     _refuse_useless(trials, choice)
     draft = trials.draft(choice)

@@ -23,10 +23,11 @@ class Sign(IntEnum):
     CREEPING = 3
 
 
+_SIZES = ("bias", "most_bias", "spread", "drift", "fastest_drift")
 _SENSOR = np.dtype(
     [
         *int_fields("stuck", "warm_up", "is_counter").descr,
-        *[(name, np.float64) for name in ("bias", "spread", "drift", "fastest_drift", "lowest", "highest")],
+        *[(name, np.float64) for name in (*_SIZES, "lowest", "highest")],
     ]
 )
 # `value` is what the model describes, and is NaN if that is missing. `mean` and `sd` are its prediction.
@@ -61,7 +62,7 @@ def read_normal(config: Config) -> Normal:
     for k, (name, entry) in enumerate(entries.items()):
         variable = config.model.variables[name]
         sensor = sensors[k]
-        for field in ("stuck", "bias", "spread", "drift", "fastest_drift"):
+        for field in ("stuck", *_SIZES):
             sensor[field] = getattr(entry, field)
         sensor["warm_up"] = centring_readings(variable)
         sensor["is_counter"] = bool(variable.feature and variable.feature.change)

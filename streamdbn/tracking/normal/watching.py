@@ -1,7 +1,9 @@
 """Takes a machine's own normal through one slice: it scores the slice's errors, and then learns from them.
 
-A sensor's *error* is its value less its prediction and its own bias, in its own standard deviations. Nothing is learned
-from the slice in which the score reaches the alert's level until the one in which it clears.
+A sensor's *error* is its value less its prediction and its own bias, in its own standard deviations. The signs of
+size take it less its moving mean, so that a shift is not counted twice.
+
+Nothing is learned from the slice in which the score reaches the alert's level until the one in which it clears.
 """
 
 import math
@@ -21,13 +23,12 @@ _MOST_SHIFTED = 12.0
 _MOST_SUDDEN = 1e6
 # A sign is remembered as at most this many times the alert's level, so that it clears soon after the fault does.
 _CEILING = 1.2
-_SUDDEN_CEILING = 3.6
 # After a reset the fleet's normal says little.
 _BIAS_AFTER_RESET = 1e3
 _SPREAD_AFTER_RESET = 0.3
 _FEW_READINGS = 30  # with fewer, the spread is so uncertain that errors have a Student-t's tails
 _WANDER_WEIGHT = 100  # the readings that the fleet's wander counts for
-_FIRST_BASELINE_CHECK = 5  # readings
+_FEWEST_TO_COMPARE = 5  # readings, for a machine's normal to be compared with the fleet's
 
 
 @inline
@@ -105,7 +106,7 @@ def _moved_mean(mean: float, error: float, memory: int, ceiling: float) -> float
 def _move_sizes(normal: Normal, row: int, recent: Record, sudden_square: float, noisy_square: float) -> None:
     limits = normal.limits[row]
     signs = normal.signs[row]
-    ceiling = _SUDDEN_CEILING * normal.raise_at * limits[Sign.SUDDEN.value]
+    ceiling = _CEILING * normal.raise_at * limits[Sign.SUDDEN.value]
     recent.sudden = _moved_size(recent.sudden, sudden_square, SUDDEN_MEMORY, ceiling)
     signs[Sign.SUDDEN.value] = _size_sign(recent.sudden)
     ceiling = _CEILING * normal.raise_at * limits[Sign.NOISY.value]
@@ -144,10 +145,13 @@ def is_stuck(sensor: Record, recent: Record) -> bool:
 
 
 @inline
-def _has_odd_baseline(sensor: Record, recent: Record, header: Record) -> bool:
-    if header.was_reset or recent.readings < _FIRST_BASELINE_CHECK:
+def _is_unlike_fleet(sensor: Record, recent: Record, own: Record, header: Record) -> bool:
+    """Whether what the machine has taken for its normal is no machine's. A reset says that it is this one's."""
+    if header.was_reset:
         return False
-    return not sensor.lowest <= recent.baseline <= sensor.highest
+    if sensor.most_bias and own.weight >= _FEWEST_TO_COMPARE and abs(own.bias) > sensor.most_bias * own.least_sd:
+        return True
+    return bool(recent.readings >= _FEWEST_TO_COMPARE and not sensor.lowest <= recent.baseline <= sensor.highest)
 
 
 @inline
@@ -165,11 +169,12 @@ def _score_sensor(normal: Normal, memory: Pointer, k: int, age: int) -> float:
     _note_reading(sensor, recent, seen, age)
     if judged:
         error = _standard_error(sensor, own, header, seen)
-        _move_sizes(normal, k, recent, error**2, _clamped(error, _MOST_NOISY) ** 2)
+        scatter = error - recent.shifted
+        _move_sizes(normal, k, recent, scatter**2, _clamped(scatter, _MOST_NOISY) ** 2)
         _move_means(normal, k, recent, own, _bias_weight(sensor, own, header), error)
     if judged or recent.readings <= sensor.warm_up:
         recent.score = _score_of(normal, k)
-    if is_stuck(sensor, recent) or _has_odd_baseline(sensor, recent, header):
+    if is_stuck(sensor, recent) or _is_unlike_fleet(sensor, recent, own, header):
         recent.score = max(recent.score, MOST_SURPRISE)
     return error
 
@@ -211,10 +216,11 @@ def _score_slice(normal: Normal, memory: Pointer, age: int) -> None:
     for k in range(count):
         error = _score_sensor(normal, memory, k, age)
         normal.observations[k].error = error
-        highest = max(highest, recent_of(memory, normal.modes, k).score)
+        recent = recent_of(memory, normal.modes, k)
+        highest = max(highest, recent.score)
         if not math.isnan(error):
             judged += 1
-            excess += _clamped(error, _MOST_TOGETHER) ** 2 - 1.0
+            excess += _clamped(error - recent.shifted, _MOST_TOGETHER) ** 2 - 1.0
     if judged:
         # So scaled, it varies as much with some sensors as with all.
         square = 1.0 + excess / math.sqrt(judged * count)
