@@ -1,5 +1,6 @@
 import os
 import shutil
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,19 @@ for _variable in ("STREAMDBN_BROKERS", "STREAMDBN_HTTP_TOKEN", "STREAMDBN_LOG_FO
     os.environ.pop(_variable, None)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "mostly_slow: all of its cases are slow, but for the first and the last")
+
+
 def pytest_collection_modifyitems(items):
+    cases = defaultdict(list)
     for item in items:
         if _SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
+        if "seed" in item.fixturenames or item.get_closest_marker("mostly_slow"):
+            cases[item.function].append(item)
+    for of_one_test in cases.values():
+        for item in of_one_test[1:-1]:
             item.add_marker("slow")
 
 
