@@ -174,12 +174,13 @@ class Draft:
 
     def _growing(self, name: str, rate: str, sizes: Floats) -> Entry:
         first = sizes * np.exp(-(self.curves.lives - 1) / self.curves.durations)
-        spread = max(stats.median_abs_deviation(first, scale="normal"), np.median(np.abs(first)) / 4, _SMOOTH)
+        spread = max(stats.median_abs_deviation(first, scale="normal"), np.median(np.abs(first)) / 4, _SMOOTH**2)
+        noise = _numbers(min(_SMOOTH, spread / 1000))  # it grows too, and must stay small beside the start
         growth = _numbers(np.exp(1 / self.rates.durations))
         return {
             "hidden": True,
             "parents": [rate, f"{name}@t-1"],
-            "gaussian": {"mean": 0, "sd": _SMOOTH, "weights": {f"{name}@t-1": growth}},
+            "gaussian": {"mean": 0, "sd": noise, "weights": {f"{name}@t-1": growth}},
             "initial": {"gaussian": {"mean": float(np.median(first)), "sd": float(spread)}, "fitted": True},
         }
 
