@@ -20,6 +20,7 @@ def lines(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
+@pytest.mark.slow
 def test_simulate_is_seeded_ends_at_the_present_and_replays(tmp_path):
     began, size = time.time(), ["--entities", 30, "--slices", 100]
     first, again, other = (
@@ -39,6 +40,7 @@ def test_simulate_is_seeded_ends_at_the_present_and_replays(tmp_path):
     assert sum(record["posterior"]["health"][truth["states"]["health"]] for record, truth in pairs) > 0.95 * 3000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subcommand", [["replay", "-"], ["run"], ["inspect"], ["simulate"], ["check"]])
 def test_a_bad_model_ends_every_command_with_status_2(tmp_path, subcommand):
     (tmp_path / "model.json").write_text(json.dumps(models.pump(duty={"table": [0.5, 0.4]})))
@@ -49,6 +51,7 @@ def test_a_bad_model_ends_every_command_with_status_2(tmp_path, subcommand):
     assert "Traceback" not in result.stderr
 
 
+@pytest.mark.slow
 def test_inspect_reports_the_template_and_every_method(tmp_path):
     spec = models.ladder(5, seed=3)
     spec["name"] = "<ladder> & [bold]"
@@ -73,6 +76,7 @@ def test_inspect_reports_the_template_and_every_method(tmp_path):
     assert spec["name"] in command("inspect", tmp_path / "model.json").stdout
 
 
+@pytest.mark.slow
 def test_the_slimness_of_figure_8_is_the_reports():
     report = json.loads(command("inspect", MODELS / "slim.yaml", "--json").stdout)
     assert (report["width"], report["height"], report["slimness"]) == (1, 15, 15)
@@ -85,6 +89,7 @@ def assert_demo_found_the_truth(result):
     assert right > 0.9 * total
 
 
+@pytest.mark.slow
 def test_the_demo_runs_on_the_embedded_broker():
     assert_demo_found_the_truth(command("demo", "--slices", 25))
 
@@ -93,6 +98,7 @@ def test_the_demo_runs_on_real_kafka(broker):
     assert_demo_found_the_truth(command("demo", "--slices", 25, "--brokers", broker.address))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fleet.csv", "fleet.parquet", "fleet.jsonl.gz"])
 def test_simulate_refuses_a_name_that_replay_would_misread(tmp_path, name):
     result = command("simulate", EXAMPLE, "-o", tmp_path / name)

@@ -115,12 +115,14 @@ def with_spare(registry, kind, value):
     return framed(2, record_of(**types, spare=kind["type"]), P7 | {"spare": value})
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("case", [*INVALID, "an empty UUID"])
 def test_an_invalid_logical_value_does_not_matter_in_a_field_that_nothing_uses(registry, case):
     message = with_spare(registry, *INVALID.get(case, (logical("string", "uuid"), "")))
     assert posteriors(*route(config_for(registry), [message]).values) == posteriors(P7)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("case", INVALID)
 def test_an_invalid_logical_value_is_no_time_and_no_reading(registry, case):
     message = with_spare(registry, *INVALID[case])

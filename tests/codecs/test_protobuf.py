@@ -65,6 +65,7 @@ PRESENCE = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("case", PRESENCE)
 def test_presence_decides_between_zero_and_missing(registry, make, case):
     fields, readings = PRESENCE[case]
@@ -204,6 +205,7 @@ BAD_BODIES = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("case", BAD_BODIES)
 def test_a_bad_message_is_rejected_alone(registry, make, case):
     body, words = BAD_BODIES[case]

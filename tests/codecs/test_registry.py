@@ -52,6 +52,7 @@ def serialized(kind, registry, schema, datum, field=MessageField.VALUE, headers=
     return serializer(datum, SerializationContext("in", field, headers))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("in_headers", [False, True], ids=["id in front", "GUID in headers"])
 @pytest.mark.parametrize("mapping", [None, {"entity": {"field": "$key", "match": "(.+)"}}], ids=["key", "path to key"])
 @pytest.mark.parametrize(
@@ -101,6 +102,7 @@ BAD_MESSAGES = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("login", [{}, {"username": "me"}], ids=["anonymous", "logged in"])
 @pytest.mark.parametrize("case", BAD_MESSAGES)
 def test_a_bad_message_is_rejected_alone(registry, case, login):

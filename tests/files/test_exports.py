@@ -44,6 +44,7 @@ def clean(name):
     return lines
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", [name for name in CASES if CASES[name]["must"] == "read" or name in READ_AS_THEY_ARE])
 def test_an_export_gives_the_result_of_its_clean_file(tmp_path, name):
     assert replayed(name, tmp_path) == (clean(name), "")

@@ -65,6 +65,7 @@ SAVED = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("way", SAVED)
 def test_a_history_gives_the_same_result_however_it_is_packed(replay, way):
     assert (replay(*SAVED[way]), replay.rejected) == (expected(DAYS), [])

@@ -50,11 +50,13 @@ SAVED = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("way", SAVED)
 def test_a_table_gives_the_same_result_however_it_was_saved(replay, way):
     assert (replay(SAVED[way]), replay.rejected) == (expected(), [])
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("suffix", "compress"),
     [
@@ -77,6 +79,7 @@ def test_every_format_is_read_compressed_or_not(replay, suffix, compress):
             replay(compress(CLEAN.encode())[:-9], "in.csv" + suffix)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("content", "words", "option", "records"),
     [
@@ -247,6 +250,7 @@ SOLAR = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("name", "sections", "rows", "first"),
     [

@@ -17,6 +17,7 @@ def engine_for(spec, **options):
     return streamdbn.Engine(streamdbn.build_model(spec), models.discrete(spec), **options)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", SPECS)
 def test_every_sectioning_filters_and_smooths_as_the_unrolled_network_does(name):
     spec, slices = SPECS[name], 6
@@ -34,6 +35,7 @@ def test_every_sectioning_filters_and_smooths_as_the_unrolled_network_does(name)
                 )
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", SPECS)
 def test_the_most_likely_path_scores_the_maximum_of_the_unrolled_network(name):
     spec = SPECS[name]

@@ -106,6 +106,7 @@ def test_real_payloads_give_the_posteriors_of_their_flat_records_on_every_path(n
     assert operate(mapping, [saved]).lines == expected
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("mapping", "message", "flat"),
     [
@@ -159,6 +160,7 @@ def test_a_reset_can_be_mapped():
     assert operate({"reset": {"jmespath": "event == 'repair'"}}, events).posteriors[1]["posterior"]["health"]["ok"] == 1
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("mapping", "message", "reason", "words"),
     [

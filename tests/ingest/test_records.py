@@ -86,6 +86,7 @@ BAD = [
 ]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(("record", "reason", "words"), BAD, ids=[f"{k}-{case[1]}" for k, case in enumerate(BAD)])
 def test_a_bad_record_is_rejected_alone_and_changes_no_belief(record, reason, words):
     before, after = with_(time="2026-01-01T09:59:00Z"), with_(time="2026-01-01T10:01:00Z")
@@ -144,6 +145,7 @@ def test_mutated_records_are_all_applied_or_rejected():
     assert all(abs(sum(record["posterior"]["health"].values()) - 1) < 1e-9 for record in output.posteriors)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     "time",
     [

@@ -138,6 +138,7 @@ def test_the_objective_never_falls(seed):
     assert fitted.objectives[-1] > fitted.objectives[0]
 
 
+@pytest.mark.slow
 def test_the_true_numbers_come_back_with_the_health_hidden():
     truth = models.pump(vibration={"valid": None, "missing": None})
     structure = without_numbers(truth)

@@ -48,6 +48,7 @@ SENTINELS = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("family", ["gaussian", "student_t"])
 @pytest.mark.parametrize("case", SENTINELS)
 def test_a_sentinel_takes_no_state_and_is_missing_when_the_model_runs(case, family):
@@ -63,6 +64,7 @@ def test_a_sentinel_takes_no_state_and_is_missing_when_the_model_runs(case, fami
     assert np.array_equal(found, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("feature", [{"baseline": 20}, {"average": 3}, {"change": True}])
 @pytest.mark.parametrize("of_another", [False, True])
 def test_a_sentinel_stays_out_of_features(feature, of_another):
@@ -102,6 +104,7 @@ REAL = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("case", REAL)
 def test_a_real_state_that_reads_far_away_keeps_its_state(case):
     where, values, mean = REAL[case]
@@ -124,6 +127,7 @@ def test_a_label_makes_a_value_real_only_if_it_marks_that_value():
     assert fitted_to(structure(), readings, x=(1 + WARM).astype(str)).model.variables["y"].missing == (-9999,)
 
 
+@pytest.mark.slow
 def test_another_sensor_can_show_that_a_value_is_real():
     spec = structure(3)
     spec["variables"]["z"] = {"parents": ["x"]}

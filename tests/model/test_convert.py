@@ -34,6 +34,7 @@ def validator():
     return jsonschema.Draft202012Validator(schema)
 
 
+@pytest.mark.slow
 def test_every_real_file_becomes_the_same_model_within_the_schema_or_is_refused(public, tmp_path, validator):
     output = tmp_path / "model.yaml"
     for path in [*public.glob("formats/*.*[!d]"), public / "models/water.yaml", *MODELS.glob("*.yaml")]:

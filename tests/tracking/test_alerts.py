@@ -209,6 +209,7 @@ def deciding(seed):
     return spec, sections, [record | {"delete": k % 83 == 0} for k, record in enumerate(records)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [*range(8), *range(102, 108)])
 def test_batch_sizes_restarts_and_a_full_cache_change_no_event(seed):
     (spec, sections, records), random = deciding(seed), np.random.default_rng(seed)

@@ -55,6 +55,7 @@ ORDERS = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("order", ORDERS)
 def test_a_slice_takes_any_number_of_readings_in_bounded_state(order):
     random = np.random.default_rng(1)

@@ -65,6 +65,7 @@ def test_the_partitioners_agree_with_plain_ones(partitioner):
     assert partitions_of([*keys, b"", None], partitioner, 997).tolist() == [*expected, -1, -1]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(("before", "after"), CHANGES)
 @pytest.mark.parametrize(
     ("when", "entities", "workers"),
