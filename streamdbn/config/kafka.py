@@ -59,6 +59,7 @@ def _no_policy(settings: dict[str, str]) -> dict[str, str]:
 
 TopicName = Annotated[Name, AfterValidator(_topic_name)]
 TopicSettings = Annotated[dict[str, Name], AfterValidator(_no_policy)]
+Compression = Literal["none", "lz4", "zstd", "gzip"]
 Start = Annotated[Literal["earliest", "latest"] | datetime, BeforeValidator(_start)]
 
 # The active segment is never compacted, so segments are small. The lag bounds how long a quiet changelog stays dirty.
@@ -128,6 +129,7 @@ class Kafka(NewTopics):
     start: Start = "earliest"  # where a new app begins to read
     client_id: Name = Field("streamdbn", min_length=1, max_length=200)
     max_request_bytes: int | None = Field(None, ge=65_536)  # for a cluster that limits requests, and not only messages
+    compression: Compression = "none"  # of all that the worker writes
     tls: Annotated[Tls | None, Switch] = None
     sasl: Sasl | None = None
 

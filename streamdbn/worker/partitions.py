@@ -14,16 +14,18 @@ from streamdbn.durations import SECOND
 from streamdbn.errors import BrokerError
 from streamdbn.tracking.stored.store import EntityStore
 from streamdbn.worker.changelog import believed
+from streamdbn.worker.committer import Committer, commit
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka import topic_checks, topics
 from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, PERMANENT_ERRORS, in_words
 from streamdbn.worker.kafka.hooks import BatchApp, Fetching
 from streamdbn.worker.kafka.patches import Span
-from streamdbn.worker.kafka.producer import TopicGuard, fencing_producer
+from streamdbn.worker.kafka.producer import COMMIT_SECONDS, Producer, TopicGuard, fencing_producer
 from streamdbn.worker.kafka.rights import require_rights
 from streamdbn.worker.kafka.table import TreeStore
 from streamdbn.worker.rekeying import Rekeyer
 from streamdbn.worker.shard import Shard
+from streamdbn.worker.transactions import Failure
 
 log = logging.getLogger("streamdbn")
 
@@ -32,12 +34,13 @@ _SILENT_BROKER_SECONDS = 10
 _LOST_GROUP_SECONDS = 90
 _MOST_FAILURES_IN_A_ROW = 10
 _ROOM_SECONDS = 1.0  # how long one partition may keep the others waiting for its commit
+_REVOKE_SHARE = 0.3  # of the session, for which a rebalance may wait for the last commit
 
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
 
 
 class Partitions:
-    """Owns the shards of one worker, and the task that claims and commits for each."""
+    """Owns the shards of one worker, and the task that claims each, and the one that commits for all."""
 
     def __init__(self, context: Context, app: BatchApp, trees: TreeStore, spawn: Spawn) -> None:
         """`spawn` starts a task whose failure ends the worker."""
@@ -57,6 +60,11 @@ class Partitions:
         self._troubled_at = time.monotonic()  # when the cluster was last seen to be unwell
         self._closing = False
         self._applying = asyncio.Lock()  # shards share the placement, which serves one at a time
+        self._committer = Committer(context, self._open_producer)
+        self._committing: asyncio.Task[None] | None = None
+
+    def _open_producer(self, partition: int) -> contextlib.AbstractAsyncContextManager[Producer]:
+        return fencing_producer(self._context.cluster, partition, self._guard)
 
     def shard_of(self, entity: str) -> Shard | None:
         """The shard that has the entity in the table."""
@@ -81,8 +89,15 @@ class Partitions:
             and len(self.shards) == len(self._owners)
         )
 
+    async def revoke(self) -> None:
+        """As a rebalance begins. A transaction that was open when its id changed hands would cost every shard."""
+        self._committer.pause()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_REVOKE_SHARE * self._context.cluster.settings.session_timeout / SECOND):
+                await self._committer.flush()
+
     def assign(self, assigned: set[TopicPartition]) -> None:
-        """A partition that stays keeps its shard. If another worker had it meanwhile, its next commit is fenced."""
+        """A partition that stays keeps its shard. If another worker had it meanwhile, its next commit fails."""
         own = {
             partition for partition in assigned if partition.topic == self._context.manifest.input and not self._closing
         }
@@ -94,8 +109,19 @@ class Partitions:
                 self._spawn(self._app.fetch_from(partition, self.shards[partition].position))
             elif partition not in self._owners:
                 self._owners[partition] = self._spawn(self._own(partition))
+        if not (self._committing or self._closing):
+            self._committing = self._spawn(self._committer.run())
+        self._committer.resume()
         self._assigned_at = time.monotonic()
         log.info("Assigned partitions: %s", ", ".join(map(str, sorted(each.partition for each in own))) or "none")
+
+    async def apply_fetch(self, spans: dict[TopicPartition, Span]) -> None:
+        """Each span is taken out of `spans`, so that its bytes are freed once it has been applied."""
+        caught_up = all(span.exhaustive for span in spans.values())
+        self._app.gather_for(self._committer.cycle_seconds if caught_up else 0)
+        with self._committer.gathering() if caught_up else contextlib.nullcontext():
+            while spans:
+                await self.apply(*spans.popitem())
 
     async def apply(self, partition: TopicPartition, span: Span) -> None:
         shard = self.shards.get(partition)
@@ -173,20 +199,21 @@ class Partitions:
     def abandon(self) -> None:
         """No commit begins after this."""
         self._closing = True
-        for owner in self._owners.values():
-            if not owner.cancelling():
-                owner.cancel()
+        for task in self._tasks():
+            if not task.cancelling():
+                task.cancel()
+
+    def _tasks(self) -> list[asyncio.Task[None]]:
+        return [*self._owners.values(), *filter(None, [self._committing])]
 
     async def close(self, commit: bool) -> None:
         self._closing = True
         if commit:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(
-                    asyncio.gather(*(shard.transactions.flush() for shard in self.shards.values())), 10
-                )
+                await asyncio.wait_for(self._committer.flush(), 10)
         self.abandon()
-        if self._owners:
-            await asyncio.wait(self._owners.values(), timeout=5)
+        if tasks := self._tasks():
+            await asyncio.wait(tasks, timeout=5)
 
     def _mend_hole(self, shard: Shard) -> None:
         if shard.source not in self._holes:
@@ -204,7 +231,8 @@ class Partitions:
         self._holes.discard(shard.source)
 
     def _forget(self, partition: TopicPartition) -> None:
-        self.shards.pop(partition, None)
+        if shard := self.shards.pop(partition, None):
+            shard.transactions.end()
         self._trees.partitions.pop(partition.partition, None)
 
     async def _own(self, partition: TopicPartition) -> None:
@@ -212,12 +240,12 @@ class Partitions:
         context = self._context
         failures = 0
         while True:
-            error, commits = await self._serve(partition)
+            error, to_blame = await self._serve(partition)
             context.metrics.failures.inc()
             permanent = isinstance(error.__cause__ or error, PERMANENT_ERRORS)
             if permanent:
                 await self._name_missing_rights()
-            if commits or _passes(error) or not await self._cluster_is_healthy():
+            if not to_blame or _passes(error) or not await self._cluster_is_healthy():
                 failures = 0
             else:
                 failures += 1
@@ -242,43 +270,57 @@ class Partitions:
             async with self._context.cluster.admin() as admin:
                 await require_rights(admin, self._context.processor.compiled.config)
 
-    async def _work(self, shard: Shard) -> None:
-        """Until a commit or the re-keying fails. Neither may go on without the other."""
-        tasks = [asyncio.create_task(shard.commit_forever())]
-        if self._context.router and shard.source.partition == 0:
-            tasks.append(asyncio.create_task(Rekeyer(self._context, self._context.router, shard.transactions).run()))
+    async def _serve(self, partition: TopicPartition) -> Failure:
+        """Claims the partition, and has it committed until that fails. It is not to blame if it has made progress."""
         try:
-            await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
-
-    async def _serve(self, partition: TopicPartition) -> tuple[BaseException, int]:
-        """Claims the partition and commits until that fails. Returns why, and how many commits held input."""
-        context = self._context
-        shard = None
-        began = time.monotonic()
-        try:
-            async with fencing_producer(context.cluster, partition.partition, self._guard) as producer:
-                shard = await Shard.recover(context, partition, producer)
-                self.shards[partition] = shard
-                self._trees.partitions[partition.partition] = shard.operator.store
-                context.metrics.recovery.observe(time.monotonic() - began)
-                log.info(
-                    "Partition %d: %d entities, from offset %d",
-                    partition.partition,
-                    len(shard.operator.store.rows),
-                    shard.position,
-                )
-                try:
-                    await self._app.fetch_from(partition, shard.position)
-                    await self._work(shard)
-                finally:
-                    if self.shards.get(partition) is shard:
-                        self._forget(partition)
+            shard = await self._claim(partition)
         except KAFKA_ERRORS as error:
-            return error, max(shard.transactions.commits - 1, 0) if shard else 0
-        raise AssertionError("A shard commits until it fails")
+            return Failure(error, to_blame=True)
+        transactions = shard.transactions
+        self.shards[partition] = shard
+        self._trees.partitions[partition.partition] = shard.operator.store
+        entities = len(shard.operator.store.rows)
+        log.info("Partition %d: %d entities, from offset %d", partition.partition, entities, shard.position)
+        try:
+            with self._committer.serving(transactions):
+                await self._app.fetch_from(partition, shard.position)
+                failure = await self._work(shard)
+        except KAFKA_ERRORS as error:
+            failure = Failure(error, to_blame=True)
+        finally:
+            if self.shards.get(partition) is shard:
+                self._forget(partition)
+        return Failure(failure.error, failure.to_blame and transactions.commits <= 1)
+
+    async def _claim(self, partition: TopicPartition) -> Shard:
+        """The first commit has the partition's own id, the only fence that release 0.1.0 knows.
+
+        It stores a manifest which that release refuses, so from then on every writer checks the changelog's tail.
+        """
+        began = time.monotonic()
+        async with self._open_producer(partition.partition) as producer:
+            shard = await Shard.recover(self._context, partition)
+            async with asyncio.timeout(COMMIT_SECONDS):
+                await commit(self._context, producer, [shard.transactions], with_offsets=True)
+        self._context.metrics.recovery.observe(time.monotonic() - began)
+        return shard
+
+    async def _work(self, shard: Shard) -> Failure:
+        """Until a commit or the re-keying fails. Neither may go on without the other."""
+        router = self._context.router
+        if not router or shard.source.partition != 0:
+            return await shard.transactions.failure()
+        rekeyer = Rekeyer(self._context, router, shard.transactions)
+        failure = asyncio.create_task(shard.transactions.failure())
+        moving = asyncio.create_task(rekeyer.run(lambda: self._committer.cycle_seconds))
+        try:
+            await asyncio.wait([failure, moving], return_when=asyncio.FIRST_COMPLETED)
+            if moving.done():
+                moving.result()
+            return await failure
+        finally:
+            failure.cancel()
+            moving.cancel()
 
 
 def _passes(error: BaseException) -> bool:

@@ -8,6 +8,7 @@ import math
 import zlib
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -27,7 +28,7 @@ from streamdbn.worker.changelog import believed
 from streamdbn.worker.clock import EndWatch
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka import topics
-from streamdbn.worker.kafka.patches import Span
+from streamdbn.worker.kafka.patches import Span, gather_for
 from streamdbn.worker.kafka.spans import as_messages, records_in
 from streamdbn.worker.merging import Merger
 from streamdbn.worker.transactions import Transactions
@@ -72,6 +73,7 @@ class Rekeyer:
         self._timing = context.processor.compiled.timing
         self._fetched: dict[TopicPartition, int] = {}
         self._reminded_at = -math.inf
+        self._exhausted = False  # whether all that can be read has been fetched
         self._end_watches: dict[TopicPartition, EndWatch] = defaultdict(lambda: EndWatch(_GRACE_SECONDS))
         # The operator takes this much disorder in its stride, so live records need not wait for a quiet partition.
         slack = (self._timing.reorder - 1) // 2 * self._timing.slice if self._timing.clock else 0
@@ -79,18 +81,21 @@ class Rekeyer:
         self._merger: Merger[TopicPartition] = Merger(slack, self._kafka.idle_wait / SECOND, leap)
         self._waiting: dict[TopicPartition, _Waiting] = defaultdict(_Waiting)
 
-    async def run(self) -> None:
+    async def run(self, cycle_seconds: Callable[[], float]) -> None:
+        """`cycle_seconds` says for how long to gather input, once caught up."""
         try:
-            await self._move_forever()
+            await self._move_forever(cycle_seconds)
         finally:
+            self._transactions.end()  # a move may be half made
             self._context.metrics.unrouted.clear()
 
-    async def _move_forever(self) -> None:
+    async def _move_forever(self, cycle_seconds: Callable[[], float]) -> None:
         async with self._context.cluster.reader(
             fetch_max_wait_ms=_POLL_MILLISECONDS, max_partition_fetch_bytes=MIB
         ) as reader:
             while True:
                 await self.step(reader)
+                gather_for(reader, cycle_seconds() if self._exhausted else 0)
                 await self._transactions.wait_for_room()
 
     async def step(self, reader: AIOKafkaConsumer) -> None:
@@ -155,12 +160,12 @@ class Rekeyer:
 
     def _release(self, reader: AIOKafkaConsumer) -> None:
         now = self._context.clock.monotonic()
-        exhausted = True
+        self._exhausted = True
         for source, position in self._fetched.items():
             end = reader.highwater(source)
             self._merger.add(source, [], self._end_watches[source].keeps_up(position, end, now), now)
             stable = reader.last_stable_offset(source)
-            exhausted &= stable is not None and position >= stable
+            self._exhausted &= stable is not None and position >= stable
             self._context.metrics.unrouted.labels(*source).set(
                 max((end or 0) - self._transactions.committed.get(source, 0), 0)
             )
@@ -169,7 +174,7 @@ class Rekeyer:
         for source, fetched in self._fetched.items():
             waiting = self._waiting[source].offsets
             if (position := int(waiting[0]) if len(waiting) else fetched) != self._transactions.positions.get(source):
-                self._transactions.advance(source, position, urgent=exhausted)
+                self._transactions.advance(source, position, urgent=self._exhausted)
             (reader.pause if self._merger.is_full(source) else reader.resume)(source)
 
     def _move(self, taken: dict[TopicPartition, Ints]) -> None:

@@ -142,7 +142,7 @@ class Worker:
             heartbeat_interval_ms=int(HEARTBEAT_SECONDS * 1000),
             fetch_max_wait_ms=500,
         )
-        app = BatchApp(kafka.app, self.server.member_url, options, self._assign)
+        app = BatchApp(kafka.app, self.server.member_url, options, self._assign, self._revoke)
         table = add_table(app)
         partitions = self.partitions = Partitions(context, app, table.data, self._spawn)
         if context.placement:
@@ -153,8 +153,7 @@ class Worker:
         async def filter_evidence(stream: Any) -> None:
             async for event in stream.events():
                 try:
-                    while event.value:
-                        await partitions.apply(*event.value.popitem())
+                    await partitions.apply_fetch(event.value)
                 except Exception as error:
                     # Faust would restart the agent and skip the span. The state may be half changed, so none is kept.
                     partitions.abandon()
@@ -162,6 +161,10 @@ class Worker:
 
         app.agent(app.topic(context.manifest.input, acks=False), name="filter_evidence")(filter_evidence)
         return app
+
+    async def _revoke(self) -> None:
+        assert self.partitions
+        await self.partitions.revoke()
 
     def _assign(self, assigned: set[TopicPartition]) -> None:
         assert self.partitions and self._app

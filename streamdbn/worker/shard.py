@@ -22,7 +22,7 @@ from streamdbn.worker.changelog import MANIFEST, believed, read_changelog, requi
 from streamdbn.worker.clock import EndWatch
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka.patches import Span
-from streamdbn.worker.kafka.producer import Producer
+from streamdbn.worker.kafka.producer import Tail
 from streamdbn.worker.kafka.spans import as_messages, records_in
 from streamdbn.worker.manifest import decode_manifest
 from streamdbn.worker.pacing import Pacer
@@ -66,20 +66,22 @@ class Shard:
         self._misplaced: dict[int, Rejection] = {}  # by offset, of the records that have not been applied yet
         self._rebuild: Rebuild | None = None
         self._progress_due = 0.0
+        transactions.add_changed_rows = self._add_changed_rows
 
     @classmethod
-    async def recover(cls, context: Context, source: TopicPartition, producer: Producer) -> "Shard":
-        """`producer` has started, which fenced the former owner and ended its transaction: the changelog is final."""
+    async def recover(cls, context: Context, source: TopicPartition) -> "Shard":
+        """Reads the changelog to its end. If anybody commits to it after that, this shard's next commit fails."""
         changelog = TopicPartition(context.cluster.settings.changelog, source.partition)
         stored, held = await context.cluster.bounds(changelog, source)
         entries, positions, manifest = await read_changelog(context.cluster, changelog, stored)
-        producer.continue_at(stored.stop)
         before = decode_manifest(manifest) if manifest else context.manifest
         outdated = None if context.manifest.keeps_rows_of(before) else before.descriptor
         rebuild = Rebuild.taken_from(entries)
         present = watermark_in(EntityStore.of(entries).clock) if outdated else NEVER
         operator = Operator.of_partition(context.processor, entries, outdated)
-        transactions = Transactions(context, source.partition, producer, context.manifest.carry_over(before, positions))
+        transactions = Transactions(
+            context, Tail(changelog, stored.stop), context.manifest.carry_over(before, positions)
+        )
         if manifest != context.manifest.encode():
             transactions.add(changelog.topic, [MANIFEST], [context.manifest.encode()])
             # The rows may be from a release that did not note how keys are placed.
@@ -255,12 +257,6 @@ class Shard:
         self._context.processor.counts.update(records=len(rejected))
         self._context.processor.reasons.update(rejection.reason for rejection in rejected)
         self._add_rejections(records, Output(rejected=rejected))
-
-    async def commit_forever(self) -> None:
-        await self.transactions.commit_forever(self._add_changed_rows)
-
-    async def commit(self) -> None:
-        await self.transactions.commit(self._add_changed_rows)
 
     def _add_output(self, output: Output, records: Sequence[Any] = (), keys: Sequence[Any] = ()) -> None:
         if self._rebuild:

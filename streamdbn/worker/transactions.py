@@ -1,15 +1,11 @@
-"""The transactions of one claimed partition. They end for good when one fails, since the producer may be fenced.
-
-A transaction holds the posteriors, the rejections, the changed rows and the input positions, and so all of them or
-none: begin; send and await every batch; now and then, the group's offsets; commit.
-"""
+"""One claimed partition's part in the worker's transactions. It ends for good when one of them fails."""
 
 import asyncio
-import contextlib
 import logging
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiokafka import TopicPartition
 
@@ -18,55 +14,65 @@ from streamdbn.ingest.rejections import Rejection
 from streamdbn.worker.changelog import POSITIONS, encode_positions, require_within
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka.outbox import Outbox
-from streamdbn.worker.kafka.producer import COMMIT_SECONDS, Producer
+from streamdbn.worker.kafka.producer import Tail
 
 log = logging.getLogger("streamdbn")
 
 # Behind the input, a commit waits for this much output or this long, since each one rewrites every changed row.
 _FULL_BYTES = 16 * limits.MIB
 _LONGEST_WAIT_SECONDS = 0.5
-# Commits with no rest between them would fill the event loop, and every record would then queue at each of its steps.
-_SHORTEST_CYCLE_SECONDS = 0.015
-# The group's offsets cost two round trips, which records should seldom wait for.
-_IDLE_OFFSET_SECONDS = 1.0
-_BUSY_OFFSET_SECONDS = 5.0
+
+
+class Part(NamedTuple):
+    """What one partition puts in a transaction."""
+
+    outbox: Outbox
+    positions: dict[TopicPartition, int]
+    offsets: dict[TopicPartition, int]  # for the group
+    records: int  # how much input it covers
+    oldest_input: int  # the Kafka timestamp of its first record, or 0
+
+
+class Failure(NamedTuple):
+    error: BaseException
+    to_blame: bool  # False if the partition had no part in what failed
+
+
+def _nothing() -> None:
+    pass
 
 
 class Transactions:
-    """Owns what a partition's next transaction will hold, and decides when to commit it.
+    """Owns what a partition will put in the next transaction, and knows how soon that should be.
 
     Whoever adds messages must `advance` past their cause before awaiting anything.
     """
 
-    def __init__(
-        self, context: Context, partition: int, producer: Producer, positions: dict[TopicPartition, int]
-    ) -> None:
+    def __init__(self, context: Context, tail: Tail, positions: dict[TopicPartition, int]) -> None:
+        self.partition: int = tail.changelog.partition
+        self.tail = tail
         self.outbox = Outbox()
         self.positions = positions
         self.committed = dict(positions)
         self.published: dict[TopicPartition, int] = {}  # where a rebuild has taken the position back from
+        self.unreported: set[TopicPartition] = set()  # whose positions the group has not been told
         self.commits = 0
         self.ended = False
-        self.allowance = context.allowances[partition]
-        self._records = 0  # how much input the next transaction covers
+        self.allowance = context.allowances[self.partition]
+        self.add_changed_rows: Callable[[], None] = _nothing  # called last before each commit
+        self.on_request: Callable[[], None] = _nothing  # called when a commit may have become due sooner
         self._context = context
-        self._partition = partition
-        self._producer = producer
         self._now = context.clock.monotonic
-        # The other workers tell from the offsets of the re-keyed inputs whether time is passing in silence.
-        self._offset_seconds = _IDLE_OFFSET_SECONDS if context.upstream and partition == 0 else _BUSY_OFFSET_SECONDS
-        self._unreported: set[TopicPartition] = set()  # whose positions the group has not been told
-        self._reported_at = 0.0
-        self._waiting_since = 0.0
-        self._began_at = 0.0
-        self._oldest_input = 0  # the Kafka timestamp of the first record in this transaction
-        self._wake = asyncio.Event()  # there is something to commit
-        self._urgent = asyncio.Event()  # it should not wait for more
+        self._records = 0
+        self._oldest_input = 0
+        self._waiting_since = math.inf  # of the oldest thing to commit
+        self._urgent = False  # it should not wait for more
         self._room = asyncio.Event()  # the outbox has been emptied
-        self._idle = asyncio.Event()  # everything is committed
+        self._failure: Failure | None = None
+        self._failed = asyncio.Event()
 
     def add(self, topic: str, keys: Sequence[bytes | None], values: Sequence[bytes | None]) -> None:
-        self.outbox.add(self._context.topics[topic], self._partition, keys, values)
+        self.outbox.add(self._context.topics[topic], self.partition, keys, values)
 
     def reject(self, rejections: Sequence[Rejection], sources: Iterable[Mapping[str, Any]]) -> None:
         topic = self._context.topics[self._context.cluster.settings.rejected_topic]
@@ -78,21 +84,25 @@ class Transactions:
         self._records += position - self.positions.get(source, position)
         self.positions[source] = position
         self._oldest_input = self._oldest_input or input_time or 0
-        self._unreported.add(source)
+        self.unreported.add(source)
         self._request(urgent)
 
     def expect(self, topic: str) -> None:
         """Asks for a commit at once, which will have messages for this topic by the time that it takes the rows."""
-        self.outbox.reserve(self._context.topics[topic], self._partition)
+        self.outbox.reserve(self._context.topics[topic], self.partition)
         self._request(urgent=True)
 
     def _request(self, urgent: bool) -> None:
-        if not self._wake.is_set():
+        if self._waiting_since == math.inf:
             self._waiting_since = self._now()
-        self._wake.set()
-        self._idle.clear()
-        if urgent or self.outbox.bytes > _FULL_BYTES or self._records >= self.allowance.records:
-            self._urgent.set()
+        self._urgent |= urgent
+        self.on_request()
+
+    def due_at(self, gathering: bool = False) -> float:
+        """When to commit. While more of a fetch is `gathering`, only a full transaction is due at once."""
+        full = self.outbox.bytes > _FULL_BYTES or self._records >= self.allowance.records
+        at_once = full or (self._urgent and not gathering)
+        return self._waiting_since if at_once else self._waiting_since + _LONGEST_WAIT_SECONDS
 
     def reconcile(self, source: TopicPartition, position: int | None, held: range) -> int:
         """Where to read on from. Left to itself, a consumer would move to the start of the log without a word."""
@@ -120,75 +130,49 @@ class Transactions:
             self._room.clear()
             await self._room.wait()
 
-    async def flush(self) -> None:
-        """Returns once everything so far is committed, or the transactions have ended."""
-        if not self._idle.is_set() and not self.ended:
-            self._reported_at = 0.0
-            self._wake.set()
-            self._urgent.set()
-            await self._idle.wait()
+    @property
+    def destinations(self) -> list[TopicPartition]:
+        """The partitions that the next transaction is known to write to."""
+        return [self.tail.changelog, *self.outbox.partitions]
 
-    async def commit_forever(self, add_changed_rows: Callable[[], None]) -> None:
-        try:
-            while True:
-                # Before the next transaction and its deadline begin, since an open one holds up every reader.
-                if throttled := self._producer.throttled_seconds():
-                    await asyncio.sleep(min(throttled, COMMIT_SECONDS))
-                await self._until_due()
-                async with asyncio.timeout(COMMIT_SECONDS):
-                    await self.commit(add_changed_rows)
-        finally:
-            self.outbox = Outbox()
-            self.ended = True
-            self._room.set()
-            self._idle.set()
-
-    async def _until_due(self) -> None:
-        if not self._wake.is_set() and not self._unreported:
-            self._idle.set()
-            await self._wake.wait()
-        await self._wait(self._wake, self._reported_at + _IDLE_OFFSET_SECONDS)
-        await self._wait(self._urgent, self._waiting_since + _LONGEST_WAIT_SECONDS)
-        if (rest := self._began_at + _SHORTEST_CYCLE_SECONDS - self._now()) > 0:
-            await asyncio.sleep(rest)
-        self._began_at = self._now()
-
-    async def _wait(self, event: asyncio.Event, deadline: float) -> None:
-        if not event.is_set():
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(event.wait(), deadline - self._now())
-
-    async def commit(self, add_changed_rows: Callable[[], None]) -> None:
-        """One transaction. Beginning waits for the last one's markers, and records that come meanwhile still join."""
-        changelog = self._context.cluster.settings.changelog
-        began = self._now()
-        await self._producer.begin([TopicPartition(changelog, self._partition), *self.outbox.partitions])
-        # Nothing is awaited between taking the rows, the positions and the outbox, so they describe one moment.
-        add_changed_rows()
+    def take(self, with_offsets: bool) -> Part:
+        """Nothing is awaited between taking the rows, the positions and the outbox, so they describe one moment."""
+        self.add_changed_rows()
         positions = dict(self.positions)
-        self.add(changelog, [POSITIONS], [encode_positions(positions)])
-        outbox, self.outbox = self.outbox, Outbox()
-        oldest_input, self._oldest_input = self._oldest_input, 0
-        records, self._records = self._records, 0
-        offsets = self._take_offsets()
-        self._wake.clear()
-        self._urgent.clear()
+        self.add(self.tail.changelog.topic, [POSITIONS], [encode_positions(positions)])
+        offsets = self._take_offsets() if with_offsets else {}
+        part = Part(self.outbox, positions, offsets, self._records, self._oldest_input)
+        self.outbox = Outbox()
+        self._records = 0
+        self._oldest_input = 0
+        self._waiting_since = math.inf
+        self._urgent = False
         self._room.set()
-        try:
-            await self._producer.commit(outbox, offsets)
-        except BaseException:  # the deadline comes as a cancellation
-            self.allowance.note_failure(records, self._now() - began)
-            raise
-        self.allowance.note_commit(records, self._now() - began + self._producer.throttled_seconds())
-        self.committed = positions
-        self.commits += 1
-        self._context.metrics.committed(oldest_input)
+        return part
 
     def _take_offsets(self) -> dict[TopicPartition, int]:
-        """Those to give the group in this transaction, if it is time."""
-        if self._wake.is_set() and self._now() < self._reported_at + self._offset_seconds:
-            return {}
-        offsets = {source: max(self.positions[source], self.published.get(source, 0)) for source in self._unreported}
-        self._unreported = set()
-        self._reported_at = self._now()
+        offsets = {source: max(self.positions[source], self.published.get(source, 0)) for source in self.unreported}
+        self.unreported = set()
         return offsets
+
+    def note_commit(self, part: Part, seconds: float) -> None:
+        self.allowance.note_commit(part.records, seconds)
+        self.committed = part.positions
+        self.commits += 1
+
+    def end(self) -> None:
+        """Nothing more is committed."""
+        self.outbox = Outbox()
+        self.ended = True
+        self._room.set()
+
+    def fail(self, error: BaseException, to_blame: bool) -> None:
+        self.end()
+        self._failure = self._failure or Failure(error, to_blame)
+        self._failed.set()
+
+    async def failure(self) -> Failure:
+        """Waits for one."""
+        await self._failed.wait()
+        assert self._failure
+        return self._failure

@@ -18,6 +18,7 @@ from streamdbn.config import build_config
 from streamdbn.operator.processor import Processor
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.worker.clock import Clock
+from streamdbn.worker.committer import commit
 from streamdbn.worker.kafka import topics
 from streamdbn.worker.manifest import Manifest
 from streamdbn.worker.rekeying import Rekeyer
@@ -48,7 +49,7 @@ class _Worker:
 
     async def claim(self, source):
         kafka = self.context.cluster
-        shard = self.shards[source] = await Shard.recover(self.context, source, MemoryProducer(kafka))
+        shard = self.shards[source] = await Shard.recover(self.context, source)
         if self.context.router and source.partition == 0:
             self.rekeyer = Rekeyer(self.context, self.context.router, shard.transactions)
             self.reader = MemoryReader(kafka)
@@ -61,9 +62,13 @@ class _Worker:
             if span := self.context.cluster.fetch(source, shard.position):
                 await shard.apply(span)
             while shard.unfinished:
-                await shard.commit()
+                await self._commit([shard])
                 await shard.apply_rest()
-            await shard.commit()
+        await self._commit(self.shards.values())
+
+    async def _commit(self, shards):
+        members = [shard.transactions for shard in shards]
+        await commit(self.context, MemoryProducer(self.context.cluster), members, with_offsets=True)
 
 
 class Driver:

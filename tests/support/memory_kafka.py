@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from aiokafka import TopicPartition
@@ -84,20 +85,18 @@ class MemoryProducer:
     def throttled_seconds(self):
         return 0.0
 
-    def continue_at(self, changelog_end):
-        pass
-
     async def begin(self, partitions):
         pass
 
-    async def commit(self, outbox, offsets):
+    async def commit(self, outbox, offsets, tails):
         await outbox.send(self)
         self._kafka.group.update(offsets)
 
     async def send_batch(self, batch, topic, partition):
+        receipt = SimpleNamespace(offset=self._kafka.end(TopicPartition(topic, partition)))
         for record in MemoryRecords(batch._build()).next_batch():
             self._kafka.append(TopicPartition(topic, partition), record.key, record.value, record.headers)
-        return asyncio.sleep(0)
+        return asyncio.sleep(0, receipt)
 
 
 class MemoryReader:

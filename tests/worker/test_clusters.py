@@ -8,15 +8,13 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
-from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from aiokafka import AIOKafkaConsumer
 from confluent_kafka.admin import ConfigResource
 
 from streamdbn.config import load_config
 from streamdbn.worker.kafka import clients
 from streamdbn.worker.kafka.assignor import Assignor, url_in
 from streamdbn.worker.kafka.cluster import Cluster
-from streamdbn.worker.kafka.outbox import Outbox
-from streamdbn.worker.kafka.producer import TopicGuard, fencing_producer
 from tests.support.broker import Broker, wait_for
 from tests.support.deployment import PATIENCE, Deployment, command, stream
 
@@ -99,25 +97,6 @@ def test_workers_of_a_group_too_large_to_list_still_find_each_other(app, tmp_pat
     app.wait_until_done()
     entities = {posterior["entity"] for posterior in app.posteriors()}
     assert {worker.http(f"/entities/{entity}")[0] for worker in workers for entity in entities} == {200}
-
-
-def test_a_claim_that_read_to_a_stale_end_of_the_changelog_commits_nothing(app):
-    app.broker.create(app.changelog)
-    app.broker.send(app.changelog, [(b"key", b"row")] * 3)
-    cluster = Cluster(load_config(app.config))
-
-    async def claim(end):
-        topics = await cluster.describe([app.changelog])
-        async with fencing_producer(cluster, 0, TopicGuard(topics, [app.changelog], app.changelog)) as producer:
-            producer.continue_at(end)
-            outbox = Outbox()
-            outbox.add(topics[app.changelog], 0, [b"key"], [b"stale"])
-            await producer.begin([TopicPartition(app.changelog, 0)])
-            await producer.commit(outbox, {})
-
-    with pytest.raises(errors.KafkaError, match="beyond what was read"):
-        asyncio.run(claim(2))
-    assert [message.value() for message in app.committed(app.changelog)] == [b"row"] * 3
 
 
 @pytest.mark.parametrize("start", ["latest", "a time"])

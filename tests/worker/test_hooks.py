@@ -89,7 +89,7 @@ def built(outbox, *additions, limit=1_000_000):
     async def send_batch(batch, topic, partition):
         batch._set_producer_state(7, 3, 100)
         sent.append(batch._build())
-        return asyncio.sleep(0)
+        return asyncio.sleep(0, SimpleNamespace(offset=0))
 
     for addition in additions:
         outbox.add(Topic("topic", 1, limit, None), 0, *addition)
@@ -176,7 +176,9 @@ def test_a_dropped_span_is_fetched_again_whether_or_not_another_follows_it():
 
 def test_a_fetch_that_waits_for_its_turn_takes_cancelling_as_aiokafka_expects():
     async def cancelled():
-        fetch = asyncio.create_task(Fetcher._proc_fetch_request(SimpleNamespace(asked_at=time.monotonic() + 60)))
+        fetch = asyncio.create_task(
+            Fetcher._proc_fetch_request(SimpleNamespace(asked_at=time.monotonic(), rest_seconds=60))
+        )
         await asyncio.sleep(0)
         fetch.cancel()
         return await fetch

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from aiokafka import TopicPartition, errors
 
 from streamdbn.config import Config
+from streamdbn.config.kafka import Compression
 from streamdbn.errors import BrokerError, ConfigError, StateError, counted
 from streamdbn.files.parts import History
 from streamdbn.files.playback import Playback, Progress
@@ -33,7 +34,7 @@ from streamdbn.worker.kafka import clients, topic_checks, topics
 from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, Cluster, in_words
 from streamdbn.worker.kafka.outbox import Outbox
 from streamdbn.worker.kafka.partitioners import Partitioner
-from streamdbn.worker.kafka.producer import COMMIT_SECONDS, Producer, TopicGuard, fencing_producer
+from streamdbn.worker.kafka.producer import COMMIT_SECONDS, Producer, Tail, TopicGuard, fencing_producer
 from streamdbn.worker.kafka.topics import Topic
 from streamdbn.worker.manifest import Manifest, decode_manifest
 from streamdbn.worker.placement import Placement
@@ -54,10 +55,13 @@ class Stored(NamedTuple):
 class _Changelog:
     """Owns the claim on one partition of the state's topics, and what must go in its next transaction."""
 
-    def __init__(self, written: list[Topic], partition: int, producer: Producer, waiting: list[Changes]) -> None:
+    def __init__(
+        self, written: list[Topic], tail: Tail, producer: Producer, waiting: list[Changes], compression: Compression
+    ) -> None:
         """`written` are the changelog and the journal, and `waiting` has the first changes to each."""
         self._written = written
-        self._partition = partition
+        self._tail = tail
+        self._compression = compression
         self._producer = producer
         self._waiting = waiting
         self._allowance = Allowance()
@@ -67,18 +71,19 @@ class _Changelog:
 
     async def commit(self, share: Share) -> None:
         records = share.uncommitted
-        outbox = Outbox()
+        outbox = Outbox(compression=self._compression)
         for topic, waiting, taken in zip(self._written, self._waiting, share.take_changes(), strict=True):
             changes = waiting | taken
-            outbox.add(topic, self._partition, list(changes), list(changes.values()))
+            outbox.add(topic, self._tail.changelog.partition, list(changes), list(changes.values()))
             waiting.clear()
         if not outbox.partitions:
             return
+        tails = [self._tail] if self._tail.changelog in outbox.partitions else []
         await asyncio.sleep(self._producer.throttled_seconds())
         began = time.monotonic()
         async with asyncio.timeout(COMMIT_SECONDS):
             await self._producer.begin(outbox.partitions)
-            await self._producer.commit(outbox, {})
+            await self._producer.commit(outbox, {}, tails)
         self._allowance.note_commit(records, time.monotonic() - began + self._producer.throttled_seconds())
 
 
@@ -173,7 +178,6 @@ class Backfill:
         partition = TopicPartition(self._kafka.changelog, number)
         (held,) = await self._cluster.bounds(partition)
         entries, positions, before = await read_changelog(self._cluster, partition, held)
-        producer.continue_at(held.stop)
         if positions and not self._resumes and any(not key.startswith(RESERVED) for key in entries):
             raise StateError(
                 f"The app {self._kafka.app} has run, and has entities of its own, which a backfill would replace. "
@@ -184,7 +188,8 @@ class Backfill:
         if positions and before:
             waiting[POSITIONS] = encode_positions(manifest.carry_over(decode_manifest(before), positions))
         written = [self._topics[name] for name in self._kafka.state_topics]
-        return _Changelog(written, number, producer, [waiting, await self._former_pages(number)])
+        first = [waiting, await self._former_pages(number)]
+        return _Changelog(written, Tail(partition, held.stop), producer, first, self._kafka.compression)
 
     async def _former_pages(self, number: int) -> Changes:
         journal = TopicPartition(self._kafka.journal, number)

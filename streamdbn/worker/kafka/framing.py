@@ -12,7 +12,9 @@ from streamdbn.native.varints import put_varint
 from streamdbn.publish.json_posteriors import Block
 
 # The most that a record takes beside its key, value and header, and that a header takes beside its name and value.
-RECORD_OVERHEAD, _HEADER_OVERHEAD = 21, 10
+RECORD_OVERHEAD = 21
+_HEADER_OVERHEAD = 10
+_FIXED_BYTES = 3  # of a record: its attributes, its timestamp's delta and its count of headers
 
 
 class Column(NamedTuple):
@@ -42,18 +44,18 @@ class Table(NamedTuple):
     def most_bytes(self) -> Ints:
         """For each record."""
         sizes: Ints = RECORD_OVERHEAD + np.maximum(self.keys.lengths, 0) + np.maximum(self.values.lengths, 0)
-        return (
-            sizes + self.headers.lengths + (len(self.header.text) + _HEADER_OVERHEAD)
-            if len(self.headers.lengths)
-            else sizes
-        )
+        if len(self.headers.lengths):
+            sizes += self.headers.lengths + (len(self.header.text) + _HEADER_OVERHEAD)
+        return sizes
 
 
 @inline
 def _varint_bytes(number: int) -> int:
-    count, rest = 1, number >> 6
+    count = 1
+    rest = number >> 6  # the first byte has the sign too
     while rest > 0:
-        count, rest = count + 1, rest >> 7
+        count += 1
+        rest >>= 7
     return count
 
 
@@ -64,7 +66,8 @@ def _field_bytes(column: Column, index: int) -> int:
 
 @inline
 def _put_field(column: Column, index: int, out: Bytes, at: int) -> int:
-    at, length = put_varint(out, at, column.lengths[index]), max(column.lengths[index], 0)
+    at = put_varint(out, at, column.lengths[index])
+    length = max(column.lengths[index], 0)
     copy(shift(pointer(column.text), column.starts[index]), shift(pointer(out), at), length)
     return int(at + length)
 
@@ -72,14 +75,23 @@ def _put_field(column: Column, index: int, out: Bytes, at: int) -> int:
 @entry
 def frame(table: Table, start: int, end: int, offset: int, out: Bytes) -> int:
     """Writes these records, the first at that offset in its batch, and returns their length."""
-    at, headed = 0, len(table.headers.lengths) > 0
+    has_header = len(table.headers.lengths) > 0
+    at = 0
     for index in range(start, end):
-        size = 3 + _varint_bytes(offset) + _field_bytes(table.keys, index) + _field_bytes(table.values, index)
-        size += _field_bytes(table.header, 0) + _field_bytes(table.headers, index) if headed else 0
+        size = (
+            _FIXED_BYTES + _varint_bytes(offset) + _field_bytes(table.keys, index) + _field_bytes(table.values, index)
+        )
+        if has_header:
+            size += _field_bytes(table.header, 0) + _field_bytes(table.headers, index)
         at = put_varint(out, at, size)
-        out[at] = out[at + 1] = 0  # no attributes, and the batch's own timestamp
-        at = _put_field(table.values, index, out, _put_field(table.keys, index, out, put_varint(out, at + 2, offset)))
-        at, offset = put_varint(out, at, int(headed)), offset + 1
-        if headed:
-            at = _put_field(table.headers, index, out, _put_field(table.header, 0, out, at))
+        out[at] = 0  # no attributes
+        out[at + 1] = 0  # the batch's own timestamp
+        at = put_varint(out, at + 2, offset)
+        at = _put_field(table.keys, index, out, at)
+        at = _put_field(table.values, index, out, at)
+        at = put_varint(out, at, int(has_header))
+        if has_header:
+            at = _put_field(table.header, 0, out, at)
+            at = _put_field(table.headers, index, out, at)
+        offset += 1
     return at

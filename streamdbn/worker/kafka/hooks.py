@@ -5,7 +5,7 @@ Faust does membership, assignment, the agent and the table. Its own commits, pro
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import aiokafka
@@ -20,7 +20,7 @@ from mode.threads import WorkerThread
 
 from streamdbn.errors import BrokerError
 from streamdbn.worker.kafka.assignor import Assignor
-from streamdbn.worker.kafka.patches import Span
+from streamdbn.worker.kafka.patches import Span, gather_for
 
 
 class _WholeFetches(DefaultSchedulingStrategy):  # type: ignore[misc]
@@ -161,8 +161,11 @@ class BatchApp(faust.App):  # type: ignore[misc]
         url: str,
         consumer_options: Mapping[str, Any],
         on_assigned: Callable[[set[TopicPartition]], None],
+        on_revoked: Callable[[], Awaitable[None]],
     ) -> None:
+        """A rebalance waits for `on_revoked`."""
         self.consumer_options = consumer_options
+        self.on_revoked = on_revoked
         self.on_assigned = on_assigned
         self.members: list[str] = []  # the URL of every worker in the group
         super().__init__(
@@ -186,6 +189,15 @@ class BatchApp(faust.App):  # type: ignore[misc]
 
     def _create_directories(self) -> None:
         """Nothing is kept on disk."""
+
+    async def _on_partitions_revoked(self, revoked: set[Any]) -> None:
+        """Faust stops the flow of events first."""
+        await super()._on_partitions_revoked(revoked)
+        await self.on_revoked()
+
+    def gather_for(self, seconds: float) -> None:
+        """Sets the least time from one fetch to the next."""
+        gather_for(self.consumer._thread._consumer, seconds)
 
     @property
     def confirmed_at(self) -> float:

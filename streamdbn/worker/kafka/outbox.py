@@ -1,6 +1,7 @@
 """The messages of a transaction that have not been sent yet, already packed into Kafka's batches."""
 
 import asyncio
+from collections import deque
 from collections.abc import Sequence
 from itertools import starmap
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from aiokafka import AIOKafkaProducer, TopicPartition
 
+from streamdbn.config.kafka import Compression
 from streamdbn.publish.json_posteriors import Block
 from streamdbn.worker.kafka.batches import Batch
 from streamdbn.worker.kafka.framing import Column, Table, frame
@@ -23,7 +25,8 @@ def warm_up() -> None:
 
 
 class Outbox:
-    def __init__(self, transactional: bool = True) -> None:
+    def __init__(self, transactional: bool = True, compression: Compression = "none") -> None:
+        self._compression = compression
         self._transactional = transactional
         self._batches: dict[tuple[str, int], list[Any]] = {}
         self.bytes = 0
@@ -64,26 +67,31 @@ class Outbox:
     def partitions(self) -> list[TopicPartition]:
         return list(starmap(TopicPartition, self._batches))
 
-    async def send(self, producer: AIOKafkaProducer, singly: bool = False) -> dict[tuple[str, int], Any]:
-        """Gives the receipt of each partition's first batch. `singly` puts each batch in a request of its own.
+    def absorb(self, other: "Outbox") -> None:
+        """Takes over its messages, which go after these."""
+        for place, batches in other._batches.items():
+            self._batches.setdefault(place, []).extend(batches)
+        self.bytes += other.bytes
+        other._batches = {}
+
+    async def send(self, producer: AIOKafkaProducer, singly: bool = False) -> dict[tuple[str, int], range]:
+        """Gives the offsets from each partition's first message to its last. `singly` sends one batch a request.
 
         It awaits every send, since a commit does not look at their results.
         """
-        receipts: dict[tuple[str, int], Any] = {}
-
-        async def send_in_order(places: list[tuple[str, int]]) -> None:
-            for topic, partition in places:
-                batches = self._batches[topic, partition]
-                batches.reverse()
-                while batches:
-                    receipt = await (await producer.send_batch(batches.pop(), topic, partition=partition))
-                    receipts.setdefault((topic, partition), receipt)
-
-        queues = [list(self._batches)] if singly else [[place] for place in self._batches]
-        sends = [asyncio.create_task(send_in_order(places)) for places in queues]
-        try:
-            await asyncio.gather(*sends)
-        finally:
-            for send in sends:
-                send.cancel()
-        return receipts
+        written: dict[tuple[str, int], range] = {}
+        waiting = {place: deque(batches) for place, batches in self._batches.items() if batches}
+        self._batches = {}
+        while waiting:
+            places = [next(iter(waiting))] if singly else list(waiting)
+            batches = [waiting[place].popleft() for place in places]
+            deliveries = []
+            for (topic, partition), batch in zip(places, batches, strict=True):
+                batch.compression = self._compression
+                deliveries.append(await producer.send_batch(batch, topic, partition=partition))
+            for place, batch, receipt in zip(places, batches, await asyncio.gather(*deliveries), strict=True):
+                first = written[place].start if place in written else receipt.offset
+                written[place] = range(first, receipt.offset + batch.record_count())
+                if not waiting[place]:
+                    del waiting[place]
+        return written

@@ -49,6 +49,7 @@ def apply_patches() -> None:
     FetchResult.getall = _take_span
     Fetcher._proc_fetch_request = _paced_fetch
     Fetcher.asked_at = 0.0
+    Fetcher.rest_seconds = _FETCH_SECONDS
     GroupCoordinator._do_heartbeat = _noted_heartbeat
     GroupCoordinator.confirmed_at = 0.0
     GroupCoordinator._push_error_to_user = _rejoin_unless_permanent
@@ -114,9 +115,14 @@ def as_spans(value: bytes) -> bytes:
     raise NotImplementedError("A consumer of spans must be read with getmany")
 
 
+def gather_for(consumer: Any, seconds: float) -> None:
+    """Sets the least time between a consumer's fetches. A record that comes after a quiet spell waits for none of it."""
+    consumer._fetcher.rest_seconds = max(seconds, _FETCH_SECONDS)
+
+
 async def _paced_fetch(fetcher: Any, *arguments: Any, stock: Any = Fetcher._proc_fetch_request) -> Any:
     """Fetching records one by one as they come takes the CPU that their commits need, and so only delays them."""
-    if (wait := fetcher.asked_at + _FETCH_SECONDS - time.monotonic()) > 0:
+    if (wait := fetcher.asked_at + fetcher.rest_seconds - time.monotonic()) > 0:
         try:
             await asyncio.sleep(wait)
         except asyncio.CancelledError:

@@ -1,15 +1,20 @@
-"""The transactional producer of one claimed partition."""
+"""The transactional producer, and the check that keeps a former owner of a partition from committing.
+
+Every transaction for a partition writes to its changelog, and commits only if nobody else has committed there since
+this worker last read or wrote it. Kafka gives each write its offset, so the log itself settles who came first.
+docs/operations.md has the argument in full.
+"""
 
 import asyncio
 import contextlib
 import math
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from aiokafka import AIOKafkaClient, AIOKafkaProducer, TopicPartition, errors
 
-from streamdbn.config import Kafka
 from streamdbn.worker.kafka import clients, patches
 from streamdbn.worker.kafka.cluster import Cluster
 from streamdbn.worker.kafka.metadata import Layout, read_layouts
@@ -22,20 +27,26 @@ _CONFIRMED_SECONDS = 0.25
 _RETRY_SECONDS = 0.05
 
 
+@dataclass
+class Tail:
+    """How far a worker knows one changelog partition."""
+
+    changelog: TopicPartition
+    end: int  # the offset after the last that it has read or written
+    writer: "Producer | None" = None  # that wrote it, and whose transaction's marker will follow
+
+
 class Producer(Protocol):
-    """What a partition's transactions need of Kafka."""
+    """What transactions need of Kafka."""
 
     def throttled_seconds(self) -> float:
         """For how much longer a quota keeps a broker from reading this producer's requests."""
 
-    def continue_at(self, changelog_end: int) -> None:
-        """The changelog has been read up to this offset. The first commit fails if that was not its end."""
-
     async def begin(self, partitions: Iterable[TopicPartition]) -> None:
         """`partitions` are those that the transaction is known to write to."""
 
-    async def commit(self, outbox: Outbox, offsets: Mapping[TopicPartition, int]) -> None:
-        """Commits the messages and the group's offsets, or raises."""
+    async def commit(self, outbox: Outbox, offsets: Mapping[TopicPartition, int], tails: Sequence[Tail]) -> None:
+        """Commits the messages and the group's offsets, or raises. The outbox must write to each of the `tails`."""
 
 
 class TopicGuard:
@@ -76,42 +87,52 @@ class TopicGuard:
 
 
 class _KafkaProducer:
-    def __init__(self, client: AIOKafkaProducer, kafka: Kafka, partition: int, guard: TopicGuard) -> None:
+    def __init__(self, client: AIOKafkaProducer, cluster: Cluster, guard: TopicGuard) -> None:
         self._client = client
-        self._group = kafka.app
-        self._changelog = TopicPartition(kafka.changelog, partition)
-        self._singly = kafka.max_request_bytes is not None
+        self._cluster = cluster
         self._guard = guard
-        self._unconfirmed_end: int | None = None
 
     def throttled_seconds(self) -> float:
         return clients.throttled_seconds(self._client)
-
-    def continue_at(self, changelog_end: int) -> None:
-        self._unconfirmed_end = changelog_end
 
     async def begin(self, partitions: Iterable[TopicPartition]) -> None:
         await self._client.begin_transaction()
         await clients.enlist(self._client, partitions)
 
-    async def commit(self, outbox: Outbox, offsets: Mapping[TopicPartition, int]) -> None:
-        # First, since aiokafka would retry a send to a deleted topic until the deadline.
-        await self._guard.confirm(self._client, self._changelog)
-        receipts = await outbox.send(self._client, self._singly)
-        # A broker that wakes from a freeze gives out an old end until it learns that it no longer leads. A write that
-        # the replicas have taken shows the true one.
-        if self._unconfirmed_end not in (None, receipts[self._changelog].offset):
-            raise errors.KafkaError("its changelog goes on beyond what was read")
-        self._unconfirmed_end = None
+    async def commit(self, outbox: Outbox, offsets: Mapping[TopicPartition, int], tails: Sequence[Tail]) -> None:
+        kafka = self._cluster.settings
+        if tails:
+            # First, since aiokafka would retry a send to a deleted topic until the deadline.
+            await self._guard.confirm(self._client, tails[0].changelog)
+        written = await outbox.send(self._client, singly=kafka.max_request_bytes is not None)
+        for tail in tails:
+            await self._require_sole_writer(tail, written[tail.changelog].start)
+            tail.end = written[tail.changelog].stop
+            tail.writer = self
         if offsets:
             # After the records: sent side by side, the broker makes the records wait and try again.
-            await self._client.send_offsets_to_transaction(dict(offsets), self._group)
+            await self._client.send_offsets_to_transaction(dict(offsets), kafka.app)
         await self._client.commit_transaction()
+
+    async def _require_sole_writer(self, tail: Tail, landed_at: int) -> None:
+        """Raises if anything was committed between the tail and this transaction's first write."""
+        between = range(tail.end, landed_at)
+        # Kafka begins no transaction until the producer's last has its markers, so one offset is known to be that.
+        own_markers = 1 if tail.writer is self else 0
+        if landed_at < tail.end or (len(between) > own_markers and await self._any_committed(tail.changelog, between)):
+            raise errors.KafkaError(
+                f"the changelog of partition {tail.changelog.partition} goes on beyond what was read"
+            )
+
+    async def _any_committed(self, partition: TopicPartition, offsets: range) -> bool:
+        """Waits for the transactions that are open there. This producer's own hides all that comes after."""
+        async with contextlib.aclosing(self._cluster.read(partition, offsets)) as parts:
+            return bool(await anext(parts, None))
 
 
 @contextlib.asynccontextmanager
 async def fencing_producer(cluster: Cluster, partition: int, guard: TopicGuard) -> AsyncIterator[Producer]:
-    """Starting it fences the partition's former owner, and ends that owner's transaction."""
+    """Starting it fences whichever producer had this partition's id, and ends that one's transaction."""
     kafka = cluster.settings
     async with cluster.producer(
         transactional_id=kafka.transactional_id(partition),
@@ -119,6 +140,6 @@ async def fencing_producer(cluster: Cluster, partition: int, guard: TopicGuard) 
         retry_backoff_ms=patches.RETRY_BACKOFF_MS,
     ) as client:
         try:
-            yield _KafkaProducer(client, kafka, partition, guard)
+            yield _KafkaProducer(client, cluster, guard)
         finally:
             await clients.abandon_transaction(client)
