@@ -25,6 +25,7 @@ from benchmarks import (
     scale,
     shapes,
     state_space,
+    steady,
     throughput,
 )
 from benchmarks.pages import table
@@ -72,6 +73,10 @@ def run_latency(directory, seed):
         [name, f"{each['p50']:.0f} ms", f"{each['p99']:.0f} ms", f"{each['idle']:.1%}"] for name, each in found.items()
     ]
     pages.fill(PAGE, "latency", table(["At 1,000 records a second", "p50", "p99", "Share of a core when idle"], rows))
+
+
+def run_steady(directory, seed):
+    pages.fill(PAGE, "steady", steady.measure(directory, seed))
 
 
 def run_million(directory, seed):

@@ -23,7 +23,8 @@ _STREAMS = Path(__file__).parent / "peers/streams"
 
 def write_config(broker, directory, source, app, **sections):
     kafka = {"brokers": broker.address, "app": app, "input": source, "output": f"{app}.out"}
-    settings = {"model": str(workloads.model_path("fleet")), "time": {"slice": "1m"}, "kafka": kafka, **sections}
+    settings = {"model": str(workloads.model_path("fleet")), "time": {"slice": "1m"}, **sections}
+    settings["kafka"] = kafka | sections.get("kafka", {})
     path = directory / f"{app}.json"
     path.write_text(json.dumps(settings))
     return path
@@ -52,9 +53,9 @@ class Running(psutil.Popen):
         """Whether the program is loaded, and about to join its group."""
         return any(word in self.log.read_text() for word in ("INFO Running", "REBALANCING"))
 
-    def is_serving(self):
+    def is_serving(self, partitions=PARTITIONS):
         log = self.log.read_text()
-        return "RUNNING" in log or log.count(" entities, from offset") >= PARTITIONS
+        return "RUNNING" in log or log.count(" entities, from offset") >= partitions
 
 
 @contextlib.contextmanager

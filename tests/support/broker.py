@@ -230,6 +230,10 @@ class Broker(Clients):
     def wait_until_up(self):
         wait_for(self._answers, 120, f"Kafka to start; see {self.directory}/broker.log")
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def require_running(self):
         assert self._process.poll() is None, (self._process.returncode, (self.directory / "broker.log").read_text())
 

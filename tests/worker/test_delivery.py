@@ -237,3 +237,18 @@ def test_idle_entities_expire_but_one_wrong_time_expires_nobody(app):
     worker = app.start().wait_until_ready()
     assert worker.metric("entities") == 7
     assert [worker.http(f"/entities/{entity}")[0] for entity in ("idle", "behind", "live0")] == [404, 200, 200]
+
+
+@pytest.mark.parametrize("codec", ["lz4", "zstd", "gzip"])
+def test_compressed_output_and_state_are_read_back_whole(app, codec):
+    app.configure(kafka={"compression": codec})
+    messages = stream(7, 1200, 40)
+    app.send(messages[:600])
+    first = app.start()
+    app.wait_until_done()
+    first.stop()
+    app.send(messages[600:])
+    app.start()
+    app.assert_same_as_replay()
+    stored = sum(path.stat().st_size for path in (app.broker.directory / "data").glob(f"{app.output}-*/*.log"))
+    assert stored < sum(len(message.value()) for message in app.committed(app.output)) / 2

@@ -105,5 +105,5 @@ def test_a_worker_that_stops_rekeying_stops_reporting_its_lag():
     context.cluster.reader.side_effect = asyncio.CancelledError
     context.metrics.unrouted.labels("in", 0).set(100)
     with pytest.raises(asyncio.CancelledError):
-        asyncio.run(Rekeyer(context, Mock(), Mock(positions={})).run())
+        asyncio.run(Rekeyer(context, Mock(), Mock(positions={})).run(float))
     assert not context.metrics.unrouted.collect()[0].samples

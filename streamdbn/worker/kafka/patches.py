@@ -116,7 +116,7 @@ def as_spans(value: bytes) -> bytes:
 
 
 def gather_for(consumer: Any, seconds: float) -> None:
-    """Sets the least time between a consumer's fetches. A record that comes after a quiet spell waits for none of it."""
+    """Sets the least time between a consumer's fetches. After a quiet spell, a record waits for none of it."""
     consumer._fetcher.rest_seconds = max(seconds, _FETCH_SECONDS)
 
 

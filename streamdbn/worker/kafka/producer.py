@@ -105,29 +105,30 @@ class _KafkaProducer:
             # First, since aiokafka would retry a send to a deleted topic until the deadline.
             await self._guard.confirm(self._client, tails[0].changelog)
         written = await outbox.send(self._client, singly=kafka.max_request_bytes is not None)
-        for tail in tails:
-            await self._require_sole_writer(tail, written[tail.changelog].start)
-            tail.end = written[tail.changelog].stop
-            tail.writer = self
+        await self._require_sole_writer(tails, written)
         if offsets:
             # After the records: sent side by side, the broker makes the records wait and try again.
             await self._client.send_offsets_to_transaction(dict(offsets), kafka.app)
         await self._client.commit_transaction()
 
-    async def _require_sole_writer(self, tail: Tail, landed_at: int) -> None:
-        """Raises if anything was committed between the tail and this transaction's first write."""
-        between = range(tail.end, landed_at)
-        # Kafka begins no transaction until the producer's last has its markers, so one offset is known to be that.
-        own_markers = 1 if tail.writer is self else 0
-        if landed_at < tail.end or (len(between) > own_markers and await self._any_committed(tail.changelog, between)):
-            raise errors.KafkaError(
-                f"the changelog of partition {tail.changelog.partition} goes on beyond what was read"
-            )
+    async def _require_sole_writer(self, tails: Sequence[Tail], written: Mapping[tuple[str, int], range]) -> None:
+        """Raises if anything was committed between a tail and this transaction's first write. Moves the tails on."""
+        checks = []
+        for tail in tails:
+            own = written[tail.changelog]
+            # Kafka begins no transaction until the producer's last has its markers, so one offset is known to be that.
+            marker = 1 if tail.writer is self else 0
+            if not tail.end <= own.start <= tail.end + marker:
+                checks.append(self._require_no_commit(tail.changelog, tail.end, own.start))
+            tail.end = own.stop
+            tail.writer = self
+        await asyncio.gather(*checks)
 
-    async def _any_committed(self, partition: TopicPartition, offsets: range) -> bool:
-        """Waits for the transactions that are open there. This producer's own hides all that comes after."""
-        async with contextlib.aclosing(self._cluster.read(partition, offsets)) as parts:
-            return bool(await anext(parts, None))
+    async def _require_no_commit(self, changelog: TopicPartition, start: int, end: int) -> None:
+        """Waits for the transactions that are open between those offsets."""
+        found = [records[0].offset async for records in self._cluster.read(changelog, range(start, end))]
+        if end < start or min(found, default=end) < end:
+            raise errors.KafkaError(f"the changelog of partition {changelog.partition} goes on beyond what was read")
 
 
 @contextlib.asynccontextmanager
