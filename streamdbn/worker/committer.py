@@ -23,8 +23,8 @@ from streamdbn.worker.transactions import Transactions
 
 # Commits with no rest between them would fill the event loop, and every record would then queue at each of its steps.
 _SHORTEST_CYCLE_SECONDS = 0.015
-# A cycle has a cost for each partition in it, so the share of a core stays the same only if it grows longer with them.
-_CYCLE_SECONDS_A_PARTITION = 0.006
+# A cycle has a cost for each partition that it writes to, so its share of a core stays the same only if it grows longer.
+_CYCLE_SECONDS_A_PARTITION = 0.003
 _LONGEST_CYCLE_SECONDS = 0.5
 # The group's offsets cost two round trips, which records should seldom wait for.
 _IDLE_OFFSET_SECONDS = 1.0
@@ -122,7 +122,7 @@ class Committer:
                         await self._commit_while_leading(lead, producer)
                     except KAFKA_ERRORS as error:
                         for member in self._members:
-                            member.fail(error, to_blame=member in self._in_flight or member is lead)
+                            member.fail(error, to_blame=member in (self._in_flight or [lead]))
         finally:
             for member in self._members:
                 member.end()
@@ -158,7 +158,7 @@ class Committer:
         living = self._living()
         due = min(member.due_at(self._gathering) for member in living)
         if due == math.inf and any(member.unreported for member in living):
-            due = self._reported_at + _IDLE_OFFSET_SECONDS
+            due = min(self._began_at + _IDLE_OFFSET_SECONDS, self._reported_at + self._offset_seconds())
         return max(due, self._began_at + _SHORTEST_CYCLE_SECONDS)
 
     async def _commit_those_due(self, producer: Producer, everything: bool) -> None:
@@ -166,7 +166,8 @@ class Committer:
         living = self._living()
         members = [member for member in living if member.due_at(self._gathering) <= now]
         if members:
-            wanted = _SHORTEST_CYCLE_SECONDS + _CYCLE_SECONDS_A_PARTITION * len(members)
+            written = sum(len(member.destinations) for member in members)
+            wanted = _SHORTEST_CYCLE_SECONDS + _CYCLE_SECONDS_A_PARTITION * written
             self.cycle_seconds = min(wanted, _LONGEST_CYCLE_SECONDS)
         with_offsets = everything or not members or now >= self._reported_at + self._offset_seconds()
         if with_offsets:
