@@ -7,7 +7,7 @@ _TARGET_SECONDS = 4.0
 
 
 class Allowance:
-    """Owns that number of records for one partition, across its claims. It goes by how long the commits take.
+    """Owns that number of records, which holds for each partition. It goes by how long the commits take.
 
     It counts records and not bytes, since the size of the changed rows is known only when the commit takes them.
     """
@@ -23,7 +23,7 @@ class Allowance:
             # A quota lets a burst through, so a quick commit proves little about a much larger one.
             self.records = max(self.records, int(min(fitting, 2 * records)))
         else:
-            # The root favours small transactions, so partitions that share a quota tend to equal shares.
+            # The root favours small transactions, so workers that share a quota tend to equal shares.
             self.records = min(self.records, int(fitting + math.sqrt(records)))
 
     def note_failure(self, records: int, seconds: float) -> None:

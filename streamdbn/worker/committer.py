@@ -45,15 +45,15 @@ async def commit(context: Context, producer: Producer, members: Sequence[Transac
     for part in parts:
         outbox.absorb(part.outbox)
         offsets |= part.offsets
+    most_records = max((part.records for part in parts), default=0)
     try:
         await producer.commit(outbox, offsets, [member.tail for member in members])
     except BaseException:  # the deadline comes as a cancellation
-        for member, part in zip(members, parts, strict=True):
-            member.allowance.note_failure(part.records, now() - began)
+        context.allowance.note_failure(most_records, now() - began)
         raise
-    seconds = now() - began + producer.throttled_seconds()
+    context.allowance.note_commit(most_records, now() - began + producer.throttled_seconds())
     for member, part in zip(members, parts, strict=True):
-        member.note_commit(part, seconds)
+        member.note_commit(part)
     context.metrics.committed(min((part.oldest_input for part in parts if part.oldest_input), default=0))
 
 

@@ -1,6 +1,5 @@
 """What every claimed partition of a worker shares."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -33,4 +32,4 @@ class Context:
     clock: Clock
     placement: Placement | None  # if the producers choose the partitions
     upstream: Upstream | None  # if the input is re-keyed, and anything depends on time passing
-    allowances: dict[int, Allowance] = field(default_factory=lambda: defaultdict(Allowance))  # by partition
+    allowance: Allowance = field(default_factory=Allowance)

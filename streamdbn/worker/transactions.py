@@ -58,7 +58,7 @@ class Transactions:
         self.unreported: set[TopicPartition] = set()  # whose positions the group has not been told
         self.commits = 0
         self.ended = False
-        self.allowance = context.allowances[self.partition]
+        self.allowance = context.allowance
         self.add_changed_rows: Callable[[], None] = _nothing  # called last before each commit
         self.on_request: Callable[[], None] = _nothing  # called when a commit may have become due sooner
         self._context = context
@@ -155,8 +155,7 @@ class Transactions:
         self.unreported = set()
         return offsets
 
-    def note_commit(self, part: Part, seconds: float) -> None:
-        self.allowance.note_commit(part.records, seconds)
+    def note_commit(self, part: Part) -> None:
         self.committed = part.positions
         self.commits += 1
 
