@@ -23,7 +23,7 @@ from streamdbn.worker.transactions import Transactions
 
 # Commits with no rest between them would fill the event loop, and every record would then queue at each of its steps.
 _SHORTEST_CYCLE_SECONDS = 0.015
-# A cycle has a cost for each partition that it writes to, so its share of a core stays the same only if it grows longer.
+# A cycle costs something for each partition that it writes to. It grows longer with them, so that the CPU does not.
 _CYCLE_SECONDS_A_PARTITION = 0.003
 _LONGEST_CYCLE_SECONDS = 0.5
 # The group's offsets cost two round trips, which records should seldom wait for.

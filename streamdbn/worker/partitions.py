@@ -306,21 +306,22 @@ class Partitions:
         return shard
 
     async def _work(self, shard: Shard) -> Failure:
-        """Until a commit or the re-keying fails. Neither may go on without the other."""
-        router = self._context.router
-        if not router or shard.source.partition != 0:
-            return await shard.transactions.failure()
-        rekeyer = Rekeyer(self._context, router, shard.transactions)
+        """Until a commit fails, or a job beside the commits raises. Neither may go on without the other."""
+        jobs = []
+        if self._context.router and shard.source.partition == 0:
+            rekeyer = Rekeyer(self._context, self._context.router, shard.transactions)
+            jobs.append(rekeyer.run(lambda: self._committer.cycle_seconds))
         failure = asyncio.create_task(shard.transactions.failure())
-        moving = asyncio.create_task(rekeyer.run(lambda: self._committer.cycle_seconds))
+        tasks: set[asyncio.Task[Any]] = {failure, *map(asyncio.create_task, jobs)}
         try:
-            await asyncio.wait([failure, moving], return_when=asyncio.FIRST_COMPLETED)
-            if moving.done():
-                moving.result()
-            return await failure
+            while not failure.done():
+                done, tasks = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    task.result()
+            return failure.result()
         finally:
-            failure.cancel()
-            moving.cancel()
+            for task in tasks:
+                task.cancel()
 
 
 def _passes(error: BaseException) -> bool:
