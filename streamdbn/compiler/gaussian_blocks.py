@@ -3,7 +3,7 @@
 The belief holds one Gaussian over the block's `carried` nodes for each state of `given`. A slice filters one
 *component* for each state of `scope`, hands the tree their likelihoods as one factor, and merges the components by
 their moments into one Gaussian for each state of the new `given` (GPB2). A regime of the slice is known, so it picks
-parameters and makes no components.
+parameters and makes no components. In a pooled block, `given` leaves out the states that change (GPB1).
 """
 
 from collections.abc import Iterable
@@ -39,6 +39,7 @@ class GaussianBlock:
         self.steady_age = model.steady_age
         self.names = block.variables
         self.covariates = block.covariates
+        self.pooled = any(model.variables[name].pooled for name in self.names)
         self.statics = tuple(name for name in self.names if model.variables[name].static)
 
     def densities(self, age: int) -> dict[str, Density]:
@@ -84,8 +85,12 @@ class GaussianBlock:
         """The discrete nodes that index the Gaussians which a slice of this age hands on."""
         if age < 0 or not self._block.carried:
             return ()
-        axes = (axis for axis in self._block.axes if not self._model.variables[axis.name].regime)
+        axes = [axis for axis in self._uncertain_axes if not (self.pooled and axis.name in self.switches)]
         return scope_of(Node(axis.name, lag) for axis in axes for lag in range(max(axis.lag, 1)) if lag <= age)
+
+    @property
+    def _uncertain_axes(self) -> list[Node]:
+        return [axis for axis in self._block.axes if not self._model.variables[axis.name].regime]
 
     def given_before(self, age: int) -> Scope:
         return shifted(self._model, self.given(age - 1), 1)
@@ -99,7 +104,8 @@ class GaussianBlock:
     @cached_property
     def switches(self) -> tuple[str, ...]:
         """The uncertain discrete variables that can change, on which something that is carried may depend."""
-        return tuple(node.name for node in self.given(0) if not self._model.variables[node.name].static)
+        nodes = scope_of(Node(axis.name) for axis in self._uncertain_axes if self._block.carried)
+        return tuple(node.name for node in nodes if not self._model.variables[node.name].static)
 
     @property
     def switching(self) -> bool:

@@ -5,6 +5,9 @@ import math
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
+from streamdbn.arrays import Floats
 from streamdbn.config import Config, Input
 from streamdbn.errors import EvidenceError, counted, listed, shown
 from streamdbn.files.cells import Cells
@@ -12,6 +15,7 @@ from streamdbn.files.headers import table_sources
 from streamdbn.files.readings import Reading
 from streamdbn.files.side_tables import SideTable
 from streamdbn.files.small_tables import SmallTable
+from streamdbn.ingest.values import BadValueError, read_number
 
 log = logging.getLogger("streamdbn")
 
@@ -25,7 +29,7 @@ class AttributeTable:
         self._table = SmallTable(table, "--attributes-column", ["entity"], mapping)
         self._renamed = {self._table.find(name): name for name in table.columns}
         self.name = self._table.name
-        self.numbers = self._table.numbers
+        self._numbers = self._table.numbers
         self.entities = self._table.entities()
         self._refuse_conflicts()
 
@@ -33,6 +37,14 @@ class AttributeTable:
         """Each attribute's cells, in the order of `entities`."""
         others = [column for column in self._table.columns if column != self._table.find("entity")]
         return {self._renamed.get(column, column): self._table.cells_of(column) for column in others}
+
+    def as_numbers(self, cells: list[str]) -> Floats | None:
+        """None unless each is a number, or is empty."""
+        self._numbers.settle([cells])
+        try:
+            return np.array([read_number("", self._numbers.plain(cell)) for cell in cells])
+        except BadValueError:
+            return None
 
     def fields(self, config: Config) -> dict[str, dict[str, Any]]:
         """For each entity, the variables that its row sets. A cell that cannot be read is missing."""
@@ -69,8 +81,8 @@ class AttributeTable:
     def _read(self, reading: Reading, texts: list[str]) -> list[Any]:
         cells, unmatched = reading.matched(Cells.of(texts), self.name)
         if reading.numeric:
-            self.numbers.settle([cells.values])
-        values, unreadable = reading.read(cells, self.numbers)
+            self._numbers.settle([cells.values])
+        values, unreadable = reading.read(cells, self._numbers)
         if causes := unmatched | unreadable:
             row = min(causes)
             log.warning(

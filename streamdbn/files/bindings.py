@@ -129,7 +129,7 @@ class Bindings:
             if self.narrow or self._find(source):
                 self._require(source.quality, f"variables.{name}.quality")
                 readings.append(Reading(column, variable, [*self.narrow[1:], source]))
-            elif name in self._input.variables:
+            elif name in self._input.variables and not variable.static:  # which a table of attributes may hold
                 self._findings.warn_once(self._lacks(source, f"variables.{name}"))
         if not readings and FLAGS.keys().isdisjoint(self.sources):
             raise EvidenceError(

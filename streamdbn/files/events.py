@@ -16,6 +16,7 @@ from streamdbn.files.side_tables import SideTable
 from streamdbn.files.small_tables import SmallTable
 from streamdbn.files.timestamps import Timestamps
 from streamdbn.ingest.rejections import Rejections
+from streamdbn.ingest.resets import component_named, letters_of
 
 log = logging.getLogger("streamdbn")
 
@@ -63,7 +64,7 @@ class EventTable:
         self._clock = clock
         self._table = SmallTable(table, "--events-column", _COLUMNS, mapping)
         self._labels = {loosely(label): meaning for label, meaning in table.labels.items()}
-        self._known = None if components is None else {loosely(name): name for name in components}
+        self._known = components
         self._named: dict[str, str] = {}  # the components that have been given names, by their loose spelling
         self.name = self._table.name
         self.has_components = self._table.find("component") is not None
@@ -141,22 +142,16 @@ class EventTable:
     def _component(self, label: str | None, line: int) -> str:
         """`label` is None if the table has no such column."""
         if label is None:
-            return next(iter(self._known.values())) if self._known and len(self._known) == 1 else WHOLE
+            return next(iter(self._known)) if self._known and len(self._known) == 1 else WHOLE
         meaning = self._meaning(label)
         if not meaning:
             return WHOLE
         if self._known is None:
-            return self._named.setdefault(_letters(meaning), re.sub(r"\W+", "_", meaning.casefold()).strip("_"))
-        for name in self._known.values():
-            if loosely(name) == loosely(meaning) or _letters(name) == _letters(meaning):
-                return name
-        known = f"The model has {listed(self._known.values())}" if self._known else "The model has no `components`"
+            return self._named.setdefault(letters_of(meaning), re.sub(r"[^\w-]+", "_", meaning).strip("_"))
+        if name := component_named(meaning, self._known):
+            return name
+        known = f"The model has {listed(self._known)}" if self._known else "The model has no `components`"
         raise EvidenceError(
             f"Line {line} of {self.name} has the unknown component {shown(label)}. {known}. Add it to the model, or "
             f"say which is meant: --events-label {shown(f'{label}=COMPONENT')}, or {shown(f'{label}={_IGNORE}')}."
         )
-
-
-def _letters(name: str) -> str:
-    """`Drive-end bearing` is the component drive_end_bearing."""
-    return re.sub(r"[\W_]+", "", name.casefold())

@@ -66,7 +66,8 @@ class Mapper:
         self._used = {*own, *mapping.variables}
         for source in mapping.sources:
             self._used |= _fields_read(source)
-        self._unseen = dict(mapping.variables)
+        # An attribute is sent once, if at all.
+        self._unseen = {name: each for name, each in mapping.variables.items() if not config.model.variables[name].static}
         self._looked_in = 0
         self._strangers: set[str] = set()  # the unused sensors that have been named in a warning
 

@@ -1,5 +1,6 @@
 """A record's `reset`: of the whole machine, or of some of its components."""
 
+import re
 from collections.abc import Collection
 
 from streamdbn.documents import as_name
@@ -18,13 +19,25 @@ def read_reset(value: object, components: Collection[str]) -> Reset:
 
 
 def _component(value: object, components: Collection[str]) -> str:
-    name = str(as_name(value)).strip()
-    if name not in components:
+    name = None if isinstance(value, dict | list) else component_named(str(as_name(value)), components)
+    if name is None:
         raise BadValueError(
             f"`reset` is {shown(value)}, which is not a component. The model has {listed(components)}. Send one of "
             "those, or true for the whole machine. Map other names with `labels` in `input.reset`."
         )
     return name
+
+
+def component_named(label: str, components: Collection[str]) -> str | None:
+    if label in components:
+        return label
+    alike = [name for name in components if letters_of(name) == letters_of(label)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def letters_of(name: str) -> str:
+    """`Drive-end bearing` is the component drive_end_bearing."""
+    return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def components_in(reset: Reset | None) -> tuple[str, ...]:

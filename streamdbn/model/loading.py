@@ -83,6 +83,7 @@ def _variable(name: str, file: ModelFile, distributions: list[Distribution], rol
         feature=read_feature(name, file.variables, f"{place}.feature"),
         covariate=entry.covariate.default if entry.covariate else None,
         latent=roles.latent(name),
+        pooled=entry.pooled,
     )
 
 
@@ -175,6 +176,8 @@ def _check_names(name: str, states: tuple[str, ...], place: str) -> None:
 
 def _check_keys(entry: VariableEntry, place: str) -> None:
     """Refuses keys that mean nothing for this kind of variable."""
+    if entry.pooled and (entry.states or not entry.static):
+        raise ModelError(f"{place}: only a static number can be `pooled`. Remove that key.")
     if entry.regime:
         kind = "a regime"
         foreign = set(VariableEntry.model_fields) - {"states", "regime"}
@@ -264,6 +267,13 @@ def _refuse_cycles(model: Model) -> None:
 
 def _check_blocks(model: Model) -> None:
     for block in model.blocks:
+        pooled = [name for name in block.variables if model.variables[name].pooled]
+        changing = [node.name for node in block.carried if not model.variables[node.name].static]
+        if pooled and changing:
+            raise ModelError(
+                f"variables.{pooled[0]}: continuous arcs tie it to {changing[0]}, which changes and is carried from "
+                "slice to slice, so it cannot be `pooled`. Remove that key."
+            )
         nodes = len(block.variables) + sum(not model.variables[node.name].static for node in block.carried)
         if nodes > limits.BLOCK_NODES:
             raise ModelError(

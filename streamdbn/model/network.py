@@ -69,6 +69,7 @@ class Variable:
     feature: Feature | None = None
     covariate: float | None = None  # its default
     latent: bool = False  # it is linked, and records do not usually carry it; no posterior depends on this
+    pooled: bool = False  # it is a static number, of which a belief keeps one Gaussian for all the changing states
     component: str | None = None  # that it belongs to
     static_in_part: bool = False  # it keeps one value until its component is renewed
     renews: str | None = None  # a component, if this is the regime that is true in just the slices of its resets
@@ -165,6 +166,8 @@ class Model:
             # What a variable does not use adds nothing, so a new key leaves older models' fingerprints alone.
             if v.feature:
                 digest.update(repr(v.feature).encode() + b"trim" * v.feature.trim + b"scale" * v.feature.scale)
+            if v.pooled:
+                digest.update(b"pooled")
             if v.component:
                 digest.update(repr(v.component).encode())
             if v.covariate is not None:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
+from numbers import Integral
 
 import networkx as nx
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from streamdbn import limits
 from streamdbn.arrays import Floats
+from streamdbn.errors import ConfigError, shown
 from streamdbn.model.distributions import Density, Distribution
 from streamdbn.model.network import Model, Variable
 
@@ -78,6 +80,9 @@ class Sampler:
 
 def sample(model: Model, entities: int, slices: int, seed: int = 0) -> dict[str, Floats]:
     """Every variable's values as [entities, slices], in the form that `Engine.filter` takes."""
+    for name, number in {"entities": entities, "slices": slices, "seed": seed}.items():
+        if not isinstance(number, Integral) or number < 0:
+            raise ConfigError(f"`{name}` is {shown(number)}. Give a whole number, 0 or more.")
     sampler = Sampler(model, entities, seed)
     values = {name: np.empty((entities, slices)) for name, v in model.variables.items() if v.source == name}
     for t in range(slices):

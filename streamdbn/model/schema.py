@@ -121,6 +121,7 @@ class VariableEntry(DistributionEntry):
     regime: RegimeEntry | None = Field(None, description="An input that the clock or the records supply.")
     covariate: CovariateEntry | None = Field(None, description="A number that the records supply.")
     hidden: bool | None = Field(None, description="Whether records usually lack this continuous variable.")
+    pooled: bool = Field(False, description="Keep one Gaussian for this static number, whatever the states.")
     feature: FeatureEntry | None = Field(None, description="What the density describes, in place of the reading.")
     valid: Range = Field(None, description="[lowest, highest]. A reading outside is missing.")
     missing: Annotated[list[float], OneOrMore] = Field([], description="Readings that mean there is none.")

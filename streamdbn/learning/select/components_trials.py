@@ -1,0 +1,99 @@
+"""Runs a plant's model over histories, and chooses the level of each component's alert from what it forecast."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdbn.arrays import Floats, Ints
+from streamdbn.inference.engine import Engine
+from streamdbn.learning.fit.em_network import padded
+from streamdbn.learning.history.histories import Histories
+from streamdbn.learning.select.components_signs import held
+from streamdbn.model import Model
+from streamdbn.native.lanes import WIDE
+
+USUAL_LEVEL = 0.5
+_LEVELS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+_CLEAR_SHARE = 0.2  # of the level that raises the alert
+_LEAD_SHARE = 0.25  # of the horizon: the notice that counts as a warning
+_EARLIEST = 3  # horizons before a failure: an earlier firing is a false alarm, unless the part is half worn by then
+_MISS_COST = 2  # false alarms
+
+
+class Trial(NamedTuple):
+    """What an alert did at one level."""
+
+    level: float
+    failures: int
+    warned: int
+    firings: int
+    false_alarms: int
+
+    @property
+    def clear(self) -> float:
+        return round(_CLEAR_SHARE * self.level, 3)
+
+    @property
+    def mistakes(self) -> int:
+        return _MISS_COST * (self.failures - self.warned) + self.false_alarms
+
+
+def lead_of(horizon: int) -> int:
+    return max(round(_LEAD_SHARE * horizon), 1)
+
+
+def stage_chances(model: Model, histories: Histories, names: Iterable[str], smoothed: bool) -> dict[str, Floats]:
+    """[rows, stages], for each of these variables."""
+    engine = Engine(model, list(names))
+    columns = {name: values for name, values in histories.columns.items() if name in model.variables}
+    lengths = histories.lengths
+    found = {name: np.empty((len(histories.numbers), len(model.variables[name].states))) for name in engine.variables}
+    by_length = np.argsort(lengths)
+    for group in np.split(by_length, range(WIDE, len(by_length), WIDE)):
+        ages = np.arange(lengths[group].max())
+        rows = histories.starts[group, None] + ages
+        real = ages < lengths[group, None]
+        readings = {name: padded(values, rows, real) for name, values in columns.items()}
+        result = engine.smooth(readings) if smoothed else engine.filter(readings)
+        for name, chances in found.items():
+            chances[rows[real]] = result.posterior[name][real]
+    return found
+
+
+def failure_chances(model: Model, histories: Histories, name: str, stages: Floats, horizon: int) -> Floats:
+    """[rows]: of reaching the last stage within the horizon. An attribute that is not known is at its first state."""
+    transitions = (model.as_written or model).variables[name].distributions[-1]
+    within = np.linalg.matrix_power(transitions.packed(), horizon)[..., -1]
+    cells = tuple(held(histories.columns[axis.name], histories, 0).astype(int) for axis in transitions.axes[:-1])
+    chances: Floats = (stages * within[cells]).sum(axis=1)
+    return chances
+
+
+def best_trial(chances: Floats, histories: Histories, component: str, horizon: int, wear_slices: float) -> Trial:
+    """One mistake more or fewer is chance, so of the levels that are that near the best, the middle one is taken."""
+    starts, failed = histories.lives(component)
+    earliest = max(_EARLIEST * horizon, wear_slices / 2)
+    trials = [_trial(level, chances, starts, failed, lead_of(horizon), earliest) for level in _LEVELS]
+    fewest = min(trial.mistakes for trial in trials)
+    good = [trial for trial in trials if trial.mistakes <= fewest + 1]
+    return good[(len(good) - 1) // 2]
+
+
+def untried() -> Trial:
+    return Trial(USUAL_LEVEL, 0, 0, 0, 0)
+
+
+def _trial(level: float, chances: Floats, starts: Ints, failed: NDArray[np.bool_], lead: int, earliest: float) -> Trial:
+    rows = np.arange(len(chances))
+    lives = np.repeat(np.arange(len(failed)), np.diff(starts))
+    is_first = rows == starts[lives]
+    decided = (chances >= level) | (chances <= _CLEAR_SHARE * level) | is_first
+    on = chances[np.maximum.accumulate(np.where(decided, rows, 0))] >= level
+    fires = on & (is_first | ~np.roll(on, 1))
+    slices_left = starts[lives + 1] - 1 - rows
+    deadlines = (starts[1:] - 1 - lead)[failed]
+    warned = on[deadlines.clip(min=0)] & (deadlines >= starts[:-1][failed])
+    false_alarms = fires & (slices_left > earliest)
+    return Trial(level, int(failed.sum()), int(warned.sum()), int(fires.sum()), int(false_alarms.sum()))
