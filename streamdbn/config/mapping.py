@@ -33,6 +33,7 @@ class Source(Document):
     bins: list[FiniteFloat] = []
     plus: "Elapsed | None" = None
     quality: "Quality | None" = None
+    otherwise: "Source | None" = None  # for a message that lacks it, such as a work order among telemetry
 
     @model_validator(mode="wrap")
     @classmethod
@@ -101,6 +102,10 @@ class Source(Document):
     def _one_origin(self) -> Self:
         if self.constant is not None and (self.field or self.jmespath):
             raise ValueError("a `constant` comes from no field. Remove one or the other.")
+        if self.otherwise and (self.otherwise.otherwise or self.otherwise.quality or self.otherwise.bins):
+            raise ValueError(
+                "`otherwise` gives one more place to look. Remove its own `otherwise`, `quality` or `bins`."
+            )
         return self
 
     @property
@@ -182,7 +187,7 @@ class Input(Document):
         """All that are read from a record itself, with those within them."""
         frame = [self.entity, self.time, self.reset, self.delete, self.quality]
         outer = [*filter(None, frame), *self.variables.values()]
-        return outer + [inner for source in outer for inner in (source.plus, source.quality) if inner]
+        return outer + [inner for source in outer for inner in (source.plus, source.quality, source.otherwise) if inner]
 
     def check(self, model: Model) -> None:
         for name, source in self.variables.items():
@@ -212,6 +217,10 @@ def _check_variable(variable: Variable, source: Source) -> None:
         raise ConfigError("`plus` adds to a time. To add a number to a reading, use `offset`.")
     if variable.scheduled:
         raise ConfigError(f"{name} follows the clock, so no message can set it. Remove it here.")
+    if source.otherwise:
+        raise ConfigError(
+            "`otherwise` is for the entity, the time, `reset` and `delete`. For a reading, use `jmespath`."
+        )
     if variable.renews:
         raise ConfigError(f"a record renews {variable.renews} with `reset`. Map that, in `input.reset`.")
     if variable.static_in_part and not states:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -14,7 +15,7 @@ from streamdbn.files.cells import Cells
 from streamdbn.files.dates import Dates
 from streamdbn.files.delimited import read_delimited
 from streamdbn.files.findings import Findings
-from streamdbn.files.headers import Wanted, indexes_message, needs_nesting, paths_read, wanted_by
+from streamdbn.files.headers import Names, Wanted, indexes_message, needs_nesting, paths_read, wanted_by
 from streamdbn.files.json_files import json_batches
 from streamdbn.files.lines import in_lines, read_text, read_utf8
 from streamdbn.files.parts import History, Part, Stream, first_position
@@ -98,7 +99,7 @@ class Reader:
             return
         if form == Format.jsonl:
             batches = self._parse(part, self._json_messages(part, stream))
-        elif needs_nesting(self._config):
+        elif needs_nesting(self._for_table([])):
             raise EvidenceError(
                 f"{part.name} is a table, but `input` describes nested messages (`each`, `readings`, `jmespath` or a "
                 "$ path). Use a config whose `input` names the file's columns."
@@ -113,11 +114,20 @@ class Reader:
         for rows in batches:
             if rows.header is not header:
                 header = rows.header
-                bindings = Bindings(self._config, header, part, alone, self._findings)
+                bindings = Bindings(self._for_table(header.names), header, part, alone, self._findings)
                 alone = alone and bindings.sources["entity"].constant is not None
                 table = Table(self._config, bindings, self._findings, self._timestamps)
             if records := table.unpack(rows, self._surveying):
                 yield records
+
+    def _for_table(self, columns: list[str]) -> Config:
+        """An `input.reset` that is none of its columns is for work orders, whose place a table of events takes."""
+        mapping = self._config.input
+        if not (self._history.tables.events and mapping and mapping.reset):
+            return self._config
+        if not mapping.reset.jmespath and all(map(Names(columns).places, mapping.reset.field)):
+            return self._config
+        return replace(self._config, input=mapping.model_copy(update={"reset": None}))
 
     def _json_messages(self, part: Part, stream: Stream) -> Iterator[Messages]:
         encoding = self._config.file.encoding

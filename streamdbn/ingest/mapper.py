@@ -67,7 +67,9 @@ class Mapper:
         for source in mapping.sources:
             self._used |= _fields_read(source)
         # An attribute is sent once, if at all.
-        self._unseen = {name: each for name, each in mapping.variables.items() if not config.model.variables[name].static}
+        self._unseen = {
+            name: each for name, each in mapping.variables.items() if not config.model.variables[name].static
+        }
         self._looked_in = 0
         self._strangers: set[str] = set()  # the unused sensors that have been named in a warning
 
@@ -281,6 +283,9 @@ def _fill(records: list[Record], readers: dict[str, Finder], places: Places, rej
 
 
 def _reader(source: Source, name: str, outward: bool = False, states: tuple[str, ...] = ()) -> Finder:
+    if source.otherwise:
+        usual = _reader(source.model_copy(update={"otherwise": None}), name, outward)
+        return _either(usual, _reader(source.otherwise, name, outward))
     read = _converting(finder(source, name, outward), converter(source, name, states))
     if source.plus is None:
         return read
@@ -291,6 +296,21 @@ def _reader(source: Source, name: str, outward: bool = False, states: tuple[str,
         list(zip(read(places, unreadable), elapsed(places, unreadable), strict=True)),
         unreadable,
     )
+
+
+def _either(usual: Finder, other: Finder) -> Finder:
+    def read(places: Places, unreadable: Unreadable) -> list[Any]:
+        values = list(usual(places, unreadable))
+        lacking = [record for record, value in enumerate(values) if value is None and record not in unreadable]
+        if lacking:
+            causes = Unreadable()
+            others = other(places, causes)
+            for record in lacking:
+                values[record] = others[record]
+            unreadable.update({record: causes[record] for record in lacking if record in causes})
+        return values
+
+    return read
 
 
 def _converting(find: Finder, convert: Convert | None) -> Finder:

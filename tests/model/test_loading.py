@@ -150,3 +150,10 @@ def test_samples_follow_the_model():
     was_ok = (drawn["health"][:, 1] == 0) & (drawn["duty"][:, 1] == 1)
     assert drawn["health"][was_ok, 2].mean() == pytest.approx(0.03, abs=0.007)
     assert drawn["temperature"][drawn["health"] == 0].std() == pytest.approx(4, abs=0.05)
+
+
+@pytest.mark.parametrize("sizes", [(-1, 3), (1, 2.5), (1, 3, -1)])
+def test_a_sample_needs_whole_numbers(sizes):
+    model = streamdbn.build_model({"variables": {"x": {"gaussian": {"mean": 0, "sd": 1}}}})
+    with pytest.raises(streamdbn.ConfigError, match="Give a whole number, 0 or more"):
+        streamdbn.sample(model, *sizes)

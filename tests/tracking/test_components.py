@@ -260,3 +260,48 @@ def test_a_work_order_is_mapped_to_a_reset():
 def test_components_that_have_no_clear_meaning_are_refused(components, message):
     with pytest.raises(ModelError, match=message):
         build_model(PUMP | {"components": components})
+
+
+def test_work_orders_may_name_their_machine_and_time_otherwise_than_readings():
+    mapping = {
+        "entity": {"field": "entity", "otherwise": "asset"},
+        "time": {"field": "time", "otherwise": {"field": "closed", "format": "%d.%m.%Y"}},
+        "reset": {"jmespath": "status == 'closed' && part || null"},
+    }
+    order = {"asset": "p7", "closed": "05.10.2024", "part": "Seal", "status": "closed"}
+    plain = last_records(PUMP, [record(0, pressure=5.0), record(1, reset="seal")])
+    assert last_records(PUMP, [record(0, pressure=5.0), order], input=mapping) == plain
+    output = models.operator(PUMP, time={"slice": "1d"}, input=mapping).process(
+        [order | {"status": "open"}, order | {"closed": "soon"}]
+    )
+    assert [each["reason"] for each in output.rejections] == ["no_evidence", "bad_time"]
+
+
+def test_a_pooled_offset_is_merged_over_the_states_after_every_slice():
+    means, table = np.array([0, 1.5, 4]), np.array(CHAIN)
+    variables = {
+        "seal": {"states": STATES, "parents": ["seal@t-1"], "table": CHAIN, "initial": {"table": [0.7, 0.3, 0]}},
+        "offset": {"static": True, "pooled": True, "gaussian": {"mean": 0.5, "sd": 2}},
+        "heat": {"parents": ["seal", "offset"], "gaussian": {"mean": means, "weights": {"offset": 1}, "sd": 0.5}},
+    }
+    heats = [1.0, 1.3, None, 2.9, 3.1, 5.0]
+    records = [record(day, heat=heat) for day, heat in enumerate(heats) if heat]
+    found = last_records({"variables": variables}, records, publish={"variables": ["seal", "offset"]})
+    chances, mean, variance = np.array([0.7, 0.3, 0]), 0.5, 4.0
+    for day, heat in enumerate(heats):
+        if heat:
+            errors = heat - means - mean
+            chances = chances * np.exp(-(errors**2) / (2 * (variance + 0.25)))
+            chances /= chances.sum()
+            gain = variance / (variance + 0.25)
+            centres = mean + gain * errors
+            mean = chances @ centres
+            variance = (1 - gain) * variance + chances @ (centres - mean) ** 2
+            wanted = {"seal": dict(zip(STATES, chances, strict=True)), "offset": {"mean": mean, "sd": variance**0.5}}
+            unrolled.assert_close(found[day]["posterior"], wanted)
+            assert found[day]["approximate"] or not day
+        chances = chances @ table
+    with pytest.raises(ModelError, match="only a static number can be `pooled`"):
+        build_model({"variables": variables | {"seal": variables["seal"] | {"pooled": True}}})
+    with pytest.raises(ModelError, match="tie it to wear, which changes"):
+        build_model({"variables": DRIFTING["variables"] | {"offset": variables["offset"]}})

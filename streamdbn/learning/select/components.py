@@ -160,12 +160,14 @@ class _Plant:
             stages = trials.stage_chances(model, _as_evidence(histories, signs, model), names, smoothed=True)
             for part, name in zip(tested, names, strict=True):
                 surprises = _unexpected_wear(model, name, stages[name], histories.by_life(part))
-                causes = [factors.likeliest_cause(each, surprises, histories.owners) for each in (attributes, conditions)]
+                causes = [
+                    factors.likeliest_cause(each, surprises, histories.owners) for each in (attributes, conditions)
+                ]
                 paces[part] = tuple(factor for each in causes for factor in each)
         levels = {
-            sensor: factor
+            sensor: cause
             for sensor, response in signs.responses.items()
-            if (factor := factors.level_factor(self._attributes, response.offsets, histories))
+            if (cause := factors.level_factor(self._attributes, response.offsets, histories))
         }
         self.design = dataclasses.replace(self.design, paces=paces, levels=levels)
 
@@ -189,7 +191,10 @@ class _Plant:
             for part, name in self.design.chains.items():
                 found = trials.failure_chances(model, held_out, name, stages[name], self._horizon)
                 chances[part][is_held_out[histories.owners]] = found
-        return {part: trials.best_trial(own, histories, part, self._horizon, wear_slices.get(part, 0)) for part, own in chances.items()}
+        return {
+            part: trials.best_trial(own, histories, part, self._horizon, wear_slices.get(part, 0))
+            for part, own in chances.items()
+        }
 
     def _learn(self) -> dict[str, Any]:
         return {"ends_in": dict.fromkeys(self.design.chains.values(), FAILED), **_LEARN}
@@ -242,7 +247,7 @@ class _Plant:
         for sensor, factor in self.design.levels.items():
             yield f"The usual {sensor} of a machine depends on its {factor.source} (--attributes)."
         if unused := [factor.source for factor in self._attributes if factor not in self.design.factors]:
-            yield f"These attributes made no clear difference, and are left out: {listed(unused, 12)}."
+            yield f"Left out, as they say little or nothing more of wear or of levels: {listed(unused, 12)}."
 
     def _signs_in_words(self, part: str, signs: Signs, units: Units) -> str:
         if part not in signs.wear_slices:
@@ -290,7 +295,9 @@ def _sampled(histories: Histories) -> Histories:
     if len(histories.numbers) <= _MOST_ROWS:
         return histories
     shuffled = np.random.default_rng(0).permutation(len(histories.entities))
-    failures = [means_by(histories.owners, rows * 1.0, len(shuffled)) > 0 for rows in histories.failures.values()]
+    failures = [
+        means_by(histories.owners, rows.astype(float), len(shuffled)) > 0 for rows in histories.failures.values()
+    ]
     # Enough of them for the rows, and then for most of the failures of a part that seldom fails.
     count = np.searchsorted(histories.lengths[shuffled].cumsum(), _MOST_ROWS) + 1
     for failed in failures:

@@ -78,7 +78,7 @@ def _middle_edge(numbers: Floats) -> float:
     """The lowest value of the upper half, which leaves some in the lower one."""
     known = numbers[~np.isnan(numbers)]
     values = np.unique(known)
-    return float(values[min(max(np.searchsorted(values, np.median(known)), 1), len(values) - 1)])
+    return float(values[min(max(int(np.searchsorted(values, np.median(known))), 1), len(values) - 1)])
 
 
 def _banded(numbers: Floats, edge: float) -> Floats:
@@ -93,7 +93,7 @@ def likeliest_cause(candidates: Sequence[tuple[Factor, Floats]], surprises: list
     """
     from scipy.stats import chi2
 
-    chances = {}
+    chances: dict[Factor, float] = {}
     for factor, states in candidates:
         known = ~np.isnan(states)
         marks = np.equal.outer(states, np.arange(1, len(factor.states))) * 1.0

@@ -6,6 +6,7 @@ its conditions times their weights, plus the machine's own offset, plus what the
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import networkx as nx
@@ -73,7 +74,7 @@ def affordable(signs: Signs) -> Signs:
         for sensor, response in signs.responses.items()
         for component, size in response.wear.items()
     ]
-    groups = nx.utils.UnionFind()
+    groups: Any = nx.utils.UnionFind()
     kept: dict[str, dict[str, float]] = {sensor: {} for sensor in signs.responses}
     for _, sensor, component in sorted(links, reverse=True):
         roots = {groups[each] for each in [component, *kept[sensor]]}
@@ -168,7 +169,8 @@ class ModelWriter:
         table = np.where(moves == 1, 1.0, _RARE_MOVE * allowed)
         table[:-1] /= table[:-1].sum(axis=1, keepdims=True)
         table *= np.r_[onset, np.full(stages - 1, step)][:, None]
-        return table + np.diag(1 - table.sum(axis=1))
+        transitions: Floats = table + np.diag(1 - table.sum(axis=1))
+        return transitions
 
     def _sensor(self, name: str, response: Response) -> dict[str, Entry]:
         """With its offset first, if it has one."""
@@ -182,7 +184,8 @@ class ModelWriter:
             return compact(rounded(values if mode else values[0, ...]))
 
         steps = [size * _shares_of_wear(self._stages[component]) for component, size in response.wear.items()]
-        mean = by_mode(response.level) + by_mode(response.running) * sum(np.ix_(*steps))
+        running = by_mode(response.running.astype(float))
+        mean = by_mode(response.level) + running * reduce(np.add.outer, steps, np.zeros(()))
         weights = {condition: nested(by_mode(weight)) for condition, weight in response.weights.items()}
         # Fitting would give each cell its own number, and few slices have two worn parts, or one in a rare mode.
         shared = [] if mode else ["scale", *(f"weights.{condition}" for condition in weights)]
@@ -191,7 +194,7 @@ class ModelWriter:
         if response.wear or _differ(response):
             offset = unused_name(f"{name}_offset", self._design.taken)
             entries[offset] = self._offset(name, response)
-            weights[offset] = nested(by_mode(response.running.astype(float)))
+            weights[offset] = nested(running)
             self.comments[offset] = f"How much higher than the fleet's this machine's {name} reads."
         axes = [*([mode.name] if mode else []), *(self._design.chains[component] for component in response.wear)]
         density = {"mean": nested(mean), "scale": nested(by_mode(response.scale)), "df": _DF}
@@ -207,7 +210,9 @@ class ModelWriter:
     def _offset(self, sensor: str, response: Response) -> Entry:
         scale = float(response.scale.max())
         offsets = response.offsets
-        entry: Entry = {"static": True, "pooled": bool(response.wear) and POOL(response), "fitted": True}
+        entry: Entry = {"static": True, "fitted": True}
+        if response.wear:
+            entry["pooled"] = True
         mean: Any = 0.0
         if factor := self._design.levels.get(sensor):
             states = np.nan_to_num(factor.by_history(self._histories)).astype(int)
@@ -222,11 +227,8 @@ class ModelWriter:
         return entry
 
 
-POOL = lambda response: True
-
-
 def _differ(response: Response) -> bool:
-    return spread_of(response.offsets) > _LEAST_OFFSET * response.scale.max()
+    return spread_of(response.offsets) > _LEAST_OFFSET * float(response.scale.max())
 
 
 def _shares_of_wear(stages: int) -> Floats:

@@ -1,7 +1,7 @@
 """Finds which sensors show which component's wear, and what else moves them.
 
-A sensor shows a part if it jumps when that part fails and is renewed. A machine's own offset cancels in the jump, and so
-does whatever changes slowly, such as the season or the wear of another part.
+A sensor shows a part if it jumps when that part fails and is renewed. A machine's own offset cancels in the jump, and
+so does whatever changes slowly, such as the season or the wear of another part.
 """
 
 from collections.abc import Sequence

@@ -20,6 +20,7 @@ _CLEAR_SHARE = 0.2  # of the level that raises the alert
 _LEAD_SHARE = 0.25  # of the horizon: the notice that counts as a warning
 _EARLIEST = 3  # horizons before a failure: an earlier firing is a false alarm, unless the part is half worn by then
 _MISS_COST = 2  # false alarms
+_MOST_ON = 0.1  # of the slices that are so early: an alert that is always on would miss nothing
 
 
 class Trial(NamedTuple):
@@ -30,6 +31,7 @@ class Trial(NamedTuple):
     warned: int
     firings: int
     false_alarms: int
+    false_share: float = 0.0  # of the slices in which a firing would be false, those in which it was on
 
     @property
     def clear(self) -> float:
@@ -76,6 +78,7 @@ def best_trial(chances: Floats, histories: Histories, component: str, horizon: i
     starts, failed = histories.lives(component)
     earliest = max(_EARLIEST * horizon, wear_slices / 2)
     trials = [_trial(level, chances, starts, failed, lead_of(horizon), earliest) for level in _LEVELS]
+    trials = [trial for trial in trials if trial.false_share <= _MOST_ON] or trials[-1:]
     fewest = min(trial.mistakes for trial in trials)
     good = [trial for trial in trials if trial.mistakes <= fewest + 1]
     return good[(len(good) - 1) // 2]
@@ -95,5 +98,6 @@ def _trial(level: float, chances: Floats, starts: Ints, failed: NDArray[np.bool_
     slices_left = starts[lives + 1] - 1 - rows
     deadlines = (starts[1:] - 1 - lead)[failed]
     warned = on[deadlines.clip(min=0)] & (deadlines >= starts[:-1][failed])
-    false_alarms = fires & (slices_left > earliest)
-    return Trial(level, int(failed.sum()), int(warned.sum()), int(fires.sum()), int(false_alarms.sum()))
+    early = slices_left > earliest
+    false_share = float(on[early].mean()) if early.any() else 0.0
+    return Trial(level, int(failed.sum()), int(warned.sum()), int(fires.sum()), int(fires[early].sum()), false_share)
