@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 
 import polars as pl
 import yaml
@@ -63,22 +64,27 @@ def test_a_plant_goes_from_three_files_through_a_live_worker_to_retraining(app):
     result = command("backfill", app.config, directory / "past.csv", *tables)
     assert result.returncode == 0, result.stderr
     worker = app.start()
-    readings, orders = messages(directory, "2026-06", "2026-07")
-    send(topics[0], readings)
-    before_the_orders = firing(app.events())
-    send(topics[1], orders)  # each up to a month late
+    resolved_by_orders = set()
+    for start, end in pairwise(["2026-06-01", "2026-06-11", "2026-06-21", "2026-07-01"]):
+        readings, orders = messages(directory, start, end)
+        send(topics[0], readings)
+        before_the_orders = firing(app.events())
+        send(topics[1], orders)  # each up to ten days late
+        resolved_by_orders |= before_the_orders - firing(app.events())
+    assert resolved_by_orders
 
     defined = next(line for line in making.splitlines() if line.startswith("before()"))
     said = follow(f"{defined}\n{retraining}", directory)
     assert "refused" not in said
-    assert "model.yaml" in said and "new.yaml" in said
+    assert "from the running model" in said
+    assert "Against plant@" in said
 
     replayed = command("replay", app.config, directory / "past.csv", *tables, "--alerts", directory / "alerts.jsonl")
     expected = standing(map(json.loads, replayed.stdout.splitlines()), "2026-06")
     assert standing(app.posteriors(), "2026-06") == expected
     assert len(expected) > 4000
     still_firing = firing(map(json.loads, (directory / "alerts.jsonl").read_text().splitlines()))
-    assert firing(app.events()) == still_firing < before_the_orders
+    assert firing(app.events()) == still_firing
     assert still_firing
 
     worker.stop()

@@ -11,7 +11,7 @@ from streamdbn.config import Input, Time
 from streamdbn.config.files import File
 from streamdbn.config.learning import Learn
 from streamdbn.documents import validate
-from streamdbn.durations import format_duration
+from streamdbn.durations import DAY, format_duration
 from streamdbn.errors import ConfigError, EvidenceError, counted, listed
 from streamdbn.files.attributes import AttributeTable
 from streamdbn.files.events import WHOLE, Event, EventTable, Span
@@ -43,6 +43,8 @@ _LEARN = {"prior": 0.1, "tolerance": 1e-4}
 _FEWEST_FOR_FACTORS = 15  # failures of a component
 _LEAST_MODE_SHARE = 0.1  # of some sensor's variance
 _LIFE_HORIZONS = 8  # the cap of a remaining life
+_WORK_ORDER_DELAY = 14 * DAY
+_MOST_OPEN_SLICES = 1000
 
 
 def choose_components(telemetry: Telemetry, tables: Tables, horizon: int, progress: Progress) -> Recipe:
@@ -212,11 +214,18 @@ class _Plant:
             forecasts[soon] = {"variable": name, "reaches": FAILED, "within": self._spelled(self._horizon)}
             trial = held_out[part]
             alerts[self._named(part, "failing")] = {"when": soon, "raise": trial.level, "clear": trial.clear}
-        sections = {"forecasts": forecasts, "alerts": alerts, "learn": self._learn()}
+        sections: dict[str, Any] = {"forecasts": forecasts, "alerts": alerts, "learn": self._learn()}
         sections["publish"] = {"variables": list(self.design.chains.values())}
+        if self._late_slices > self._time.open_slices:
+            sections["time"] = {"reorder": self._late_slices}
         if sources := {factor.name: source for factor in self.design.factors if (source := self._source(factor))}:
             sections["input"] = {"variables": sources}
         return sections
+
+    @property
+    def _late_slices(self) -> int:
+        """How long a work order may take to be entered. One that is rejected as late leaves its alert firing."""
+        return min(_WORK_ORDER_DELAY // self._time.slice + 1, _MOST_OPEN_SLICES) if self._time.slice else 0
 
     def _spelled(self, slices: int) -> int | str:
         return format_duration(slices * self._time.slice) if self._time.slice else slices

@@ -170,6 +170,9 @@ class ModelWriter:
         table[:-1] /= table[:-1].sum(axis=1, keepdims=True)
         table *= np.r_[onset, np.full(stages - 1, step)][:, None]
         transitions: Floats = table + np.diag(1 - table.sum(axis=1))
+        if component not in self._signs.wear_slices:
+            # No reading would ever say that it has not failed yet, so that chance must not build up.
+            transitions[-1] = np.eye(stages)[-2]
         return transitions
 
     def _sensor(self, name: str, response: Response) -> dict[str, Entry]:

@@ -6,7 +6,7 @@ so does whatever changes slowly, such as the season or the wear of another part.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ _PRECISE = 12.0  # the same, from which a longer window would only blur its size
 _LEAST_JUMP = 0.6  # of the spread of such jumps in any slice
 _LEAST_SHARE = 0.01  # of a sensor's variance, that a condition must explain to be its parent
 _PROMOTED_SHARE = 0.25  # the same, for a column that was not known to be a condition
+_MOST_PROMOTED = 4
 _IDLE_SPREAD = 0.2  # a sensor that varies so much less than usual in a mode is of a machine that is off
 _FADED = 0.1  # of the jump: where wear is taken to have begun
 
@@ -68,7 +69,12 @@ def means_by(groups: Ints, values: Floats, count: int) -> Floats:
     read = ~np.isnan(values)
     sizes = np.bincount(groups[read], minlength=count)
     totals = np.bincount(groups[read], values[read], minlength=count)
-    return np.divide(totals, sizes, out=np.full(count, np.nan), where=sizes > 0)
+    return _means(totals, sizes)
+
+
+def _means(totals: NDArray[Any], sizes: Ints) -> Floats:
+    means: Floats = np.divide(totals, sizes, out=np.full(len(sizes), np.nan), where=sizes > 0)
+    return means
 
 
 class _Regressed(NamedTuple):
@@ -92,16 +98,17 @@ class SignFinder:
     def find(self, sensors: Sequence[str], conditions: Sequence[str]) -> Signs:
         """A sensor that shows no wear, and explains much of one that does, becomes a condition too."""
         sensors = [name for name in sensors if self._varies(name)]
-        conditions = [name for name in conditions if self._varies(name)]
-        while True:
-            inputs = {name: self._input(name) for name in conditions}
-            regressed = {name: self._regressed(name, inputs) for name in sensors}
-            wear = {name: self._wear_in(each.residuals) for name, each in regressed.items()}
-            promoted = self._best_condition(regressed, wear)
-            if promoted is None:
-                break
-            sensors.remove(promoted)
-            conditions.append(promoted)
+        named = [name for name in conditions if self._varies(name)]
+        promoted: list[str] = []
+        regressed, wear = self._explained(sensors, named)
+        # Faint wear may show only once the condition is taken out, so each is tried before it is judged.
+        while len(promoted) < _MOST_PROMOTED and (best := self._best_condition(regressed, wear)):
+            promoted.append(best)
+            regressed, wear = self._explained(sensors, named + promoted)
+        used = {name for sensor, each in regressed.items() if wear[sensor] for name in each.response.weights}
+        conditions = named + [name for name in promoted if name in used]
+        if not used.issuperset(promoted):
+            regressed, wear = self._explained(sensors, conditions)
         responses = {name: self._with_wear(each, wear[name]) for name, each in regressed.items()}
         showing = [part for part in self._histories.renewals if any(part in each for each in wear.values())]
         return Signs(
@@ -109,6 +116,13 @@ class SignFinder:
             responses,
             {part: self._wear_slices(part, regressed, wear) for part in showing},
         )
+
+    def _explained(
+        self, sensors: Sequence[str], conditions: Sequence[str]
+    ) -> tuple[dict[str, _Regressed], dict[str, dict[str, float]]]:
+        inputs = {name: self._input(name) for name in conditions}
+        regressed = {name: self._regressed(name, inputs) for name in sensors if name not in inputs}
+        return regressed, {name: self._wear_in(each.residuals) for name, each in regressed.items()}
 
     def _varies(self, name: str) -> bool:
         return spread_of(self._histories.columns[name]) > 0
@@ -132,8 +146,8 @@ class SignFinder:
         for mode, own in enumerate(by_mode):
             for condition, weight in self._weights(own, inputs).items():
                 weights.setdefault(condition, np.zeros(self._mode_count))[mode] = weight
-        for condition, weight in weights.items():
-            readings = readings - weight[self._modes] * inputs[condition]
+        for condition, in_modes in weights.items():
+            readings = readings - in_modes[self._modes] * inputs[condition]
         level = means_by(self._modes, readings, self._mode_count)
         level[np.isnan(level)] = readings[read].mean() if read.any() else 0.0
         readings = readings - level[self._modes]
@@ -176,8 +190,7 @@ class SignFinder:
         ends = ends.clip(bounds[self._owners], bounds[self._owners + 1])
         totals = np.r_[0, np.nancumsum(residuals)]
         counts = np.r_[0, np.cumsum(~np.isnan(residuals))]
-        sizes = counts[ends] - counts[starts]
-        return np.divide(totals[ends] - totals[starts], sizes, out=np.full(len(sizes), np.nan), where=sizes > 0)
+        return _means(totals[ends] - totals[starts], counts[ends] - counts[starts])
 
     def _after(self, residuals: Floats, window: int) -> Floats:
         """[rows]: the level after a renewal in the next row. If no reading follows, the machine's mean stands in."""
@@ -229,8 +242,7 @@ class SignFinder:
                 for other, each in regressed.items()
                 if other != name
             }
-            helps = any(wear[other] and share >= _PROMOTED_SHARE for other, share in shares.items())
-            if helps and sum(shares.values()) > most:
+            if max(shares.values(), default=0) >= _PROMOTED_SHARE and sum(shares.values()) > most:
                 best = name
                 most = sum(shares.values())
         return best
