@@ -12,8 +12,10 @@ from streamdbn.worker.kafka.outbox import Outbox
 
 def add_posteriors(context: Context, outbox: Outbox, partition: int, keys: Sequence[Any], output: Output) -> None:
     """`keys` are those of the messages that gave this output."""
+    if not output.parts:
+        return
     topic = context.topics[context.cluster.settings.output]
-    causes = np.concatenate(output.causes) if output.causes else np.zeros(0, np.int64)
+    causes = np.concatenate(output.causes)
     # Usually each message has one posterior, and its key will do. With Avro input, keys may be Avro too.
     if context.processor.compiled.config.reads_avro or not np.array_equal(causes, np.arange(len(keys))):
         keys = list(map(str.encode, output.entities))
