@@ -40,7 +40,7 @@ FORECAST_WORK = 10**10  # multiplications, to prepare a continuous variable's fo
 INIT_COLUMNS = 1_000
 
 # Time
-REORDER = 10_000
+REORDER = 1_000_000
 SMOOTH = 1_000
 STEP = 10**18
 READINGS_PER_SLICE = 1_024

@@ -18,7 +18,7 @@ def test_defaults():
     config = build(kafka=KAFKA | {"brokers": "a:1, b:2"})
     assert config.published == ("duty", "health")
     assert (config.kafka.brokers, config.kafka.rejected_topic) == (["a:1", "b:2"], "pump.rejected")
-    assert (config.time.open_slices, config.time.gap_slices, config.http.host) == (4, 525_600, "127.0.0.1")
+    assert (config.time.open_slices, config.time.gap_slices, config.http.host) == (256, 525_600, "127.0.0.1")
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_defaults():
         ({"time": {"slice": 60}}, "time.slice: 60 is not a duration.*`step`"),
         ({"time": {"slice": "0s"}}, "positive duration"),
         ({"time": {"slice": "1m", "zone": "Mars/Olympus"}}, "not a time zone"),
-        ({"time": {"slice": "1m", "reorder": 0}}, "Choose from 1 to 10,000"),
+        ({"time": {"slice": "1m", "reorder": 0}}, "Choose from 1 to 1,000,000"),
         ({"time": {"slice": "1m", "max_gap": "10s"}}, "less than one slice"),
         ({"time": {"slice": "1m", "gaps": "skip"}}, "time.gaps: found 'skip'.*'advance' or 'pause'"),
         ({"time": {"slice": "step", "reorder": "5s"}}, "whole number of steps"),

@@ -135,7 +135,7 @@ def _cost(config: Config, template: Template) -> Report:
     runs = tree is not None and tree.state_space <= limits.TOTAL_STATE_SPACE
     columns = Columns(config.model)
     layout = lay_out(template, columns, ())
-    window = config.time.open_slices + config.kept_slices
+    window = config.time.recent_slices + config.kept_slices
     slicing = read_slicing(config, slice_boundaries(config.time), columns)
     sections = list_sections(config, list(config.alerts))
     return {

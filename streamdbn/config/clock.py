@@ -13,6 +13,9 @@ from streamdbn.errors import shown
 
 Duration = Annotated[int, BeforeValidator(parse_duration)]
 
+USUAL_REORDER = 256
+_LARGEST_UNPACKED_REORDER = 16
+
 
 class Time(Document):
     """Durations are in microseconds. With `slice: step`, `slice` is None and a time is its own slice number."""
@@ -85,7 +88,15 @@ class Time(Document):
     def open_slices(self) -> int:
         if self.reorder is not None:
             return self.count_slices("reorder", self.reorder, round_up=True)
-        return max(4, min(64, -(-10 * SECOND // self.slice))) if self.slice else 4
+        return USUAL_REORDER
+
+    @property
+    def recent_slices(self) -> int:
+        """How many of the open slices an entity keeps unpacked. The others are in its journal."""
+        if self.open_slices <= _LARGEST_UNPACKED_REORDER:
+            return self.open_slices
+        in_ten_seconds = -(-10 * SECOND // self.slice) if self.slice else 0
+        return min(max(4, in_ten_seconds), 64, self.open_slices)
 
     @property
     def expire_slices(self) -> int:

@@ -127,7 +127,7 @@ class Config:
     @property
     def kept_slices(self) -> int:
         """How many retired slices an entity keeps, for smoothing and for drivers."""
-        return max([self.smooth, *(each.explained_slices - self.time.open_slices for each in self.alerts.values())])
+        return max([self.smooth, *(each.explained_slices - self.time.recent_slices for each in self.alerts.values())])
 
     @property
     def reads_avro(self) -> bool:

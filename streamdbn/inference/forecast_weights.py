@@ -1,5 +1,7 @@
 """The weights of each kind of forecast, as [rows, cells]. A row's dot product with an entity's joint is one number."""
 
+from enum import IntEnum
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,10 +10,14 @@ from streamdbn.arrays import Floats
 from streamdbn.errors import ConfigError
 from streamdbn.inference.chains import Chain, Run, Schedule
 
-# The rows of a life: its mean; whether it may be endless; then P(it has ended within 0, 1, ... slices).
-MEAN, ENDLESS, ENDED = range(3)
 _PAST_EVERY_QUANTILE = 0.96
 _NEGLIGIBLE = 1e-10
+
+
+class LifeRow(IntEnum):
+    MEAN = 0
+    ENDLESS = 1  # whether it may be
+    ENDED = 2  # the first of P(it has ended within 0, 1, ... slices)
 
 
 def distribution(chain: Chain, age: int, schedule: Schedule, slices: int) -> Floats:
@@ -50,7 +56,8 @@ def whole_life(chain: Chain, age: int) -> Floats:
     for earlier in range(chain.steady - 1, age - 1, -1):
         weights = chain.back(weights, Run(earlier, (), 1))
         now = _absorbed(chain, earlier)
-        weights = np.hstack([weights[:, :ENDLESS] + 1 - now, weights[:, ENDLESS:ENDED], now, weights[:, ENDED:]])
+        mean, endless, ended = np.hsplit(weights, [LifeRow.ENDLESS, LifeRow.ENDED])
+        weights = np.hstack([mean + 1 - now, endless, now, ended])
     return weights.T
 
 

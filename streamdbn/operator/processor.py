@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress
 
 import msgspec
@@ -24,6 +24,7 @@ from streamdbn.tracking.commands import NO_RECORD, Command
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.outcomes import Outcome
 from streamdbn.tracking.state import NEVER, Batch, Kind
+from streamdbn.tracking.stored.page_store import JournalNotReadyError
 from streamdbn.tracking.tracker import Tracker
 from streamdbn.tracking.window.explanations import Rejected
 
@@ -52,11 +53,17 @@ class Processor:
         self._warned_of_overwriting = False
 
     def process(self, tracker: Tracker, messages: Messages | Unpacked, now: int) -> Output:
-        """`now` is in microseconds since the epoch. A RegistryError comes before any record is applied."""
+        """`now` is in microseconds since the epoch.
+
+        A RegistryError or a JournalNotReadyError comes before any record is applied.
+        """
         unpacked = self._intake.unpack(messages)
+        parts: Iterable[tuple[int, Decoded]] = self._intake.decode(unpacked, now, self.compiled.most_records)
+        if not tracker.store.pages.restored:
+            parts = self._needing_no_journal(tracker, parts)
         output = self.obey(tracker, [])
         rejected: list[tuple[int, Rejection]] = []
-        for start, decoded in self._intake.decode(unpacked, now, self.compiled.most_records):
+        for start, decoded in parts:
             rejected += self._apply_part(tracker, unpacked, start, decoded, output, now)
         rejected.sort(key=lambda pair: pair[0])
         total = len(unpacked.origins)
@@ -69,6 +76,14 @@ class Processor:
         self.reasons.update(rejection.reason for _, rejection in rejected)
         output.rejected += unpacked.condense(rejected)
         return output
+
+    def _needing_no_journal(self, tracker: Tracker, parts: Iterable[tuple[int, Decoded]]) -> list[tuple[int, Decoded]]:
+        counted = self.counts.copy()
+        decoded = list(parts)
+        if tracker.may_need_journal(_usable(each) for _, each in decoded):
+            self.counts.subtract(self.counts - counted)
+            raise JournalNotReadyError("These records need the journal, which has not been read yet.")
+        return decoded
 
     def obey(self, tracker: Tracker, commands: list[Command]) -> Output:
         """What comes of commands from the tracker's timers, or of deleting entities."""
@@ -163,6 +178,13 @@ class Processor:
             if reason == "bad_time":
                 batch.times[record] = NEVER
         return tracked
+
+
+def _usable(decoded: Decoded) -> tuple[list[str], Batch]:
+    entities, batch, unusable, _ = decoded
+    usable = np.ones(len(entities), bool)
+    usable[list(unusable)] = False
+    return list(compress(entities, usable.tolist())), batch.select(usable)
 
 
 def _rejection(unpacked: Unpacked, index: int, entity: str, rejected: Rejected) -> Rejection:

@@ -18,8 +18,10 @@ from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.signals.expiry import Expiry
 from streamdbn.tracking.stored.descriptor import Descriptor
 from streamdbn.tracking.stored.snapshot import Snapshot, read_snapshot, write_snapshot
-from streamdbn.tracking.stored.store import RESERVED, Changes, EntityStore, Entries
+from streamdbn.tracking.stored.store import Changes, EntityStore, Entries
 from streamdbn.tracking.tracker import Tracker
+
+_LATEST_NOW = 1e12  # seconds; in microseconds it still fits 64 bits
 
 
 class Operator:
@@ -74,13 +76,16 @@ class Operator:
         return self.processor.process(self.tracker, messages, _microseconds(now))
 
     def wait(self, seconds: float, now: float | None = None) -> Output:
-        """Says that so long has passed with no record waiting. Gives alerts of silence, and quiet entities' slices."""
+        """Says that so long has passed with no record waiting.
+
+        Gives alerts of silence, and what quiet entities hold back.
+        """
         if not 0 <= seconds <= 1e10:
             raise EvidenceError(f"A wait cannot last {shown(seconds)} seconds. Pass the time since the last call.")
         return self.processor.obey(self.tracker, self.tracker.overdue(round(seconds * SECOND), _microseconds(now)))
 
     def flush(self) -> Output:
-        """Publishes every slice that `publish.when: slice` is holding back."""
+        """Publishes every slice that `publish.when: slice` is holding back, or that waits for a revision."""
         return self.processor.obey(self.tracker, self.tracker.held_back())
 
     def tree(self, entity: str) -> ActiveTree:
@@ -92,21 +97,24 @@ class Operator:
         )
 
     def take_changes(self) -> tuple[Changes, Output]:
-        """What a commit must store, and what it must publish besides: each call expires some idle entities."""
-        changes = self.tracker.take_changes()
+        """What a commit must store, and what it must publish besides: each call expires some idle entities.
+
+        The same commit must store what `store.pages.take_changes` gives next.
+        """
         commands = []
-        if self._expiry:
-            commands = self._expiry.sweep([key.decode() for key in changes if not key.startswith(RESERVED)])
+        if self._expiry and self.store.pages.restored:
+            self.tracker.pack()
+            commands = self._expiry.sweep(self.store.changed)
             self.processor.counts["expired_entities"] += len({command.entity for command in commands})
         output = self.processor.obey(self.tracker, commands)
-        if output.causes:
-            changes |= self.tracker.take_changes()
-        return changes, output
+        return self.tracker.take_changes(), output
 
     def save(self) -> bytes:
-        self.tracker.take_changes()
+        self.tracker.pack()
         return write_snapshot(Snapshot(self.processor.compiled.descriptor, self._records, self.store))
 
 
 def _microseconds(now: float | None) -> int:
+    if now is not None and not abs(now) < _LATEST_NOW:
+        raise EvidenceError(f"`now` cannot be {shown(now)}. Pass a Unix time in seconds, or leave it out.")
     return round((time.time() if now is None else now) * SECOND)

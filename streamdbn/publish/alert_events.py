@@ -10,11 +10,11 @@ import numpy as np
 from streamdbn import limits
 from streamdbn.arrays import Records
 from streamdbn.publish.slice_times import iso_starts
+from streamdbn.tracking.cache import MOST_DRIVERS
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.outcomes import Outcome
 from streamdbn.tracking.signals.judging import Cause
 from streamdbn.tracking.state import NEVER
-from streamdbn.tracking.work import MOST_DRIVERS
 
 _STATES = ("resolved", "firing")
 _CAUSES = {cause.value: cause.name.lower() for cause in Cause}

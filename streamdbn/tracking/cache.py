@@ -3,22 +3,26 @@
 An entity has a *row* in these columns and a fixed set of *slots*. A slot holds one slice's evidence and the belief
 after it. The entity's `order` lists its slots, and a *position* is an index in that:
 
-    | checkpoint | retired slices, kept for smoothing and drivers | open slices, oldest first | free slots |
-    0            has_checkpoint                                   retired                     length
+    | checkpoint | slices kept for smoothing and drivers | recent slices, oldest first | free slots |
+    0            has_checkpoint                          retired                       length
 
-Only the checkpoint's belief is state. The others can be worked out again, and are up to date before `fresh`.
+That is the entity's *window*, and here a slice is *retired* once it is no longer recent. It may still be open in the
+journal. Only the checkpoint's belief is state. The others can be worked out again, and are up to date before `fresh`.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from streamdbn.arrays import Floats, Ints, Record, Records, int_fields
+from streamdbn.arrays import Bytes, Floats, Ints, Record, Records, int_fields
+from streamdbn.config.forecasts import EXPECTED
 from streamdbn.native.jit import inline, shared
+from streamdbn.native.memory import reserved_zeros
 from streamdbn.tape.repeats import READING
 from streamdbn.tracking.lists import Lists, new_lists
 from streamdbn.tracking.state import NEVER
 
+MOST_DRIVERS = 3
 NO_SLOT = -1
 EMPTY_SLOT = 0  # stands for any slice without evidence
 FIRST_SCRATCH = 1  # the jobs' scratch slots follow, then the entities' own, then one for each entity's fallback
@@ -40,6 +44,24 @@ ENTITY = int_fields(
     "late_last",
     "has_fallback",
     "pending_reset",  # the time of a reset that a rewind has put back into the future
+    "edition",  # changes whenever the stored row does otherwise than by its slices and what follows them
+    # The journal
+    "has_origin",  # whether it can be filtered again, from the end of `first_page`
+    "first_page",  # 0 stands for the start of the history
+    "last_page",
+    "paged",  # slices in the pages after the first
+    "tail_slices",
+    "tail_bytes",
+    "unfiltered",  # bytes at the tail's end, whose slices are later than a checkpoint that was recovered
+    "boundary",  # the newest slice that is closed, or NEVER if that has not been looked up since the last change
+    # Revisions
+    "waiting",  # late records
+    "debt",  # slices that have been revised and that records have not yet paid for
+    "missing",  # slices that an upload has still to send, if it is to fill the gap in which it began
+    "last_late",  # the slice of that upload's latest record
+    "passes",  # earlier slices that have opened since the newest did
+    "revised_from",  # during a revision: the slice of its earliest late record; otherwise NEVER
+    "revised",  # during a revision: whether a late record has changed anything yet
 )
 SLOT = np.dtype(
     [
@@ -67,6 +89,20 @@ ALERT_STATUS = int_fields(
     "verdict",  # whether that one does; a later record can still revise it
     "changed_in_slice",
 )
+# An alert's latest firing, or its latest resolving, as the event gave it. `changes` is 0 if there is none.
+KEPT_EVENT = np.dtype(
+    [
+        *int_fields("changes", "number", "cause", "approximate").descr,
+        ("value", np.float64),
+        ("driver_count", np.int64),
+        ("drivers", np.int64, MOST_DRIVERS),  # their numbers in stored rows
+        ("effects", np.float64, MOST_DRIVERS),
+        ("stuck", np.int64, MOST_DRIVERS),
+        ("has_expected", np.int64, MOST_DRIVERS),
+        ("expected", np.float64, (MOST_DRIVERS, len(EXPECTED))),
+    ]
+)
+_WORD = int_fields("column")  # eight bytes of a tail
 # One or more readings of a variable, from the time `first` to `last`.
 SPAN = np.dtype([*int_fields("column", "count", "first", "last").descr, ("total", np.float64)])
 
@@ -76,12 +112,15 @@ class EntityCache(NamedTuple):
     order: Ints  # [entities, slots of each]
     fallbacks: Records  # [entities]
     alerts: Records  # [entities, alerts]
+    kept_events: Records  # [entities, alerts, (resolving, firing)]
     published: Ints  # [entities, width]: 1 if it has published any, and then the bits of its last probabilities
     slots: Records
     evidence: Floats  # [slots, evidence columns]
     times: Ints  # [slots, variables]: when each reading was taken
     spans: Lists  # the readings behind each mean of more than one
     logs: Lists  # every reading, under `time.repeats: each`
+    tails: Lists  # for each entity: the packed slices between its last page and its window
+    tail_bytes: Bytes  # the same memory as their items
     reading_counts: Ints  # [variables]: scratch
     beliefs: Floats  # [slots, belief width]
     scores: Floats  # [slots, width]: what is remembered for surprise; up to date wherever the belief is
@@ -107,7 +146,8 @@ class CacheShape(NamedTuple):
 
     @property
     def entity_bytes(self) -> int:
-        own = ENTITY.itemsize + self.alerts * ALERT_STATUS.itemsize + 8 * self.published_width
+        alert_bytes = ALERT_STATUS.itemsize + 2 * KEPT_EVENT.itemsize
+        own = ENTITY.itemsize + self.alerts * alert_bytes + 8 * self.published_width
         return own + self.entity_slots * self.slot_bytes
 
 
@@ -115,19 +155,22 @@ def new_cache(shape: CacheShape, capacity: int, scratch_slots: int = 0) -> Entit
     """The arrays are full size from the start. The system backs a page with memory only when it is first used."""
     slots = FIRST_SCRATCH + scratch_slots + capacity * (shape.entity_slots + 1)
     cache = EntityCache(
-        entities=np.zeros(capacity, ENTITY),
-        order=np.zeros((capacity, shape.entity_slots), np.int64),
-        fallbacks=np.zeros(capacity, FALLBACK),
-        alerts=np.zeros((capacity, max(shape.alerts, 1)), ALERT_STATUS),
-        published=np.zeros((capacity, shape.published_width), np.int64),
-        slots=np.zeros(slots, SLOT),
-        evidence=np.zeros((slots, shape.evidence_width)),
-        times=np.zeros((slots, shape.variables), np.int64),
+        entities=reserved_zeros(capacity, ENTITY),
+        order=reserved_zeros((capacity, shape.entity_slots), np.int64),
+        fallbacks=reserved_zeros(capacity, FALLBACK),
+        alerts=reserved_zeros((capacity, max(shape.alerts, 1)), ALERT_STATUS),
+        kept_events=reserved_zeros((capacity, shape.alerts, 2), KEPT_EVENT),
+        published=reserved_zeros((capacity, shape.published_width), np.int64),
+        slots=reserved_zeros(slots, SLOT),
+        evidence=reserved_zeros((slots, shape.evidence_width)),
+        times=reserved_zeros((slots, shape.variables), np.int64),
         spans=new_lists(SPAN, slots),
         logs=new_lists(READING, slots),
-        reading_counts=np.zeros(shape.variables, np.int64),
-        beliefs=np.zeros((slots, shape.belief_width)),
-        scores=np.zeros((slots, shape.score_width)),
+        tails=new_lists(_WORD, capacity),
+        tail_bytes=reserved_zeros(0, np.uint8),
+        reading_counts=reserved_zeros(shape.variables, np.int64),
+        beliefs=reserved_zeros((slots, shape.belief_width)),
+        scores=reserved_zeros((slots, shape.score_width)),
     )
     cache.evidence[EMPTY_SLOT] = np.nan
     return cache
@@ -159,6 +202,27 @@ def empty_window(entity: Record) -> None:
     entity.has_due = 0
     entity.has_fallback = 0
     entity.late_count = 0
+    entity.passes = 0
+    entity.edition += 1
+
+
+@inline
+def empty_tail(entity: Record) -> None:
+    entity.tail_slices = 0
+    entity.tail_bytes = 0
+    entity.unfiltered = 0
+    entity.edition += 1
+
+
+@inline
+def empty_journal(entity: Record) -> None:
+    """For a history that begins now. Whoever calls this must see that the pages are dropped."""
+    empty_tail(entity)
+    entity.has_origin = 1
+    entity.first_page = 0
+    entity.last_page = 0
+    entity.paged = 0
+    entity.boundary = NEVER
 
 
 @inline
@@ -166,6 +230,12 @@ def forget(cache: EntityCache, row: int) -> None:
     """Makes the entity one that has never sent anything, but for its alerts."""
     entity = cache.entities[row]
     empty_window(entity)
+    empty_journal(entity)
+    entity.waiting = 0
+    entity.debt = 0
+    entity.missing = 0
+    entity.revised = 0
+    entity.revised_from = NEVER
     entity.noticed = 0
     entity.reset_at = NEVER
     entity.pending_reset = NEVER
@@ -173,6 +243,9 @@ def forget(cache: EntityCache, row: int) -> None:
     entity.judged = NEVER
     for k in range(cache.published.shape[1]):
         cache.published[row, k] = 0
+    for alert in range(cache.kept_events.shape[1]):
+        for event in cache.kept_events[row, alert]:
+            event.changes = 0
 
 
 @inline

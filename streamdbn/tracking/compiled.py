@@ -11,6 +11,7 @@ from streamdbn.arrays import Ints
 from streamdbn.compiler import Template
 from streamdbn.compiler.plan import Planner
 from streamdbn.config import Config
+from streamdbn.config.clock import USUAL_REORDER
 from streamdbn.errors import ConfigError, listed
 from streamdbn.inference.gaps import new_powers
 from streamdbn.model import Node, Role
@@ -32,9 +33,11 @@ from streamdbn.tracking.signals.rules import read_rules
 from streamdbn.tracking.signals.surprise import new_scorer, remembered_parts, surprise_joints
 from streamdbn.tracking.signals.thinning import read_thinning
 from streamdbn.tracking.stored.descriptor import Descriptor, compile_for
+from streamdbn.tracking.stored.page_format import most_sealed_bytes
 from streamdbn.tracking.stored.row_formats import row_format
 from streamdbn.tracking.stored.rows import most_row_bytes
 from streamdbn.tracking.stored.sections import list_sections
+from streamdbn.tracking.stored.slices import most_slice_bytes
 from streamdbn.tracking.timing import read_calendar, read_timing, slice_of
 from streamdbn.tracking.window.slicing import Repeats, read_slicing, repeat_rules
 from streamdbn.tracking.work import STEP, Tape, WorkShape
@@ -62,6 +65,7 @@ class CompiledModel:
         template, self.descriptor = compile_for(config, stored, former_alerts)
         self.template = template.repeating(compress(config.model.variables, repeat_rules(config) == Repeats.EACH))
         self.timing = read_timing(config, self.template)
+        self.journal_slices = max(self.timing.reorder, USUAL_REORDER)  # closed ones are kept too, to be shown
         self.result_columns = ResultColumns(config)
         self.alert_names = list(dict.fromkeys([*config.alerts, *self.descriptor.alerts]))
         self.sections = list_sections(config, self.alert_names)
@@ -75,15 +79,15 @@ class CompiledModel:
         lowering = Lowering(self.template, self._joints.widest)
         self.columns = lowering.columns
         self.layout = lowering.layout
-        self.slicing = read_slicing(config, self.timing, self.columns)
+        self.slicing = read_slicing(config, self.timing, self.columns, self.descriptor.window)
         self.rules = read_rules(config, self.result_columns, self.alert_names)
         self._thinning = read_thinning(config, self.result_columns)
         self.row_bytes = most_row_bytes(self.layout.belief, self.slicing, self.descriptor.window, self.sections)
 
         shape = self._work_shape(cache_bytes)
-        form = row_format(self.descriptor, self.slicing, list(self.columns.number), self.sections)
+        self.form = row_format(self.descriptor, self.slicing, list(self.columns.number), self.sections)
         cache = new_cache(shape.cache, shape.rows, shape.jobs * shape.scratch_slots)
-        self.active = ActiveEntities(cache, form, self.row_bytes)
+        self.active = ActiveEntities(cache, self.form, self.row_bytes)
         self.native = self._new_native_model(lowering)
         self.most_records = self._most_records(shape)
         self.work = shape.new_work(self.most_records)
@@ -120,6 +124,8 @@ class CompiledModel:
             steps=most_steps,
             scratch_slots=scratch_slots,
             result_width=self.result_columns.width,
+            page_bytes=most_sealed_bytes(self.layout.belief, self.slicing, cache.window, self.sections),
+            slice_bytes=most_slice_bytes(self.slicing),
         )
 
     def _refuse_if_too_large(self, entity_bytes: int) -> None:
@@ -127,8 +133,7 @@ class CompiledModel:
             raise ConfigError(
                 f"One active entity would need {entity_bytes // limits.MIB:,} MiB, past the limit of "
                 f"{limits.ENTITY_BYTES // limits.MIB:,}. The largest clique holds "
-                f"{listed(self.template.steady.tree.largest)}. Lower `time.reorder` or `publish.smooth`, or use "
-                "fewer states."
+                f"{listed(self.template.steady.tree.largest)}. Lower `publish.smooth`, or use fewer states."
             )
 
     def _most_records(self, shape: WorkShape) -> int:

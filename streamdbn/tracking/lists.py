@@ -10,6 +10,7 @@ import numpy as np
 
 from streamdbn.arrays import Ints, Record, Records, int_fields
 from streamdbn.native.jit import inline, shared, viewing
+from streamdbn.native.memory import reserved_zeros
 
 _HEAD = int_fields("start", "length", "size")
 _SMALLEST_BLOCK = 4
@@ -25,7 +26,8 @@ class Lists(NamedTuple):
 
 
 def new_lists(dtype: np.dtype[Any], slots: int) -> Lists:
-    return Lists(np.zeros(0, dtype), np.zeros(slots, _HEAD), np.full(_BLOCK_SIZES, _NO_BLOCK), np.zeros(1, np.int64))
+    heads = reserved_zeros(slots, _HEAD)
+    return Lists(np.zeros(0, dtype), heads, np.full(_BLOCK_SIZES, _NO_BLOCK), np.zeros(1, np.int64))
 
 
 @shared
@@ -38,7 +40,7 @@ def with_room(lists: Lists, items: int) -> Lists:
     if has_room(lists, items):
         return lists
     used = int(lists.used[0])
-    larger = np.zeros(2 * used + _SMALLEST_BLOCK * items, lists.items.dtype)
+    larger = reserved_zeros(2 * used + _SMALLEST_BLOCK * items, lists.items.dtype)
     larger[:used] = lists.items[:used]
     return lists._replace(items=larger)
 

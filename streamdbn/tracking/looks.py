@@ -29,7 +29,8 @@ def _list_look(model: NativeModel, cache: EntityCache, work: Work, index: int, e
     scratch = begin_steps(work, index)
     begin_draft(cache, job, work.drafts[index])
     job.first_published = max(job.retired, job.length - 1) if extent == Extent.LAST_SLICE else job.retired
-    list_steps(model, cache, work, job, work.drafts[index], scratch)
+    if not cache.entities[job.row].unfiltered:
+        list_steps(model, cache, work, job, work.drafts[index], scratch)
 
 
 @inline
@@ -37,6 +38,8 @@ def _finish_look(model: NativeModel, cache: EntityCache, work: Work, index: int,
     """An entity whose evidence a new model has made impossible shows nothing until its next record mends it."""
     job = work.jobs[index]
     entity = cache.entities[job.row]
+    if entity.unfiltered:
+        return
     if job.impossible_at != NONE:
         entity.fresh = min(entity.fresh, job.impossible_at)
         return

@@ -1,6 +1,6 @@
 """What came of a part of a batch, copied out of the working memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ class Outcome(NamedTuple):
     rejections: list[Rejected]
     alert_events: Records
     departures: Departures | None  # if the tracker hands them over
+    accepted: NDArray[np.bool_]  # [records]
 
 
 def read_outcome(
@@ -56,6 +57,42 @@ def read_outcome(
         rejections=_rejections(compiled, work, entities),
         alert_events=events[events["record"].argsort(kind="stable")],
         departures=_departures(work) if work.hands_over else None,
+        accepted=work.outcomes["accepted"][: len(rows)] > 0,
+    )
+
+
+def joined(whole: Outcome, pieces: Sequence[tuple[Outcome, Ints]], rejections: list[Rejected]) -> Outcome:
+    """Adds later outcomes to one, as if all had come of its records.
+
+    Each piece comes with the record that each of its own is for. `rejections` stand in place of theirs.
+    """
+    outcomes = [whole, *(outcome for outcome, _ in pieces)]
+    records = [np.arange(len(whole.rows)), *(own for _, own in pieces)]
+
+    def renumbered(parts: Iterable[Records]) -> Records:
+        parts = list(parts)
+        found = np.concatenate(parts, dtype=parts[0].dtype)
+        found["record"] = np.concatenate([own[part["record"]] for own, part in zip(records, parts, strict=True)])
+        return found
+
+    posteriors = renumbered(each.posteriors for each in outcomes)
+    order = posteriors["record"].argsort(kind="stable")
+    events = renumbered(each.alert_events for each in outcomes)
+    accepted = np.zeros(len(whole.rows), bool)
+    for outcome, own in zip(outcomes, records, strict=True):
+        accepted[own[outcome.accepted]] = True
+    departures = None
+    if handed := [each.departures for each in outcomes if each.departures]:
+        entries, evidence, logs = zip(*handed, strict=True)
+        log = np.concatenate(logs, dtype=logs[0].dtype)
+        departures = Departures(renumbered(entries), np.concatenate(evidence), log)
+    return whole._replace(
+        posteriors=posteriors[order],
+        results=np.concatenate([each.results for each in outcomes])[order],
+        rejections=sorted(whole.rejections + rejections, key=lambda rejected: rejected.record),
+        alert_events=events[events["record"].argsort(kind="stable")],
+        departures=departures,
+        accepted=accepted,
     )
 
 

@@ -6,17 +6,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdbn.arrays import Floats, Ints
+from streamdbn.arrays import Floats, Ints, Records
 from streamdbn.tape.repeats import fill_repeats_into
 from streamdbn.tracking.cache import FIRST_SCRATCH, EntityCache
-from streamdbn.tracking.commands import NO_RECORD
 from streamdbn.tracking.compiled import CompiledModel
+from streamdbn.tracking.journal.views import Journal, view_journal
 from streamdbn.tracking.lists import read_items
-from streamdbn.tracking.looks import Extent, look
-from streamdbn.tracking.outcomes import Outcome, read_outcome
+from streamdbn.tracking.looks import Extent
+from streamdbn.tracking.outcomes import Outcome
 from streamdbn.tracking.residents import Residents
-from streamdbn.tracking.state import NEVER, Kind
+from streamdbn.tracking.runner import Runner
+from streamdbn.tracking.signals.kept_events import kept_events
+from streamdbn.tracking.state import NEVER
+from streamdbn.tracking.stored.store import EntityStore
 from streamdbn.tracking.timing import slice_of
+from streamdbn.tracking.work import ALERT_EVENT
 
 
 class Newest(NamedTuple):
@@ -31,20 +35,15 @@ class Newest(NamedTuple):
 class EntityReader:
     """Answers questions about one tracker's entities. It may unpack them, but no stored row changes."""
 
-    def __init__(self, compiled: CompiledModel, residents: Residents) -> None:
+    def __init__(self, compiled: CompiledModel, store: EntityStore, residents: Residents) -> None:
+        self._store = store
         self._compiled = compiled
         self._residents = residents
 
     def look(self, entities: Sequence[str], extent: Extent) -> Iterator[Outcome]:
         """The posteriors of these distinct entities, a part at a time."""
-        compiled = self._compiled
         for part, rows in self._residents.in_parts(entities):
-            compiled.work.counts.fill(0)
-            native = compiled.native_for(rows, np.zeros(1, np.int64))
-            look(native, compiled.active.cache, compiled.work, compiled.trials, rows, extent.value)
-            origins = np.full(len(rows), NO_RECORD)
-            kinds = np.full(len(rows), Kind.CHECK, np.int8)
-            yield read_outcome(compiled, compiled.work, entities[part], origins, kinds, rows)
+            yield Runner(self._compiled).look(entities[part], rows, extent)
 
     def newest(self, entity: str) -> Newest | None:
         """None if the entity has no open slice."""
@@ -61,6 +60,23 @@ class EntityReader:
         # After a gap, the look has just left the belief at its end in the first job's scratch slot.
         prior = cache.beliefs[earlier[-1] if follows_on else FIRST_SCRATCH].copy()
         return Newest(outcome, age, prior, self._full_evidence(slot, age))
+
+    def journal(self, entity: str, most: int, compiled: CompiledModel | None = None) -> Journal | None:
+        """The entity's newest `most` slices with evidence, filtered again. None if it has none.
+
+        They are filtered in `compiled`, if that is given. It must read this one's rows.
+        """
+        self._residents.pack()
+        if entity not in self._store.rows:
+            return None
+        return view_journal(compiled or self._compiled, self._store, entity, most)
+
+    def alerts(self, entity: str) -> Records:
+        """Each alert's last firing and any resolving since, as the events of a first record, in order of slice."""
+        if entity not in self._residents:
+            return np.zeros(0, ALERT_EVENT)
+        ((_, (row,)),) = self._residents.in_parts([entity])
+        return kept_events(self._compiled, row)
 
     def _full_evidence(self, slot: int, age: int) -> Floats:
         """The slot's evidence row with every regime's state, then the tables of its repeats."""

@@ -23,6 +23,12 @@ class Kind(IntEnum):
     EXPIRE = 6
     START_AFRESH = 7
     HAND_OVER = 8  # give the open slices to learning
+    CATCH_UP = 9  # only bring the checkpoint up to date, for a look
+    DEFER = 10  # in place of a late record that waits for a revision
+    # The commands of a revision. Their `source` is a place in its packed bytes.
+    GO_BACK = 11  # to the end of a page, or to the start of the history
+    RESTORE = 12  # a packed slice
+    CONCLUDE = 13  # judge the alerts
 
 
 class Batch(NamedTuple):
@@ -31,5 +37,5 @@ class Batch(NamedTuple):
     kinds: NDArray[np.int8]
     sources: Ints  # each record's line or offset
 
-    def select(self, records: slice | NDArray[np.bool_]) -> "Batch":
+    def select(self, records: slice | Ints | NDArray[np.bool_]) -> "Batch":
         return Batch(self.times[records], self.evidence[records], self.kinds[records], self.sources[records])

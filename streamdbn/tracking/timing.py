@@ -40,9 +40,11 @@ class Timing(NamedTuple):
     offset: int
     pause: bool
     max_gap: int  # slices
-    reorder: int
+    reorder: int  # open slices
     smooth: int
-    kept: int = 0  # retired slices
+    kept: int = 0  # unpacked slices before the recent ones
+    recent: int = 0  # open slices that are unpacked
+    counter_restarts: bool = False  # whether a reset before the recent slices is a counter that starts again
 
 
 class Calendar(NamedTuple):
@@ -75,6 +77,8 @@ def read_timing(config: Config, template: Template) -> Timing:
         time.open_slices,
         config.smooth,
         config.kept_slices,
+        time.recent_slices,
+        counter_restarts=time.slice is None and time.reorder is None,
     )
 
 

@@ -1,28 +1,25 @@
 """The state of one set of entities, such as those of one partition, and the one path by which it changes."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 
 import numpy as np
 
-from streamdbn.arrays import Ints
 from streamdbn.tracking.commands import NO_RECORD, Command, Merged, no_records, with_commands
 from streamdbn.tracking.compiled import CompiledModel
-from streamdbn.tracking.lists import with_room
-from streamdbn.tracking.outcomes import Outcome, read_outcome
+from streamdbn.tracking.journal.revisions import Revisions
+from streamdbn.tracking.outcomes import Outcome
 from streamdbn.tracking.reader import EntityReader
 from streamdbn.tracking.residents import Residents
+from streamdbn.tracking.runner import Part, Runner
 from streamdbn.tracking.signals.silence import NO_HEARING, Hearing, date_events
 from streamdbn.tracking.signals.timers import HeldSlices, SilenceTimer
 from streamdbn.tracking.state import Batch, Kind
 from streamdbn.tracking.stored.descriptor import Descriptor
 from streamdbn.tracking.stored.outdated import alert_counts
 from streamdbn.tracking.stored.store import Changes, EntityStore
-from streamdbn.tracking.waves import room_for_wave, track
-from streamdbn.tracking.work import Work
-
-_COUNTED = ("overwritten", "repeated_resets", "propagations")
+from streamdbn.tracking.timing import slice_of
 
 
 class Tracker:
@@ -39,12 +36,14 @@ class Tracker:
         outdated: Descriptor | None = None,
     ) -> None:
         self.compiled = compiled
-        self.store = store or EntityStore()  # up to date after `take_changes`
+        self.store = store or EntityStore()  # up to date after `pack`
         self.infers = True  # if not, it only slices
         self.hands_over = False  # whether outcomes have departures
+        self.was_holding: list[str] = []  # the entities whose outdated rows had a slice still to publish
         self._residents = Residents(compiled.active, self.store, compiled.most_records)
-        self.reader = EntityReader(compiled, self._residents)
+        self.reader = EntityReader(compiled, self.store, self._residents)
         self._pending = self._start_afresh(outdated) if outdated else self._removed_alerts()
+        self._revisions = Revisions(compiled, self.store)
         self._held: HeldSlices | None = None
         self._silence: SilenceTimer | None = None
         if compiled.config.publish.when == "slice":
@@ -73,8 +72,7 @@ class Tracker:
         unheard: dict[str, None] = {}
         done = 0
         for outcome in self._run(merged, hearing.select(merged.moments), counts):
-            accepted = self.compiled.work.outcomes["accepted"][: len(outcome.rows)]
-            rejected = (accepted == 0) & (outcome.origins != NO_RECORD)
+            rejected = ~outcome.accepted & (outcome.origins != NO_RECORD)
             unheard |= dict.fromkeys(compress(outcome.entities, rejected.tolist()))
             date_events(outcome.alert_events, merged.moments[done:], hearing.watermarks)
             done += len(outcome.rows)
@@ -96,39 +94,49 @@ class Tracker:
 
     def overdue(self, elapsed: int, now: int) -> list[Command]:
         """What is to be done after so many microseconds in which every record that came has been taken."""
-        commands = self._held.overdue(now) if self._held else []
+        if not self.store.pages.restored:
+            return self._silence.wait(elapsed, now) if self._silence else []
+        commands = self._revisions.overdue(elapsed)
+        commands += self._held.overdue(now) if self._held else []
         return commands + (self._silence.wait(elapsed, now) if self._silence else [])
 
     def held_back(self) -> list[Command]:
-        """The commands that publish every slice that is held back."""
-        return self._held.flush() if self._held else []
+        """The commands that publish every slice that is held back, or that waits for a revision."""
+        waiting = [Command(entity, Kind.FLUSH) for entity in sorted(self.store.waiting)]
+        return waiting + (self._held.flush() if self._held else [])
+
+    def may_need_journal(self, batches: Iterable[tuple[Sequence[str], Batch]]) -> bool:
+        """Whether any of these records could have to read a page, if they were applied in turn."""
+        timing = self.compiled.timing
+        newest: dict[str, int] = {}
+        for entities, batch in batches:
+            if not self.store.waiting.keys().isdisjoint(entities):
+                return True
+            unmet = [entity for entity in dict.fromkeys(entities) if entity not in newest]
+            newest.update(zip(unmet, self.reader.newest_slices(unmet).tolist(), strict=True))
+            for entity, number in zip(entities, slice_of(timing, batch.times).tolist(), strict=True):
+                if number > newest[entity]:
+                    newest[entity] = number
+                elif newest[entity] - number >= timing.recent and timing.reorder > timing.recent:
+                    return True
+        return False
+
+    def pack(self) -> None:
+        """Brings the store up to date."""
+        self._residents.pack()
+        self.store.put_clock(self._silence.save() if self._silence else None)
 
     def take_changes(self) -> Changes:
         """What has changed in the store since the last call."""
-        self._residents.pack()
-        self.store.put_clock(self._silence.save() if self._silence else None)
+        self.pack()
         return self.store.take_changes()
 
     def _run(self, merged: Merged, hearing: Hearing, counts: Counter[str]) -> Iterator[Outcome]:
         for part, rows in self._residents.in_parts(merged.entities):
-            batch = merged.batch.select(part)
-            work = self._track(batch, rows, hearing.select(part))
+            records = Part(merged.entities[part], merged.batch.select(part), rows, hearing.select(part))
+            outcome = self._revisions.apply(Runner(self.compiled, self.infers, self.hands_over), records, counts)
             self._residents.touch(rows)
-            counts.update({name: int(work.counts[0][name]) for name in _COUNTED})
-            yield read_outcome(self.compiled, work, merged.entities[part], merged.origins[part], batch.kinds, rows)
-
-    def _track(self, batch: Batch, rows: Ints, hearing: Hearing) -> Work:
-        compiled = self.compiled
-        native = compiled.native_for(rows, batch.times)
-        work = compiled.work._replace(infers=self.infers, hands_over=self.hands_over)
-        work.counts.fill(0)
-        work.departed_logs.heads["length"] = 0
-        while not track(native, compiled.active.cache, work, compiled.trials, batch, rows, hearing):
-            spans, logged, departed = room_for_wave(compiled.slicing, compiled.active.cache, work)
-            compiled.active.make_room(spans, logged)
-            work = work._replace(departed_logs=with_room(work.departed_logs, departed))
-            compiled.work = compiled.work._replace(departed_logs=work.departed_logs)
-        return work
+            yield outcome._replace(origins=merged.origins[part])
 
     def _removed_alerts(self) -> list[Command]:
         """Checks for the entities on which an alert is firing that the config no longer has."""
@@ -145,10 +153,10 @@ class Tracker:
     def _start_afresh(self, outdated: Descriptor) -> list[Command]:
         """Drops every row. Entities that have had alerts are put back with only those, for the commands to resolve."""
         compiled = self.compiled
-        alerted = list(alert_counts(self.store.rows, outdated, compiled.slicing, compiled.sections))
-        for entity in list(self.store.rows):
-            self.store.remove(entity)
-        self.store.put_clock(None)
+        found = list(alert_counts(self.store.rows, outdated, compiled.slicing, compiled.sections))
+        self.was_holding = [each.entity for each in found if each.was_holding]
+        alerted = [each for each in found if each.changes.any()]
+        self.store.remove_all()
         for part, rows in self._residents.in_parts([each.entity for each in alerted]):
             cache = compiled.active.cache
             cache.alerts["changes"][rows] = np.array([each.changes for each in alerted[part]])

@@ -4,9 +4,18 @@ A wave opens a job for each record, runs all the jobs' propagations together, an
 """
 
 from streamdbn.arrays import Ints, Record
+from streamdbn.limits import READINGS_PER_SLICE
 from streamdbn.native.jit import apart, entry, inline, shared
 from streamdbn.tracking.cache import EntityCache, exists, forget, forget_alerts
 from streamdbn.tracking.execution import execute
+from streamdbn.tracking.journal.refiltering import (
+    draft_catching_up,
+    draft_restored,
+    go_back,
+    settle_catching_up,
+)
+from streamdbn.tracking.journal.stalls import pay_debt, stall, why_stalled
+from streamdbn.tracking.journal.tails import extend_tail, has_room_for_pages, room_for_tails
 from streamdbn.tracking.lists import has_room
 from streamdbn.tracking.native_model import NativeModel
 from streamdbn.tracking.signals.drivers import find_drivers
@@ -15,8 +24,9 @@ from streamdbn.tracking.signals.silence import Hearing, fire_if_silent, hear
 from streamdbn.tracking.signals.thinning import thin
 from streamdbn.tracking.state import NEVER, Batch, Kind
 from streamdbn.tracking.steps import begin_steps, list_steps
+from streamdbn.tracking.stored.rows import RowFormat
 from streamdbn.tracking.timing import slice_of
-from streamdbn.tracking.window.departures import announce, hand_over_open
+from streamdbn.tracking.window.departures import announce, drop_journal, hand_over_open
 from streamdbn.tracking.window.drafts import (
     Draft,
     apply_pending_reset,
@@ -27,13 +37,15 @@ from streamdbn.tracking.window.drafts import (
     roll_back,
 )
 from streamdbn.tracking.window.slicing import Slicing
-from streamdbn.tracking.work import NONE, Departure, Work
+from streamdbn.tracking.work import NONE, Departure, Stall, Work
 
 
 @shared
 def room_for_wave(slicing: Slicing, cache: EntityCache, work: Work) -> tuple[int, int, int]:
     """The items that one wave may add to the spans, to the logs, and to the logs that are handed over."""
-    spans = len(work.jobs) * (slicing.most_spans + 2 * len(slicing.states)) if slicing.most_spans else 0
+    # A packed slice may have been written under another `time.repeats`.
+    most_spans = max(slicing.most_spans, READINGS_PER_SLICE) + 2 * len(slicing.states)
+    spans = len(work.jobs) * most_spans if slicing.most_spans else 0
     logged = len(work.jobs) * 2 * slicing.most_logged
     departed = work.departed_logs.heads[0]["length"] + cache.logs.used[0] + logged if work.hands_over else 0
     return spans, logged, departed
@@ -42,6 +54,8 @@ def room_for_wave(slicing: Slicing, cache: EntityCache, work: Work) -> tuple[int
 @inline
 def _has_room_for_wave(slicing: Slicing, cache: EntityCache, work: Work) -> bool:
     spans, logged, departed = room_for_wave(slicing, cache, work)
+    if not (has_room(cache.tails, room_for_tails(work)) and has_room_for_pages(work)):
+        return False
     return has_room(cache.spans, spans) and has_room(cache.logs, logged) and has_room(work.departed_logs, departed)
 
 
@@ -56,6 +70,7 @@ def _link_records(work: Work, rows: Ints) -> None:
         outcome.first_posterior = NONE
         outcome.posteriors = 0
         outcome.accepted = False
+        outcome.stall = Stall.NOT_STALLED
         work.first_records[rows[record]] = record
 
 
@@ -83,6 +98,7 @@ def _remove_entity(model: NativeModel, cache: EntityCache, work: Work, job: Reco
     resolve_all(model.rules, cache, work, job, Cause.AFRESH if job.kind == Kind.START_AFRESH else Cause.DELETE)
     hand_over_open(model.slicing, cache, work, job, entity.length)
     announce(work, job, Departure.DELETE, job.number)
+    drop_journal(cache, work, job)
     forget(cache, job.row)
     if job.kind == Kind.EXPIRE:
         forget_alerts(cache, job.row)
@@ -99,14 +115,39 @@ def _open_record(model: NativeModel, cache: EntityCache, work: Work, job: Record
 
 
 @inline
-def _open_command(model: NativeModel, cache: EntityCache, work: Work, job: Record, order: Ints) -> bool:
+def _follows_late_records(model: NativeModel, entity: Record) -> bool:
+    """So many have come since its newest slice that they are probably the right times, and that one is wrong."""
+    return bool(entity.passes >= model.slicing.timing.reorder)
+
+
+@inline
+def _open_command(
+    model: NativeModel, form: RowFormat, cache: EntityCache, work: Work, job: Record, order: Ints
+) -> bool:
     """True if there is anything to propagate."""
+    entity = cache.entities[job.row]
+    if job.kind == Kind.RESTORE:
+        return draft_restored(form, cache, work, job, order)
+    if job.kind == Kind.CONCLUDE:
+        begin_draft(cache, job, order)
+        job.first_published = job.retired
+        judges = entity.revised and not _follows_late_records(model, entity)
+        entity.revised = 0
+        entity.revised_from = NEVER
+        return bool(judges and job.first_published < job.length)
     if job.kind == Kind.FLUSH:
         begin_draft(cache, job, order)
         publish_from_first_due(cache, job, order)
         return bool(job.first_published < job.length)
     if job.kind == Kind.HAND_OVER:
-        hand_over_open(model.slicing, cache, work, job, cache.entities[job.row].length)
+        hand_over_open(model.slicing, cache, work, job, entity.length)
+    elif job.kind == Kind.GO_BACK:
+        go_back(form, cache, work, job)
+    elif job.kind == Kind.DEFER:
+        work.outcomes[job.record].accepted = True
+        entity.late_count = 0
+        entity.boundary = NEVER
+        entity.changed = 1
     elif job.kind == Kind.DELETE or job.kind == Kind.EXPIRE or job.kind == Kind.START_AFRESH:
         _remove_entity(model, cache, work, job)
     return False
@@ -118,7 +159,36 @@ def _carries_evidence(job: Record) -> bool:
 
 
 @inline
-def _open(model: NativeModel, cache: EntityCache, work: Work, index: int, batch: Batch, hearing: Hearing) -> None:
+def _draft(
+    model: NativeModel,
+    form: RowFormat,
+    cache: EntityCache,
+    work: Work,
+    job: Record,
+    order: Ints,
+    batch: Batch,
+    hearing: Hearing,
+) -> bool:
+    """True if there is anything to propagate."""
+    if job.kind != Kind.START_AFRESH:
+        resolve_removed(model.rules, cache, work, job)
+    if not work.revises:
+        pay_debt(cache.entities[job.row], job)
+        if model.rules.watches_silence:
+            fire_if_silent(model.rules, model.slicing.timing, cache, work, job, hearing)
+            if not exists(cache.entities[job.row]) and (_carries_evidence(job) or job.kind == Kind.UNUSABLE):
+                hear(model.rules, cache, work, job, hearing)
+    if not _carries_evidence(job):
+        return _open_command(model, form, cache, work, job, order)
+    drafted = _open_record(model, cache, work, job, order, batch)
+    work.outcomes[job.record].accepted = drafted == Draft.UNCHANGED
+    return drafted == Draft.REVISED
+
+
+@inline
+def _open(
+    model: NativeModel, form: RowFormat, cache: EntityCache, work: Work, index: int, batch: Batch, hearing: Hearing
+) -> None:
     """Settles the job's record at once if it can, and otherwise drafts its window and lists the steps."""
     job = work.jobs[index]
     order = work.drafts[index]
@@ -126,62 +196,93 @@ def _open(model: NativeModel, cache: EntityCache, work: Work, index: int, batch:
     job.time = batch.times[job.record]
     job.number = slice_of(model.slicing.timing, job.time)
     job.source = batch.sources[job.record]
+    job.drafted = False
+    job.catches_up = cache.entities[job.row].unfiltered > 0
     scratch = begin_steps(work, index)
-    if job.kind != Kind.START_AFRESH:
-        resolve_removed(model.rules, cache, work, job)
-    if model.rules.watches_silence:
-        fire_if_silent(model.rules, model.slicing.timing, cache, work, job, hearing)
-        if not exists(cache.entities[job.row]) and (_carries_evidence(job) or job.kind == Kind.UNUSABLE):
-            hear(model.rules, cache, work, job, hearing)
-    if _carries_evidence(job):
-        drafted = _open_record(model, cache, work, job, order, batch)
-        work.outcomes[job.record].accepted = drafted == Draft.UNCHANGED
-        job.drafted = drafted == Draft.REVISED
-    else:
-        job.drafted = _open_command(model, cache, work, job, order)
+    if job.catches_up:
+        job.drafted = draft_catching_up(form, cache, work, job, order)
+    elif job.kind != Kind.CATCH_UP:
+        reason = Stall.NOT_STALLED if work.revises else why_stalled(model.slicing.timing, cache, job)
+        if reason == Stall.NOT_STALLED:
+            job.drafted = _draft(model, form, cache, work, job, order, batch, hearing)
+        else:
+            stall(work, job, reason)
     if job.drafted:
         list_steps(model, cache, work, job, order, scratch)
 
 
 @inline
-def _accept(model: NativeModel, cache: EntityCache, work: Work, job: Record, order: Ints) -> None:
+def _accept(model: NativeModel, form: RowFormat, cache: EntityCache, work: Work, job: Record, order: Ints) -> None:
+    entity = cache.entities[job.row]
     outcome = work.outcomes[job.record]
     outcome.posteriors = job.length - job.first_published
-    thin(model.thinning, cache, work, job, order)
-    if _carries_evidence(job):
-        commit(model.slicing, cache, work, job, order)
-        outcome.accepted = True
-    else:
-        cache.entities[job.row].fresh = job.length
-        cache.entities[job.row].changed = 1
+    if job.kind == Kind.CONCLUDE:
+        for posterior in work.posteriors[job.first_posterior : job.first_posterior + outcome.posteriors]:
+            posterior.shown = False
+    elif outcome.posteriors or job.kind != Kind.RESTORE:
+        thin(model.thinning, cache, work, job, order)
+    if not (_carries_evidence(job) or job.kind == Kind.RESTORE):
+        entity.fresh = job.length
+        entity.changed = 1
+        return
+    if job.kind == Kind.RESET:
+        drop_journal(cache, work, job)
+    extend_tail(form, cache, work, job, order)
+    commit(model.slicing, cache, work, job, order)
+    entity.revised |= work.revises and _carries_evidence(job)
+    outcome.accepted = True
 
 
 @inline
-def _settle(model: NativeModel, cache: EntityCache, work: Work, index: int, hearing: Hearing) -> None:
+def _judge_newest(model: NativeModel, cache: EntityCache, work: Work, job: Record) -> None:
+    """A revision passes through old slices, so as a rule only its conclusion is judged."""
+    followed = _carries_evidence(job) and _follows_late_records(model, cache.entities[job.row])
+    if work.revises and job.kind != Kind.CONCLUDE and not followed:
+        return
+    newest = mark_newest(cache, work, job)
+    if newest != NONE and job.kind != Kind.FLUSH and work.infers:
+        judge(model.rules, model.slicing.timing.reorder, cache, work, job, newest)
+
+
+@inline
+def _settle(model: NativeModel, form: RowFormat, cache: EntityCache, work: Work, index: int, hearing: Hearing) -> None:
     """Leaves the job with the record that it is to take next."""
     job = work.jobs[index]
     outcome = work.outcomes[job.record]
+    if job.catches_up and settle_catching_up(model.slicing, cache, work, job):
+        return
+    if job.catches_up or outcome.stall:
+        job.record = NONE
+        return
     revised = job.drafted and job.impossible_at == NONE
     if revised:
-        _accept(model, cache, work, job, work.drafts[index])
+        _accept(model, form, cache, work, job, work.drafts[index])
     elif job.drafted and roll_back(model.slicing, cache, work, job, work.drafts[index]):
         return
-    if outcome.accepted and model.rules.watches_silence:
+    if outcome.accepted and model.rules.watches_silence and not work.revises:
         hear(model.rules, cache, work, job, hearing)
     if revised:
         if job.kind == Kind.RESET:
             resolve_all(model.rules, cache, work, job, Cause.RESET)
-        newest = mark_newest(cache, work, job)
-        if newest != NONE and _carries_evidence(job) and work.infers:
-            judge(model.rules, cache, work, job, newest)
+        _judge_newest(model, cache, work, job)
     job.record = outcome.successor
 
 
 @entry
 def track(
-    model: NativeModel, cache: EntityCache, work: Work, trials: Work, batch: Batch, rows: Ints, hearing: Hearing
+    model: NativeModel,
+    form: RowFormat,
+    cache: EntityCache,
+    work: Work,
+    trials: Work,
+    batch: Batch,
+    rows: Ints,
+    hearing: Hearing,
 ) -> bool:
-    """Applies every record. False if it has stopped for want of room: make some, and call it again to go on."""
+    """Applies every record but those that stall.
+
+    False if it has stopped for want of room: make some, and call it again to go on.
+    """
     counts = work.counts[0]
     if not counts.claimed:
         _link_records(work, rows)
@@ -193,12 +294,12 @@ def track(
             return False
         for index in range(counts.jobs):
             work.jobs[index].row = rows[work.jobs[index].record]
-            _open(model, cache, work, index, batch, hearing)
+            _open(model, form, cache, work, index, batch, hearing)
         if work.infers:
             execute(model, cache, work, counts.jobs)
         first_event = counts.alert_events
         for index in range(counts.jobs):
-            _settle(model, cache, work, index, hearing)
+            _settle(model, form, cache, work, index, hearing)
         if counts.alert_events > first_event:
             find_drivers(model, cache, work, trials, first_event)
 

@@ -5,14 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdbn.arrays import Floats, Ints, Records, int_fields
+from streamdbn.arrays import Bytes, Floats, Ints, Records, int_fields
 from streamdbn.config.forecasts import EXPECTED
+from streamdbn.native.memory import reserved_zeros
 from streamdbn.tape.repeats import READING
-from streamdbn.tracking.cache import CacheShape
+from streamdbn.tracking.cache import MOST_DRIVERS, CacheShape
 from streamdbn.tracking.lists import Lists, new_lists
 
 NONE = -1  # in place of an index
-MOST_DRIVERS = 3
+PAGE_SLICES = 32
+PAGE_BYTES = 8192  # of slices: a page that has so many is full too
+_SPARE_PAGE_BYTES = 1 << 20
+_SPARE_PAGE_CHANGES = 1024
 
 
 class Tape(IntEnum):
@@ -49,6 +53,15 @@ class Departure(IntEnum):
     REWIND = 3  # the slices after this one are withdrawn, as far back as the last reset
 
 
+class Stall(IntEnum):
+    """Why a record has been left for later, with all of its entity's that follow."""
+
+    NOT_STALLED = 0
+    NEEDS_JOURNAL = 1
+    REVISION_DUE = 2
+    IN_LINE = 3  # an earlier record of its entity has stalled
+
+
 # A job takes one record through its entity's window. It works on a draft of the window, so a rejection changes nothing.
 JOB = int_fields(
     "record",
@@ -69,6 +82,7 @@ JOB = int_fields(
     "overwritten",  # readings
     # The propagations that bring the draft up to date
     "drafted",  # whether there are any
+    "catches_up",  # whether they are for a slice of the tail, and the record has yet to be opened
     "first_published",  # a position
     "first_posterior",
     "next_step",
@@ -100,7 +114,7 @@ POSTERIOR = int_fields(
     "approximate",  # whether any of the entity's Gaussians have been merged
 )
 # What became of a record. Its posteriors are together.
-RESULT = int_fields("first_posterior", "posteriors", "accepted", "successor")
+RESULT = int_fields("first_posterior", "posteriors", "accepted", "successor", "stall")
 REJECTION = int_fields(
     "record",
     "reason",
@@ -129,12 +143,18 @@ ALERT_EVENT = np.dtype(
     align=True,
 )
 DEPARTURE = int_fields("record", "kind", "number", "age", "log_length")
+# A page that has been sealed or, if it has no bytes, one or more that are dropped.
+PAGE_CHANGE = int_fields("record", "first", "last", "start", "end")
 TRIAL = int_fields("event", "left_out")  # one for each job that looks for an alert's drivers
 COUNTS = int_fields(
     "posteriors",
     "rejections",
     "alert_events",
     "departures",
+    "page_changes",
+    "page_bytes",
+    "stalls",
+    "damaged",  # packed slices and pages that could not be read
     "overwritten",
     "repeated_resets",
     "propagations",
@@ -161,7 +181,13 @@ class Work(NamedTuple):
     departures: Records
     departed: Floats  # [departures, evidence columns]
     departed_logs: Lists  # one list, with the logs of all the departures end to end
+    page_changes: Records
+    pages: Bytes  # those that have been sealed, end to end; what lies beyond is scratch
+    packed: Bytes  # what a revision's commands refer to
+    most_page_bytes: int  # that one job can add in a wave
+    most_tail_bytes: int
     scratch_slots: int  # for each job
+    revises: bool = False  # whether the batch is of revisions, whose records have been heard already
     infers: bool = True  # if not, it only slices
     hands_over: bool = False  # whether it lists departures
 
@@ -173,12 +199,14 @@ class WorkShape(NamedTuple):
     steps: int  # for each job
     scratch_slots: int
     result_width: int
+    page_bytes: int  # the most that one record can seal
+    slice_bytes: int  # the most that one has when it is packed
 
     @property
     def record_bytes(self) -> int:
         """At worst a record revises every slice of its window, or has every one of them withdrawn."""
-        slice_bytes = 8 * (self.result_width + 3 * self.cache.evidence_width)
-        return self._most_slices * slice_bytes + self._most_events * ALERT_EVENT.itemsize
+        result_bytes = 8 * (self.result_width + 3 * self.cache.evidence_width)
+        return self._most_slices * result_bytes + self._most_events * ALERT_EVENT.itemsize
 
     @property
     def _most_slices(self) -> int:
@@ -191,23 +219,29 @@ class WorkShape(NamedTuple):
 
     def new_work(self, records: int) -> Work:
         slices = records * self._most_slices
+        rejections = slices + records * PAGE_SLICES  # catching up may withdraw a whole tail
         return Work(
-            counts=np.zeros(1, COUNTS),
-            jobs=np.zeros(self.jobs, JOB),
-            drafts=np.zeros((self.jobs, self.cache.entity_slots), np.int64),
-            trials=np.zeros(self.jobs, TRIAL),
-            steps=np.zeros(self.jobs * self.steps, STEP),
-            waiting=np.zeros(self.jobs, np.int64),
-            group=np.zeros(self.jobs, np.int64),
-            first_records=np.zeros(self.rows, np.int64),
-            outcomes=np.zeros(records, RESULT),
-            posteriors=np.zeros(slices, POSTERIOR),
-            results=np.zeros((slices, self.result_width)),
-            rejections=np.zeros(slices, REJECTION),
-            findings=np.zeros((slices, 2, self.cache.evidence_width)),
-            alert_events=np.zeros(records * self._most_events, ALERT_EVENT),
-            departures=np.zeros(slices, DEPARTURE),
-            departed=np.zeros((slices, self.cache.evidence_width)),
+            counts=reserved_zeros(1, COUNTS),
+            jobs=reserved_zeros(self.jobs, JOB),
+            drafts=reserved_zeros((self.jobs, self.cache.entity_slots), np.int64),
+            trials=reserved_zeros(self.jobs, TRIAL),
+            steps=reserved_zeros(self.jobs * self.steps, STEP),
+            waiting=reserved_zeros(self.jobs, np.int64),
+            group=reserved_zeros(self.jobs, np.int64),
+            first_records=reserved_zeros(self.rows, np.int64),
+            outcomes=reserved_zeros(records, RESULT),
+            posteriors=reserved_zeros(slices, POSTERIOR),
+            results=reserved_zeros((slices, self.result_width)),
+            rejections=reserved_zeros(rejections, REJECTION),
+            findings=reserved_zeros((rejections, 2, self.cache.evidence_width)),
+            alert_events=reserved_zeros(records * self._most_events, ALERT_EVENT),
+            departures=reserved_zeros(slices, DEPARTURE),
+            departed=reserved_zeros((slices, self.cache.evidence_width)),
             departed_logs=new_lists(READING, 1),
+            page_changes=reserved_zeros(self.jobs * self._most_slices + _SPARE_PAGE_CHANGES, PAGE_CHANGE),
+            pages=reserved_zeros(self.jobs * self.page_bytes + _SPARE_PAGE_BYTES, np.uint8),
+            packed=reserved_zeros(0, np.uint8),
+            most_page_bytes=self.page_bytes,
+            most_tail_bytes=PAGE_BYTES + self.slice_bytes,
             scratch_slots=self.scratch_slots,
         )

@@ -1,4 +1,7 @@
-"""What a changelog partition holds: each entity's row, the input positions, the manifest and the stream's clock."""
+"""What a changelog partition holds: each entity's row, the input positions, the manifest and the stream's clock.
+
+The journals' pages are in a topic of their own, so that records can flow before they have been read.
+"""
 
 import asyncio
 from collections.abc import Mapping
@@ -8,6 +11,8 @@ import msgspec
 from aiokafka import TopicPartition
 
 from streamdbn.errors import BrokerError
+from streamdbn.tracking.stored.deltas import replay_changes
+from streamdbn.tracking.stored.page_store import PageStore
 from streamdbn.tracking.stored.store import RESERVED
 from streamdbn.worker.kafka.cluster import Cluster
 
@@ -35,12 +40,18 @@ def decode_positions(data: bytes) -> dict[TopicPartition, int]:
 async def read_changelog(cluster: Cluster, partition: TopicPartition, offsets: range) -> Contents:
     entries: dict[bytes, bytes] = {}
     async for records in cluster.read(partition, offsets):
-        entries.update({record.key: record.value for record in records})
-    for deleted in [key for key, value in entries.items() if value is None]:
-        del entries[deleted]
+        replay_changes(entries, [(record.key, record.value) for record in records])
     positions = decode_positions(entries.pop(POSITIONS, b"[]"))
     manifest = entries.pop(MANIFEST, None)
     return Contents(entries, positions, manifest)
+
+
+async def read_journal(cluster: Cluster, partition: TopicPartition, offsets: range, pages: PageStore) -> None:
+    """Into pages that have begun restoring."""
+    async for records in cluster.read(partition, offsets):
+        pages.restore((record.key, record.value) for record in records)
+        await asyncio.sleep(0)  # live records come first
+    pages.end_restoring()
 
 
 async def read_positions(cluster: Cluster, partition: TopicPartition, offsets: range) -> dict[TopicPartition, int]:

@@ -140,11 +140,11 @@ class Partitions:
             self._spawn(self._finish_aside(shard))
 
     async def _finish(self, shard: Shard) -> bool:
-        """Applies the rest of a span as its commits make room. False if a commit is slow to."""
+        """Applies the rest of a span as its commits make room. False if a commit, or the journal, is slow."""
         while shard.unfinished and self.shards.get(shard.source) is shard and not self._closing:
             try:
                 async with asyncio.timeout(_ROOM_SECONDS):
-                    await shard.transactions.wait_for_room()
+                    await shard.wait_until_able()
             except TimeoutError:
                 return False
             async with self._applying:
@@ -307,7 +307,7 @@ class Partitions:
 
     async def _work(self, shard: Shard) -> Failure:
         """Until a commit fails, or a job beside the commits raises. Neither may go on without the other."""
-        jobs = []
+        jobs = [shard.read_journal()]
         if self._context.router and shard.source.partition == 0:
             rekeyer = Rekeyer(self._context, self._context.router, shard.transactions)
             jobs.append(rekeyer.run(lambda: self._committer.cycle_seconds))

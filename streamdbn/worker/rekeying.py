@@ -76,8 +76,8 @@ class Rekeyer:
         self._exhausted = False  # whether all that can be read has been fetched
         self._end_watches: dict[TopicPartition, EndWatch] = defaultdict(lambda: EndWatch(_GRACE_SECONDS))
         # The operator takes this much disorder in its stride, so live records need not wait for a quiet partition.
-        slack = (self._timing.reorder - 1) // 2 * self._timing.slice if self._timing.clock else 0
-        leap = (self._timing.reorder + 1) * self._timing.slice if self._timing.clock else math.inf
+        slack = (self._timing.recent - 1) // 2 * self._timing.slice if self._timing.clock else 0
+        leap = (self._timing.recent + 1) * self._timing.slice if self._timing.clock else math.inf
         self._merger: Merger[TopicPartition] = Merger(slack, self._kafka.idle_wait / SECOND, leap)
         self._waiting: dict[TopicPartition, _Waiting] = defaultdict(_Waiting)
 

@@ -1,5 +1,6 @@
 """One claimed partition's entities. They are right only for as long as its transactions succeed."""
 
+import asyncio
 import logging
 import time
 from bisect import bisect_left
@@ -17,8 +18,9 @@ from streamdbn.ingest.rejections import Rejection
 from streamdbn.operator.stream import Operator
 from streamdbn.publish.output import Output
 from streamdbn.tracking.state import NEVER
+from streamdbn.tracking.stored.page_store import JournalNotReadyError
 from streamdbn.tracking.stored.store import Changes, EntityStore
-from streamdbn.worker.changelog import MANIFEST, believed, read_changelog, require_within
+from streamdbn.worker.changelog import MANIFEST, believed, read_changelog, read_journal, require_within
 from streamdbn.worker.clock import EndWatch
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka.patches import Span
@@ -66,14 +68,20 @@ class Shard:
         self._misplaced: dict[int, Rejection] = {}  # by offset, of the records that have not been applied yet
         self._rebuild: Rebuild | None = None
         self._progress_due = 0.0
+        self._unread_journal = range(0)  # offsets
+        self._needs_journal = False  # the rest of the span cannot go on until that has been read
+        self._journal_read = asyncio.Event()
         transactions.add_changed_rows = self._add_changed_rows
 
     @classmethod
     async def recover(cls, context: Context, source: TopicPartition) -> "Shard":
         """Reads the changelog to its end. If anybody commits to it after that, this shard's next commit fails."""
         changelog = TopicPartition(context.cluster.settings.changelog, source.partition)
-        stored, held = await context.cluster.bounds(changelog, source)
+        journal = TopicPartition(context.cluster.settings.journal, source.partition)
+        (stored,) = await context.cluster.bounds(changelog)
         entries, positions, manifest = await read_changelog(context.cluster, changelog, stored)
+        # Only now: a former owner's last transaction may have been open, with its pages still to be written.
+        paged, held = await context.cluster.bounds(journal, source)
         before = decode_manifest(manifest) if manifest else context.manifest
         outdated = None if context.manifest.keeps_rows_of(before) else before.descriptor
         rebuild = Rebuild.taken_from(entries)
@@ -89,6 +97,12 @@ class Shard:
                 await context.placement.learn(source.partition, list(map(str.encode, operator.store.rows)))
         shard = cls(context, source, transactions, operator)
         shard._rebuild = rebuild
+        # A fresh start has dropped every page.
+        if paged and not outdated:
+            shard._unread_journal = paged
+            operator.store.pages.begin_restoring()
+            if rebuild:
+                await shard.read_journal()
         held = await believed(context.cluster, source, transactions.positions.get(source), held)
         if outdated:
             shard._begin_anew(present, held)
@@ -110,7 +124,7 @@ class Shard:
         if not self._context.manifest.rebuilds or self.source not in positions:
             return
         require_within(self.source, goal.until, held)
-        self._rebuild = self._rebuild or Rebuild.towards(goal, [])
+        self._rebuild = self._rebuild or Rebuild.towards(goal, self.operator.tracker.was_holding)
         positions[self.source] = min(held.start, goal.until)
         if held.start:
             log.warning(
@@ -118,6 +132,20 @@ class Shard:
                 "begin there.",
                 *(self.source.partition, held.start),
             )
+
+    async def read_journal(self) -> None:
+        """Call once the shard is claimed. Records go on meanwhile, as far as the first that may need an old slice."""
+        pages = self.operator.store.pages
+        if not pages.restored:
+            journal = TopicPartition(self._kafka.journal, self.source.partition)
+            await read_journal(self._context.cluster, journal, self._unread_journal, pages)
+        self._journal_read.set()
+
+    async def wait_until_able(self) -> None:
+        """To go on with an unfinished span."""
+        if self._needs_journal:
+            await self._journal_read.wait()
+        await self.transactions.wait_for_room()
 
     @property
     def left_to_rebuild(self) -> int:
@@ -158,7 +186,12 @@ class Shard:
         for records in parts:
             began = time.monotonic()
             await self._screen(records)
-            await self._context.registry.call(partial(self._apply_unless_ended, records))
+            try:
+                await self._context.registry.call(partial(self._apply_unless_ended, records))
+            except JournalNotReadyError:
+                self._needs_journal = True
+                self._rest = _Rest(span, chain([records], parts))
+                return
             await self._pacer.end_turn(len(records), time.monotonic() - began)
             if not self.transactions.has_room:
                 return
@@ -172,8 +205,10 @@ class Shard:
     def _can_hold(self, span: Span) -> bool:
         """A trickle is applied once for each commit, since a batch of one costs as much as a batch of a hundred.
 
-        A commit cannot wait for a slow batch, or for the schema registry.
+        A commit cannot wait for a slow batch, for the journal, or for the schema registry.
         """
+        if not self.operator.store.pages.restored:
+            return False
         most = min(_MOST_HELD, self._pacer.size, self.transactions.allowance.records)
         few = len(self._held) + span.end - self.position <= most
         return few and span.exhaustive and not self._context.processor.compiled.config.reads_avro
@@ -294,6 +329,8 @@ class Shard:
         changes, output = self.operator.take_changes()
         self._add_output(output)
         self._add_to_changelog(changes)
+        if pages := self.operator.store.pages.take_changes():
+            self.transactions.add(self._kafka.journal, list(pages), list(pages.values()))
         if self._rebuild:
             self._add_to_changelog(self._rebuild.take_changes())
 

@@ -177,5 +177,5 @@ def test_a_tree_past_the_limit_is_refused_with_its_largest_clique_named():
 
 def test_an_entity_past_the_limit_is_refused():
     assert math.prod([2] * 16) * 16 * 2000 > streamdbn.limits.ENTITY_BYTES
-    with pytest.raises(streamdbn.ConfigError, match=r"One active entity would need.*x0.*Lower `time.reorder`"):
-        models.operator(models.ladder(16), time={"slice": "step", "reorder": 2000})
+    with pytest.raises(streamdbn.ConfigError, match=r"One active entity would need.*x0.*Lower `publish.smooth`"):
+        models.operator(models.ladder(16), publish={"smooth": 1000})

@@ -50,8 +50,9 @@ def test_a_file_sorted_by_sensor_gives_the_result_of_the_clean_file(replay, name
 def test_one_stray_row_is_used_in_a_table_and_late_among_messages(replay, caplog):
     records = WIDE[1:] + WIDE[:1]
     assert replay(WRITERS["in.csv"](records)) == expected(WIDE)
-    assert replay(WRITERS["in.csv"](records), file={"sort": False}) == expected(WIDE[1:])
-    assert replay(WRITERS["in.jsonl"](records), "in.jsonl") == expected(WIDE[1:])
+    narrow = {"slice": "1m", "reorder": 4}
+    assert replay(WRITERS["in.csv"](records), file={"sort": False}, time=narrow) == expected(WIDE[1:])
+    assert replay(WRITERS["in.jsonl"](records), "in.jsonl", time=narrow) == expected(WIDE[1:])
     assert [each["reason"] for each in replay.rejected] == ["late"]
     assert "run again with --sort" in caplog.text
     assert replay(WRITERS["in.jsonl"](records), "in.jsonl", sort=True) == expected(WIDE)

@@ -75,7 +75,7 @@ def test_a_file_in_any_order_is_sorted_unasked():
     config = {"model": as_guess(models.pump()), "time": {"slice": "step"}, "learn": {"iterations": 2}}
     backwards = {name: values[::-1] for name, values in history.items()}
     assert streamdbn.fit(config, backwards).document == streamdbn.fit(config, history).document
-    assert streamdbn.fit(config | {"file": {"sort": False}}, backwards).slices == 5
+    assert streamdbn.fit(config | {"file": {"sort": False}}, backwards).slices == 50
 
 
 def test_a_huge_gap_is_refused_with_its_remedies():
@@ -87,7 +87,7 @@ def test_a_huge_gap_is_refused_with_its_remedies():
 def test_a_burst_of_wrong_times_is_not_learned_from(tmp_path):
     records = pump_records([*range(10), *range(5000, 5040), *range(10, 100)])
     (path := tmp_path / "history.jsonl").write_text("\n".join(map(json.dumps, records)))
-    config = {"model": as_guess(models.pump()), "time": {"slice": "step"}, "learn": {"iterations": 1}}
+    config = {"model": as_guess(models.pump()), "time": {"slice": "step", "reorder": 4}, "learn": {"iterations": 1}}
     fitted = streamdbn.fit(config | {"file": {"sort": False}}, path)
     assert fitted.histories == 1
     assert fitted.slices == 100

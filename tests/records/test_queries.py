@@ -136,6 +136,7 @@ def test_what_if_evidence_on_a_derived_feature_is_refused():
 def test_a_look_changes_no_state():
     operator = models.operator(models.pump(), publish={"when": "slice"})
     operator.process({"entity": "p", "time": t, "temperature": 60} for t in range(6))
+    operator.take_changes()
     before = operator.save()
     operator.tree("p")
     assert operator.take_changes()[0] == {}

@@ -2,7 +2,9 @@
 
 import copy
 import math
+import sys
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
@@ -63,6 +65,16 @@ class Reference:
 
     def apply(self, record):
         """A reason for rejection, or the records published."""
+        revised = self.take(record)
+        if isinstance(revised, str):
+            return revised
+        return [self.posterior(record["entity"], number) for number in revised]
+
+    def posterior(self, entity, number):
+        return {"entity": entity, **self._posterior(self.entities[entity], number)}
+
+    def take(self, record):
+        """A reason for rejection, or the slices revised."""
         time, reset = record["time"], record.get("reset")
         readings = {name: value for name, value in record.items() if name in self.spec["variables"]}
         history, number = copy.deepcopy(self.entities.get(record["entity"], History())), time // self.seconds
@@ -86,12 +98,13 @@ class Reference:
             elif not before or time >= before[0][0]:
                 changed, before[:] = changed or not before or before[0][1] != value, [(time, value)]
         revised = [n for n in history.open() if n >= number and changed]
-        if any(unrolled.log_evidence(self.spec, self.unroll(history, n)[0]) == -math.inf for n in revised):
+        ends = [n for n, after in pairwise([*revised, math.inf]) if after - n > min(self.max_gap, sys.maxsize)]
+        if any(unrolled.log_evidence(self.spec, self.unroll(history, n)[0]) == -math.inf for n in ends):
             return "impossible"
         if len(history.open()) > self.reorder:
             history.retired = history.open()[0]
         self.entities[record["entity"]] = history
-        return [{"entity": record["entity"], **self._posterior(history, n)} for n in revised]
+        return revised
 
     def _rule(self, name):
         variables = self.spec["variables"]

@@ -61,6 +61,8 @@ class _Worker:
         for source, shard in self.shards.items():
             if span := self.context.cluster.fetch(source, shard.position):
                 await shard.apply(span)
+            # As late as can be: only once a record has needed it, or a batch has gone by.
+            await shard.read_journal()
             while shard.unfinished:
                 await self._commit([shard])
                 await shard.apply_rest()

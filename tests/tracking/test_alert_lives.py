@@ -37,7 +37,7 @@ def test_a_delete_leaves_a_tombstone_and_nothing_that_names_the_entity():
     running.process(DELETE | {"entity": name})
     changes, _ = running.take_changes()
     assert changes.pop(name.encode()) is None
-    assert [len(trace) < 50 for trace in changes.values()] == [True]
+    assert [len(trace) < 70 for trace in changes.values()] == [True]
     assert name.encode() not in running.save()
 
 

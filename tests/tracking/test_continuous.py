@@ -231,12 +231,12 @@ def test_what_was_read_is_stored_as_one_number():
         entry = {"parents": list(weights), "gaussian": {"mean": 0, "sd": 1, "weights": weights}}
         spec = {"variables": dict.fromkeys(names, entry | {"initial": {"gaussian": {"mean": 0, "sd": 1}}})}
         running = operator(spec, time={"slice": "step", "reorder": 1})
-        running.process({"entity": "m", "time": t} | dict.fromkeys(names, 0.5) for t in range(3))
+        running.process({"entity": "m", "time": t} | dict.fromkeys(names, 1 / 3) for t in range(3))
         running.save()
         return len(running.store.rows["m"])
 
-    # A sensor has 8 bytes in the checkpoint, and 10 in the open slice.
-    assert row_bytes(12) - row_bytes(2) == 10 * 18
+    # A sensor has 8 bytes in the checkpoint, and 9 in each of the three slices.
+    assert row_bytes(12) - row_bytes(2) == 10 * (8 + 3 * 9)
 
 
 @pytest.mark.parametrize("kind", EXACT_KINDS)

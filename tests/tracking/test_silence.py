@@ -13,7 +13,7 @@ from streamdbn.tracking.tracker import Tracker
 from tests.support import models
 
 T = 1_700_000_040
-SECTIONS = {"time": {"slice": "1m"}, "alerts": {"quiet": {"when": "silent", "after": "10m"}}}
+SECTIONS = {"time": {"slice": "1m", "reorder": 4}, "alerts": {"quiet": {"when": "silent", "after": "10m"}}}
 
 
 def watching(state=None):

@@ -1,5 +1,6 @@
 """Stored state: its format, damage to it, and changes of model or config."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -22,18 +23,22 @@ def saved(spec=None, evidence=BEFORE, **sections):
     return operator.save()
 
 
-def test_state_in_format_1_still_opens_and_is_still_what_is_written():
+def as_in_first_release(path):
+    config = streamdbn.load_config(path)
+    return dataclasses.replace(config, time=config.time.model_copy(update={"reorder": "4"}))
+
+
+def test_state_in_format_1_still_opens():
     history, following = (SAMPLE / name for name in ("history.jsonl", "following.jsonl"))
-    state, fresh = (SAMPLE / "state.bin").read_bytes(), streamdbn.Operator(SAMPLE / "config.yaml")
+    state = (SAMPLE / "state.bin").read_bytes()
+    fresh = streamdbn.Operator(as_in_first_release(SAMPLE / "config.yaml"))
     fresh.process(history.read_bytes().splitlines())
     restored = streamdbn.Operator(SAMPLE / "config.yaml", state)
-    # Another CPU may differ in a belief's last bits, but not in the layout.
     written, kept = read_snapshot(state), read_snapshot(restored.save())
-    assert len(fresh.save()) == len(restored.save())
     assert (kept.records, kept.store.rows) == (written.records, written.store.rows)
-    assert msgspec.structs.replace(kept.descriptor, meanings=None).encode() in state
+    assert msgspec.structs.replace(kept.descriptor, meanings=None, format=1).encode() in state
     expected, found = (operator.process(following.read_bytes().splitlines()) for operator in (fresh, restored))
-    assert found.rejections == expected.rejections
+    assert [each["source"] for each in found.rejections] == [each["source"] for each in expected.rejections]
     assert len(found.posteriors) > 5
     for record, wanted in zip(found.posteriors, expected.posteriors, strict=True):
         unrolled.assert_close(record, wanted)
@@ -50,7 +55,7 @@ def test_a_damaged_snapshot_is_refused(state):
 def test_a_cut_or_later_row_is_refused_by_name():
     operator = models.operator(models.pump(), saved())
     row = operator.store.rows["p"]
-    for damaged in [*(row[:length] for length in range(1, len(row))), b"\x02" + row[1:], row + b"\x01\x00"]:
+    for damaged in [*(row[:length] for length in range(1, len(row))), b"\x04" + row[1:], row + b"\x01\x00"]:
         operator.store.rows["p"] = damaged
         with pytest.raises(streamdbn.StateError, match="entity 'p' is damaged"):
             operator.process({"entity": "p", "time": 9, "temperature": 60})
@@ -59,8 +64,8 @@ def test_a_cut_or_later_row_is_refused_by_name():
 def test_a_later_format_is_refused():
     from streamdbn.tracking.stored.descriptor import decode_descriptor
 
-    with pytest.raises(streamdbn.StateError, match="format 2, and this release reads format 1"):
-        decode_descriptor(msgspec.json.encode({"format": 2}))
+    with pytest.raises(streamdbn.StateError, match="format 3, and this release reads formats up to 2"):
+        decode_descriptor(msgspec.json.encode({"format": 3}))
 
 
 def test_new_numbers_keep_retired_beliefs_and_recompute_open_slices():

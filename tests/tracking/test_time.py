@@ -7,6 +7,8 @@ import pytest
 import streamdbn
 from tests.support import models, unrolled
 
+NARROW = {"slice": "step", "reorder": 4}
+
 
 def reading(time, **fields):
     return {"entity": "p", "time": time, **(fields or {"temperature": 61})}
@@ -99,7 +101,7 @@ def test_a_model_too_large_to_square_gets_a_bound_on_gaps():
 
 def test_the_late_message_names_a_reorder_that_is_enough():
     records = [reading(t) for t in (*range(1, 12), 3)]
-    (late,) = models.operator(models.pump()).process(records).rejections
+    (late,) = models.operator(models.pump(), time=NARROW).process(records).rejections
     assert "`time.reorder: 9` would have been enough" in late["message"]
     assert not models.operator(models.pump(), time={"slice": "step", "reorder": 9}).process(records).rejections
     assert models.operator(models.pump(), time={"slice": "step", "reorder": 8}).process(records).rejections
@@ -111,7 +113,7 @@ def test_one_wrong_future_time_makes_nothing_late():
 
 def test_wrong_future_times_do_not_add_up_to_freeze_an_entity():
     times = [t for burst in range(8) for t in [9000 + burst, *range(20 * burst, 20 * burst + 20)]]
-    output = models.operator(models.pump()).process(reading(t) for t in times)
+    output = models.operator(models.pump(), time=NARROW).process(reading(t) for t in times)
     assert reasons(output) == [(21 * burst + 1, "bad_time") for burst in range(2, 8)]
     assert "slice 9002 is withdrawn" in output.rejections[0]["message"]
     assert output.rejections[0]["original"] == '{"entity":"p","time":9002,"temperature":61.0}'
@@ -150,12 +152,17 @@ def test_overwritten_readings_are_counted_but_repeats_are_not():
 
 @pytest.mark.parametrize(
     ("time", "kept"),
-    [({"slice": "1m"}, 4), ({"slice": "1s"}, 10), ({"slice": "10ms"}, 64), ({"slice": "1m", "reorder": "330s"}, 6)],
+    [
+        ({"slice": "1m"}, 256),
+        ({"slice": "1s"}, 256),
+        ({"slice": "10ms", "reorder": "1s"}, 100),
+        ({"slice": "1m", "reorder": "330s"}, 6),
+    ],
 )
 def test_reorder_defaults_and_durations(time, kept):
     step = {"1m": 60_000, "1s": 1000, "10ms": 10}[time["slice"]]
-    times = [1_700_000_040_000 + step * k for k in (*range(100), 100 - kept, 99 - kept)]
-    assert reasons(models.operator(models.pump(), time=time).process(map(reading, times))) == [(102, "late")]
+    times = [1_700_000_040_000 + step * k for k in (*range(400), 400 - kept, 399 - kept)]
+    assert reasons(models.operator(models.pump(), time=time).process(map(reading, times))) == [(402, "late")]
 
 
 def test_offset_moves_the_slice_boundaries():

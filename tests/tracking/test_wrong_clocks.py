@@ -16,7 +16,7 @@ def reading(minute, **fields):
 
 
 def operator(state=None, **sections):
-    return models.operator(models.pump(), state, {"slice": "1m", **sections.pop("time", {})}, **sections)
+    return models.operator(models.pump(), state, {"slice": "1m", "reorder": 4, **sections.pop("time", {})}, **sections)
 
 
 def run(minutes, **sections):
@@ -49,6 +49,21 @@ def test_after_a_burst_the_entity_goes_on_from_its_good_history(name, sections):
     output = run([*range(10), *burst, *good], **sections)
     assert late_minutes(output) == list(good[:15])
     assert output.posteriors[-1] == run([*range(10), *good[15:]], **sections).posteriors[-1]
+
+
+@pytest.mark.parametrize("burst", [5, 255])
+def test_a_burst_that_leaves_a_place_open_costs_no_reading(burst):
+    running = operator(time={"reorder": None})
+    outputs = [running.process(map(reading, [*range(10), *range(DAY, DAY + burst), *range(10, 600)])), running.flush()]
+    assert not any(output.rejections for output in outputs)
+    last = {each["slice"]: each for output in outputs for each in output.posteriors}
+    assert [last[START // 60 + minute] for minute in range(600)] == run(range(600)).posteriors
+
+
+def test_a_burst_that_fills_the_journal_is_rewound():
+    output = run([*range(10), *range(DAY, DAY + 260), *range(10, 400)], time={"reorder": None})
+    assert late_minutes(output) == list(range(10, 25))
+    assert output.posteriors[-1] == run([*range(10), *range(25, 400)]).posteriors[-1]
 
 
 def test_the_withdrawn_slices_are_named():

@@ -7,6 +7,7 @@ import faust
 import pytest
 
 import streamdbn
+from streamdbn.tracking.stored.store import EntityStore
 from streamdbn.worker.kafka.table import add_table
 from tests.support.deployment import DECISIONS, stream
 from tests.support.driver import START, Driver
@@ -56,7 +57,8 @@ def test_the_faust_table_has_the_changelogs_row_for_each_key():
     app.send("p3", {"time": app.now, "delete": True})
     app.run()
     stored = {record.key: record.value for record in app.records("app-trees-changelog")}
-    rows = {entity: stored[entity.encode()] for entity in FLEET if entity != "p3"}
+    rows = EntityStore.of({key: value for key, value in stored.items() if value}).rows
+    assert set(rows) == set(FLEET) - {"p3"}
 
     async def look():
         table = add_table(faust.App("app", loop=asyncio.get_running_loop()))

@@ -140,7 +140,6 @@ def test_a_changelog_in_format_1_still_opens(app):
     app.send((json.loads(line)["entity"].encode(), line) for line in history + following)
     app.start()
     app.wait_until_done()
-    operator = streamdbn.Operator(sample / "config.yaml")
-    operator.process(history)
+    operator = streamdbn.Operator(sample / "config.yaml", (sample / "state.bin").read_bytes())
     for found, expected in zip(app.posteriors(), operator.process(following).posteriors, strict=True):
         unrolled.assert_close(found, expected)

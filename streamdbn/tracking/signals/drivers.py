@@ -4,12 +4,12 @@ import math
 
 from streamdbn.arrays import Floats, Ints, Record
 from streamdbn.native.jit import apart, inline
-from streamdbn.tracking.cache import EntityCache
+from streamdbn.tracking.cache import MOST_DRIVERS, EntityCache
 from streamdbn.tracking.execution import execute
 from streamdbn.tracking.native_model import NativeModel
 from streamdbn.tracking.signals.rules import Watched
 from streamdbn.tracking.steps import list_trial
-from streamdbn.tracking.work import MOST_DRIVERS, NONE, Work
+from streamdbn.tracking.work import NONE, Work
 
 _TINY = 2.0**-1022
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from streamdbn.arrays import Floats, Ints, Record, Records, int_fields
 from streamdbn.config.forecasts import QUANTILES
-from streamdbn.inference.forecast_weights import ENDED, ENDLESS, MEAN
+from streamdbn.inference.forecast_weights import LifeRow
 from streamdbn.native.jit import inline
 from streamdbn.native.lanes import Pointer, pointer, shift
 from streamdbn.tracking.timing import last_at_or_before
@@ -61,15 +61,15 @@ def _dot(joint: Pointer, weights: Pointer, cells: int) -> float:
 def _life(entry: Record, joint: Pointer, weights: Pointer, out: Pointer) -> None:
     """The mean, and then each quantile by bisection."""
     cells = entry.cells
-    length = entry.rows - ENDED
-    endless = _dot(joint, shift(weights, ENDLESS * cells), cells) > 0
-    out[0] = math.inf if endless else _dot(joint, shift(weights, MEAN * cells), cells)
+    length = entry.rows - LifeRow.ENDED.value
+    endless = _dot(joint, shift(weights, LifeRow.ENDLESS.value * cells), cells) > 0
+    out[0] = math.inf if endless else _dot(joint, shift(weights, LifeRow.MEAN.value * cells), cells)
     low = 0
     for k in range(len(_LEVELS)):
         high = length
         while low < high:
             middle = (low + high) // 2
-            if _dot(joint, shift(weights, (ENDED + middle) * cells), cells) >= _LEVELS[k]:
+            if _dot(joint, shift(weights, (LifeRow.ENDED.value + middle) * cells), cells) >= _LEVELS[k]:
                 high = middle
             else:
                 low = middle + 1

@@ -65,6 +65,11 @@ def change(cache: EntityCache, work: Work, job: Record, alert: int, number: int,
     status = cache.alerts[job.row, alert]
     status.changes += 1
     _break_streak(status)
+    # The rest of the event is kept once its drivers are known.
+    kept = cache.kept_events[job.row, alert, status.changes % 2]
+    kept.changes = status.changes
+    kept.number = number
+    cache.entities[job.row].edition += 1
     cache.entities[job.row].changed = 1
     return _add_event(cache, work, job, alert, number, cause)
 
@@ -109,7 +114,16 @@ def _calls_for_change(rule: Record, status: Record, value: float) -> bool:
 
 
 @inline
-def judge(rules: AlertRules, cache: EntityCache, work: Work, job: Record, posterior: int) -> None:
+def _changed_later(cache: EntityCache, row: int, alert: int, number: int, reorder: int) -> bool:
+    """Whether a later slice has changed the alert. An upload must not undo that, until it looks like a wrong clock."""
+    entity = cache.entities[row]
+    kept = cache.kept_events[row, alert, cache.alerts[row, alert].changes % 2]
+    newest = cache.slots[cache.order[row, entity.length - 1]].number
+    return bool(kept.changes and number < kept.number <= newest and entity.passes < reorder - 1)
+
+
+@inline
+def judge(rules: AlertRules, reorder: int, cache: EntityCache, work: Work, job: Record, posterior: int) -> None:
     entity = cache.entities[job.row]
     number = work.posteriors[posterior].number
     for alert in range(rules.configured):
@@ -122,7 +136,9 @@ def judge(rules: AlertRules, cache: EntityCache, work: Work, job: Record, poster
         if number != entity.judged:
             status.changed_in_slice = False
         value = value_of(rule.watched, rule.column, work.results[posterior])
-        status.verdict = _calls_for_change(rule, status, value)
+        status.verdict = _calls_for_change(rule, status, value) and not _changed_later(
+            cache, job.row, alert, number, reorder
+        )
         if status.verdict and status.streak + 1 >= rule.hold and not status.changed_in_slice:
             event = change(cache, work, job, alert, number, Cause.LEVEL)
             event.value = value

@@ -125,6 +125,9 @@ def pack_checkpoint(form: CheckpointFormat, cache: EntityCache, slot: int, data:
 
 @apart
 def unpack_checkpoint(form: CheckpointFormat, cache: EntityCache, slot: int, data: Bytes, at: int) -> int:
+    """Its scores of surprise are 0 until their sections are read."""
+    for k in range(cache.scores.shape[1]):
+        cache.scores[slot, k] = 0.0
     belief = cache.beliefs[slot]
     cache.slots[slot].number, at = get_varint(data, at)
     age, at = get_varint(data, at)

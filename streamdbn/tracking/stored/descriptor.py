@@ -15,7 +15,7 @@ from streamdbn.model import Model, Node
 from streamdbn.model.network import Feature
 from streamdbn.tracking.stored.meanings import Change, Meanings, changed_states, record_meanings, traits_of
 
-FORMAT = 1
+FORMAT = 2  # 1 is the same, but its rows have no journal
 _MOST_BYTES = 900_000  # meanings never take a descriptor past this, so that it fits a Kafka message of the default size
 
 
@@ -44,7 +44,7 @@ class Descriptor(msgspec.Struct, frozen=True, omit_defaults=True):
     model: str
     slice: int | None
     offset: int
-    window: int  # the most slices with evidence that any row may hold
+    window: int  # the most slices with evidence that any row may hold in its window
     variables: tuple[StoredVariable, ...]  # rows name a variable by its place here, so the list only ever grows
     sectioning: Sectioning
     linkages: tuple[tuple[Linkage, ...], ...]  # by age; the last stands for all later ones
@@ -59,8 +59,8 @@ class Descriptor(msgspec.Struct, frozen=True, omit_defaults=True):
         """Whether rows that were written under `other` mean the same under this one."""
         ages = range(max(len(self.linkages), len(other.linkages)))
         return (
-            (self.format, self.slice, self.offset, self.sectioning)
-            == (other.format, other.slice, other.offset, other.sectioning)
+            (self.slice, self.offset, self.sectioning) == (other.slice, other.offset, other.sectioning)
+            and self.format >= other.format
             and self.window >= other.window
             and self.variables[: len(other.variables)] == other.variables
             and all(self.linkages_after(age) == other.linkages_after(age) for age in ages)
@@ -98,17 +98,18 @@ class IncompatibleStateError(StateError):
     def __init__(self, difference: str) -> None:
         self.difference = difference
         super().__init__(
-            f"The stored beliefs cannot be kept: {difference}. Undo that change if you can; or replay the input under "
-            "a new `kafka.app`; or start every entity afresh, with `streamdbn run --afresh`."
+            f"The stored beliefs cannot be kept: {difference}. Undo that change if you can; or rebuild them from the "
+            "input that Kafka still has, with `streamdbn run --rebuild`; or replay the input under a new `kafka.app`; "
+            "or start every entity afresh, with `streamdbn run --afresh`."
         )
 
 
 def decode_descriptor(data: bytes) -> Descriptor:
     try:
         fields: dict[str, Any] = msgspec.json.decode(data, type=dict)
-        if fields.get("format") != FORMAT:
+        if fields.get("format") not in range(1, FORMAT + 1):
             raise StateError(
-                f"The state has format {fields.get('format')}, and this release reads format {FORMAT}. "
+                f"The state has format {fields.get('format')}, and this release reads formats up to {FORMAT}. "
                 "Use the release that wrote it, or a later one."
             )
         return msgspec.convert(fields, Descriptor)
@@ -129,7 +130,7 @@ def compile_for(
         config.model.label,
         config.time.slice,
         config.time.offset,
-        max(config.time.open_slices + config.kept_slices, stored.window if stored else 0),
+        max(config.time.recent_slices + config.kept_slices, stored.window if stored else 0),
         tuple((known | _variables(config.model)).values()),
         template.sectioning,
         tuple(template.linkages(age) for age in range(template.steady_age)),
@@ -154,7 +155,7 @@ def _checked_meanings(model: Model, descriptor: Descriptor, stored: Descriptor |
             f"The state was stored by release 0.1.0 for the model {stored.model}, with no record of what its hidden "
             f"states mean, so it cannot be checked against {model.label}. Start once with the earlier model (in a "
             "program, open the state and save it), and then change the model; or replay the input under a new "
-            "`kafka.app`."
+            "`kafka.app`; or rebuild it with `streamdbn run --rebuild`."
         )
     traits = traits_of(model, descriptor.believed)
     if earlier and (changes := changed_states(earlier, traits)):

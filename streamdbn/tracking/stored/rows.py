@@ -1,10 +1,15 @@
-"""One entity's state as bytes. docs/state.md gives the layout. What can be worked out again is never stored."""
+"""One entity's state as bytes. docs/state.md gives the layout. What can be worked out again is never stored.
 
+A row has a *front*, with the checkpoint, and then a *body*: the tail's slices, the window's, and what changes with
+every record. While the edition stays the same, any earlier front with the present body is as good as the present row.
+"""
+
+import struct
 from typing import NamedTuple
 
 from streamdbn.arrays import Bytes, Ints, Record, Records
 from streamdbn.native.jit import entry, inline
-from streamdbn.native.varints import LONGEST_VARINT, get_varint, put_varint
+from streamdbn.native.varints import LONGEST_VARINT, get_bits, get_varint, put_bits, put_varint
 from streamdbn.tape.belief import BeliefLayout
 from streamdbn.tracking.cache import EntityCache, exists, fallback_slot, first_slot, forget, forget_alerts
 from streamdbn.tracking.lists import abandon
@@ -17,20 +22,59 @@ from streamdbn.tracking.stored.checkpoints import (
     unpack_checkpoint,
 )
 from streamdbn.tracking.stored.sections import Words, most_section_bytes, pack_sections, unpack_sections
-from streamdbn.tracking.stored.slices import SliceFormat, has_folded_spans, most_slice_bytes, pack_slice, unpack_slice
+from streamdbn.tracking.stored.slices import (
+    SliceFormat,
+    end_slices,
+    most_slice_bytes,
+    pack_slice,
+    slice_contents,
+    unpack_slice,
+)
+from streamdbn.tracking.stored.tail_bytes import append_to_tail, copy_bytes, tail_of
 from streamdbn.tracking.window.slicing import Slicing
+from streamdbn.tracking.work import PAGE_BYTES
 
 ALL_READ = -1
+FORMAT = 3
 
+_HEADER = struct.Struct("<BIIII")
+_HEADER_BYTES = _HEADER.size
+_HALF_WORD = 2**32
 _HAS_CHECKPOINT = 1
 _HAS_RESET = 2
-# A row has format 2 only if it has one of the flags from here on, so that release 0.1.0 can read all the others.
 _HAS_FALLBACK = 4
-_HAS_FOLDED_SPANS = 8
 _HAS_PENDING_RESET = 16
 _DELETED = 32
-_ALL_FLAGS = 63
-_HEADER_VARINTS = 12
+_HAS_ORIGIN = 64
+_ALL_FLAGS = 127
+_OTHER_VARINTS = 16
+
+
+class Header(NamedTuple):
+    """The start of a row, which can be read with no descriptor."""
+
+    format: int
+    edition: int
+    body: int  # where it begins
+    first_page: int
+    last_page: int
+
+    @classmethod
+    def of(cls, row: bytes) -> "Header":
+        """A row of an earlier format has no body and no pages."""
+        if len(row) < _HEADER_BYTES or row[0] != FORMAT:
+            return cls(0, 0, len(row), 0, 0)
+        return cls(*_HEADER.unpack_from(row))
+
+    @property
+    def pages(self) -> range:
+        return range(max(self.first_page, 1), self.last_page + 1)
+
+
+def as_first_edition(row: bytes) -> bytes:
+    """Editions matter only to a changelog, and depend on when an entity was packed."""
+    header = Header.of(row)
+    return _HEADER.pack(*header._replace(edition=0)) + row[_HEADER_BYTES:] if header.format else row
 
 
 class RowFormat(NamedTuple):
@@ -42,28 +86,21 @@ class RowFormat(NamedTuple):
 def most_row_bytes(belief: BeliefLayout, slicing: Slicing, window: int, sections: Records) -> int:
     """The largest that a row can be."""
     checkpoints = 2 * most_checkpoint_bytes(belief)
-    slices = window * most_slice_bytes(slicing)
-    return _HEADER_VARINTS * LONGEST_VARINT + checkpoints + slices + most_section_bytes(sections)
+    slices = PAGE_BYTES + window * most_slice_bytes(slicing)
+    return _HEADER_BYTES + _OTHER_VARINTS * LONGEST_VARINT + checkpoints + slices + most_section_bytes(sections)
 
 
 @inline
-def _format_of(flags: int) -> int:
-    return 2 if flags >= _HAS_FALLBACK else 1
-
-
-@inline
-def _flags_of(form: RowFormat, cache: EntityCache, row: int) -> int:
-    entity = cache.entities[row]
+def _flags_of(entity: Record) -> int:
     flags: int = _HAS_CHECKPOINT * entity.has_checkpoint + _HAS_FALLBACK * entity.has_fallback
     if entity.reset_at != NEVER:
         flags |= _HAS_RESET
     if entity.pending_reset != NEVER:
         flags |= _HAS_PENDING_RESET
+    if entity.has_origin:
+        flags |= _HAS_ORIGIN
     if not exists(entity):
         flags |= _DELETED
-    for slot in cache.order[row, entity.has_checkpoint : entity.length]:
-        if has_folded_spans(form.slices.slicing, cache, slot):
-            flags |= _HAS_FOLDED_SPANS
     return flags
 
 
@@ -86,25 +123,38 @@ def _pack_fallback(form: RowFormat, cache: EntityCache, row: int, data: Bytes, a
 
 
 @inline
-def _pack_row(form: RowFormat, cache: EntityCache, words: Words, row: int, data: Bytes, at: int) -> int:
+def _pack_front(form: RowFormat, cache: EntityCache, words: Words, row: int, data: Bytes, start: int) -> int:
     entity = cache.entities[row]
-    flags = _flags_of(form, cache, row)
-    data[at] = _format_of(flags)
-    at = put_varint(data, at + 1, flags)
+    flags = _flags_of(entity)
+    at = put_varint(data, start + _HEADER_BYTES, flags)
     if flags & _HAS_RESET:
         at = put_varint(data, at, entity.reset_at)
     if flags & _HAS_PENDING_RESET:
         at = put_varint(data, at, entity.pending_reset)
+    at = put_varint(data, at, entity.paged)
+    if entity.has_checkpoint:
+        at = pack_checkpoint(form.checkpoints, cache, cache.order[row, 0], data, at)
+    if entity.has_fallback:
+        at = _pack_fallback(form, cache, row, data, at)
+    at = pack_sections(form.sections, cache, words, row, True, data, at)
+    data[start] = FORMAT
+    pages_at = put_bits(data, start + 1, entity.edition % _HALF_WORD + (at - start) * _HALF_WORD)
+    put_bits(data, pages_at, entity.first_page + entity.last_page * _HALF_WORD)
+    return at
+
+
+@inline
+def _pack_row(form: RowFormat, cache: EntityCache, words: Words, row: int, data: Bytes, at: int) -> int:
+    entity = cache.entities[row]
+    at = _pack_front(form, cache, words, row, data, at)
+    at = copy_bytes(tail_of(cache, row), data, at)
+    for slot in cache.order[row, entity.has_checkpoint : entity.length]:
+        at = pack_slice(form.slices, cache, slot, data, at)
+    at = end_slices(data, at)
     at = put_varint(data, at, entity.length)
     at = put_varint(data, at, entity.retired)
     at = put_varint(data, at, entity.retired_count)
-    if entity.has_checkpoint:
-        at = pack_checkpoint(form.checkpoints, cache, cache.order[row, 0], data, at)
-    for slot in cache.order[row, entity.has_checkpoint : entity.length]:
-        at = pack_slice(form.slices, cache, slot, data, at)
-    if entity.has_fallback:
-        at = _pack_fallback(form, cache, row, data, at)
-    return pack_sections(form.sections, cache, words, row, data, at)
+    return pack_sections(form.sections, cache, words, row, False, data, at)
 
 
 @entry
@@ -125,21 +175,26 @@ def pack(form: RowFormat, cache: EntityCache, words: Words, rows: Ints, data: By
 
 
 @inline
-def _unpack_header(entity: Record, slots: int, data: Bytes) -> int:
-    flags, at = get_varint(data, 1)
+def _unpack_flags(entity: Record, data: Bytes, at: int) -> int:
+    flags, at = get_varint(data, at)
     if flags & _HAS_RESET:
         entity.reset_at, at = get_varint(data, at)
     if flags & _HAS_PENDING_RESET:
         entity.pending_reset, at = get_varint(data, at)
+    entity.has_checkpoint = flags & _HAS_CHECKPOINT > 0
+    entity.has_fallback = flags & _HAS_FALLBACK > 0
+    entity.has_origin = flags & _HAS_ORIGIN > 0 or not entity.has_checkpoint
+    entity.noticed = not flags & _DELETED
+    entity.fresh = entity.has_checkpoint
+    return at if 0 <= flags <= _ALL_FLAGS else DAMAGED
+
+
+@inline
+def _unpack_counts(entity: Record, slots: int, data: Bytes, at: int) -> int:
     entity.length, at = get_varint(data, at)
     entity.retired, at = get_varint(data, at)
     entity.retired_count, at = get_varint(data, at)
-    entity.has_checkpoint = flags & _HAS_CHECKPOINT > 0
-    entity.has_fallback = flags & _HAS_FALLBACK > 0
-    entity.noticed = not flags & _DELETED
-    entity.fresh = entity.has_checkpoint
-    known = 0 <= flags <= _ALL_FLAGS and data[0] == _format_of(flags)
-    return at if known and entity.has_checkpoint <= entity.retired <= entity.length < slots else DAMAGED
+    return at if entity.has_checkpoint <= entity.retired <= entity.length < slots else DAMAGED
 
 
 @inline
@@ -152,31 +207,102 @@ def _unpack_fallback(form: RowFormat, cache: EntityCache, row: int, data: Bytes,
     fallback.retired_count, at = get_varint(data, at)
     if not fallback.has_checkpoint:
         return at
-    return _unpack_checkpoint(form, cache, fallback_slot(cache, row), data, at)
+    return unpack_checkpoint(form.checkpoints, cache, fallback_slot(cache, row), data, at)
 
 
 @inline
-def _unpack_checkpoint(form: RowFormat, cache: EntityCache, slot: int, data: Bytes, at: int) -> int:
-    """A sensor whose surprise the row does not have starts from 0."""
-    for k in range(cache.scores.shape[1]):
-        cache.scores[slot, k] = 0.0
-    return unpack_checkpoint(form.checkpoints, cache, slot, data, at)
+def _unpack_front(form: RowFormat, cache: EntityCache, words: Words, row: int, data: Bytes) -> int:
+    """Returns where the body begins."""
+    entity = cache.entities[row]
+    word, at = get_bits(data, 1)
+    pages, at = get_bits(data, at)
+    entity.edition = word % _HALF_WORD
+    entity.first_page = pages % _HALF_WORD
+    entity.last_page = pages // _HALF_WORD
+    body: int = word // _HALF_WORD
+    at = _unpack_flags(entity, data, at)
+    if at == DAMAGED or not at <= body < len(data):
+        return DAMAGED
+    entity.paged, at = get_varint(data, at)
+    if entity.has_checkpoint:
+        at = unpack_checkpoint(form.checkpoints, cache, cache.order[row, 0], data, at)
+    if at != DAMAGED and entity.has_fallback:
+        at = _unpack_fallback(form, cache, row, data, at)
+    if at == DAMAGED or unpack_sections(form.sections, cache, words, row, data[:body], at) != body:
+        return DAMAGED
+    return body
+
+
+@inline
+def _count_slices(data: Bytes, at: int) -> tuple[int, int]:
+    """Also gives the place after their end."""
+    count = 0
+    while at < len(data):
+        start, at = slice_contents(data, at)
+        if at == start:
+            return count, at
+        if at < start:
+            break
+        count += 1
+    return count, DAMAGED
+
+
+@inline
+def _unpack_tail(cache: EntityCache, row: int, slices: int, data: Bytes, first: int) -> int:
+    entity = cache.entities[row]
+    checkpoint = cache.slots[cache.order[row, 0]].number
+    at = first
+    for _ in range(slices):
+        start, end = slice_contents(data, at)
+        number, _ = get_varint(data, start)
+        if number > checkpoint:
+            entity.unfiltered += end - at
+        at = end
+    append_to_tail(cache, row, data[first:at], slices)
+    return at
+
+
+@inline
+def _unpack_window(form: RowFormat, cache: EntityCache, row: int, data: Bytes, at: int, early: bool) -> int:
+    entity = cache.entities[row]
+    for slot in cache.order[row, entity.has_checkpoint : entity.length]:
+        at = unpack_slice(form.slices, cache, slot, data, at, early)
+        if at == DAMAGED:
+            return DAMAGED
+        entity.has_due |= cache.slots[slot].due
+    return at
 
 
 @inline
 def _unpack_row(form: RowFormat, cache: EntityCache, words: Words, row: int, data: Bytes) -> bool:
     entity = cache.entities[row]
-    at = _unpack_header(entity, cache.order.shape[1], data)
-    if at != DAMAGED and entity.has_checkpoint:
-        at = _unpack_checkpoint(form, cache, cache.order[row, 0], data, at)
-    if at == DAMAGED:
+    body = _unpack_front(form, cache, words, row, data)
+    if body == DAMAGED:
         return False
-    for slot in cache.order[row, entity.has_checkpoint : entity.length]:
-        at = unpack_slice(form.slices, cache, slot, data, at)
-        if at == DAMAGED:
-            return False
-        entity.has_due |= cache.slots[slot].due
-    if entity.has_fallback:
+    slices, at = _count_slices(data, body)
+    if at != DAMAGED:
+        at = _unpack_counts(entity, cache.order.shape[1], data, at)
+    if at == DAMAGED or unpack_sections(form.sections, cache, words, row, data, at) != len(data):
+        return False
+    in_tail = slices - (entity.length - entity.has_checkpoint)
+    if in_tail < 0 or (in_tail and not entity.has_checkpoint):
+        return False
+    at = _unpack_tail(cache, row, in_tail, data, body)
+    return _unpack_window(form, cache, row, data, at, False) != DAMAGED
+
+
+@inline
+def _unpack_early_row(form: RowFormat, cache: EntityCache, words: Words, row: int, data: Bytes) -> bool:
+    """Formats 1 and 2 have no journal."""
+    entity = cache.entities[row]
+    at = _unpack_flags(entity, data, 1)
+    if at != DAMAGED:
+        at = _unpack_counts(entity, cache.order.shape[1], data, at)
+    if at != DAMAGED and entity.has_checkpoint:
+        at = unpack_checkpoint(form.checkpoints, cache, cache.order[row, 0], data, at)
+    if at != DAMAGED:
+        at = _unpack_window(form, cache, row, data, at, True)
+    if at != DAMAGED and entity.has_fallback:
         at = _unpack_fallback(form, cache, row, data, at)
     return at != DAMAGED and unpack_sections(form.sections, cache, words, row, data, at) == len(data)
 
@@ -186,6 +312,7 @@ def _make_new(slicing: Slicing, cache: EntityCache, row: int) -> None:
     forget(cache, row)
     forget_alerts(cache, row)
     cache.entities[row].changed = 0
+    abandon(cache.tails, row)
     for position in range(cache.order.shape[1]):
         slot = first_slot(cache, row) + position
         cache.order[row, position] = slot
@@ -201,6 +328,12 @@ def unpack(form: RowFormat, cache: EntityCache, words: Words, first_row: int, da
     for k in range(len(ends) - 1):
         _make_new(form.slices.slicing, cache, first_row + k)
         stored = data[ends[k] : ends[k + 1]]
-        if len(stored) and not _unpack_row(form, cache, words, first_row + k, stored):
+        if not len(stored):
+            continue
+        if stored[0] == FORMAT:
+            sound = _unpack_row(form, cache, words, first_row + k, stored)
+        else:
+            sound = 0 < stored[0] < FORMAT and _unpack_early_row(form, cache, words, first_row + k, stored)
+        if not sound:
             return k
     return ALL_READ

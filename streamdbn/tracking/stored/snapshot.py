@@ -7,6 +7,7 @@ import msgspec
 
 from streamdbn.errors import StateError
 from streamdbn.tracking.stored.descriptor import Descriptor, decode_descriptor
+from streamdbn.tracking.stored.rows import as_first_edition
 from streamdbn.tracking.stored.store import EntityStore
 
 _MAGIC = b"streamdbn state\n"
@@ -25,13 +26,22 @@ class _Body(msgspec.Struct, omit_defaults=True):
     rows: dict[str, bytes]
     clock: bytes | None = None
     traces: dict[bytes, bytes] = {}
+    waiting: dict[str, int] = {}
+    pages: dict[bytes, bytes] = {}
 
 
 def write_snapshot(snapshot: Snapshot) -> bytes:
     store = snapshot.store
-    rows = dict(sorted(store.rows.items()))
-    traces = dict(sorted(store.traces.items()))
-    body = msgspec.msgpack.encode(_Body(snapshot.descriptor.encode(), snapshot.records, rows, store.clock, traces))
+    contents = _Body(
+        snapshot.descriptor.encode(),
+        snapshot.records,
+        rows={entity: as_first_edition(row) for entity, row in sorted(store.rows.items())},
+        clock=store.clock,
+        traces={key: as_first_edition(row) for key, row in sorted(store.traces.items())},
+        waiting=dict(sorted(store.waiting.items())),
+        pages=dict(sorted(store.pages.everything().items())),
+    )
+    body = msgspec.msgpack.encode(contents)
     return _header(body) + body
 
 
@@ -42,7 +52,9 @@ def read_snapshot(state: bytes) -> Snapshot:
             "The state is cut short or damaged, or is not from `Operator.save`. Pass those bytes unchanged."
         )
     body = msgspec.msgpack.decode(memoryview(state)[start:], type=_Body)
-    return Snapshot(decode_descriptor(body.descriptor), body.records, EntityStore(body.rows, body.clock, body.traces))
+    store = EntityStore(body.rows, body.clock, body.traces, body.waiting)
+    store.pages.update(body.pages)
+    return Snapshot(decode_descriptor(body.descriptor), body.records, store)
 
 
 def _header(body: bytes | memoryview) -> bytes:

@@ -1,16 +1,21 @@
 """The stored state of one set of entities, as the keys and values of a changelog."""
 
 import hashlib
+from collections import deque
 from collections.abc import Mapping
 from itertools import repeat
 
-Entries = Mapping[bytes, bytes]
-Changes = dict[bytes, bytes | None]  # None removes the key
+from streamdbn.tracking.stored.deltas import RESERVED, Changes, Deltas, is_delta
+from streamdbn.tracking.stored.page_store import PageStore, late_key, page_key
+from streamdbn.tracking.stored.rows import Header
 
-# An entity's key is its name in UTF-8, in which this byte never occurs.
-RESERVED = b"\xff"
+__all__ = ["RESERVED", "Changes", "EntityStore", "Entries"]
+
+Entries = Mapping[bytes, bytes]
+
 _CLOCK = RESERVED + b"clock"
 _TRACE = RESERVED + b"deleted "
+_WAITING = RESERVED + b"waiting "
 
 
 def _trace_key(entity: str) -> bytes:
@@ -18,26 +23,47 @@ def _trace_key(entity: str) -> bytes:
 
 
 class EntityStore:
-    """Owns every entity's packed row and the watermark, and knows which have changed since the last commit.
+    """Owns every entity's packed row, the watermark and the journals' pages, and knows what has changed since a commit.
 
     A deleted entity that has had alerts leaves a *trace*: a row with only their counts, under a hash of its name.
     """
 
     def __init__(
-        self, rows: dict[str, bytes] | None = None, clock: bytes | None = None, traces: dict[bytes, bytes] | None = None
+        self,
+        rows: dict[str, bytes] | None = None,
+        clock: bytes | None = None,
+        traces: dict[bytes, bytes] | None = None,
+        waiting: dict[str, int] | None = None,
+        pages: PageStore | None = None,
     ) -> None:
         self.rows = rows or {}
         self.clock = clock
         self.traces = traces or {}
+        self.waiting = waiting or {}  # how many late records each entity has in `pages`, if any
+        self.pages = pages or PageStore()
         self.row_bytes = sum(map(len, self.rows.values()))
-        self._changes: Changes = {}
+        self._committed: dict[str, bytes] = {}  # of each entity that has changed: its row before, for a delta
+        self._deltas = Deltas()
+        self._changes: Changes = {}  # of the reserved keys
 
     @classmethod
     def of(cls, entries: Entries) -> "EntityStore":
-        """From all that `take_changes` has given."""
+        """From all that `take_changes` has given. Its pages must be restored apart."""
         rows = {key.decode(): row for key, row in entries.items() if not key.startswith(RESERVED)}
-        traces = {key: row for key, row in entries.items() if key.startswith(_TRACE)}
-        return cls(rows, entries.get(_CLOCK), traces)
+        reserved = {key: value for key, value in entries.items() if key.startswith(RESERVED)}
+        traces = {key: row for key, row in reserved.items() if key.startswith(_TRACE)}
+        counts = {key: count for key, count in reserved.items() if key.startswith(_WAITING)}
+        waiting = {key.removeprefix(_WAITING).decode(): int(count) for key, count in counts.items()}
+        deltas = Deltas()
+        deltas.recover(rows, {key: delta for key, delta in reserved.items() if is_delta(key)})
+        store = cls(rows, entries.get(_CLOCK), traces, waiting, PageStore(logged=True))
+        store._deltas = deltas
+        return store
+
+    @property
+    def changed(self) -> list[str]:
+        """The entities that have, since the last commit."""
+        return list(self._committed)
 
     def get(self, entities: list[str]) -> list[bytes]:
         """A deleted entity's row is its trace, and an unknown one's is empty."""
@@ -50,16 +76,40 @@ class EntityStore:
             for entity in entities:
                 if entity not in self.rows:
                     self._put_trace(entity, b"")
-        self.row_bytes += sum(map(len, rows)) - sum(map(len, map(self.rows.get, entities, repeat(b""))))
+        before = list(map(self.rows.get, entities, repeat(b"")))
+        self.row_bytes += sum(map(len, rows)) - sum(map(len, before))
         self.rows.update(zip(entities, rows, strict=True))
-        self._changes.update(zip(map(str.encode, entities), rows, strict=True))
+        deque(map(self._committed.setdefault, entities, before), maxlen=0)
 
     def remove(self, entity: str, trace: bytes = b"") -> None:
         if row := self.rows.pop(entity, None):
             self.row_bytes -= len(row)
-            self._changes[entity.encode()] = None
+            self._committed[entity] = b""
         if trace or self.traces:
             self._put_trace(entity, trace)
+
+    def remove_all(self) -> None:
+        """With their journals. The traces stay."""
+        for entity, row in list(self.rows.items()):
+            self.pages.update({page_key(entity, number): None for number in Header.of(row).pages})
+            self.drop_waiting(entity)
+            self.remove(entity)
+        self.put_clock(None)
+
+    def add_waiting(self, entity: str, records: list[bytes]) -> None:
+        first = self.waiting.get(entity, 0)
+        self.pages.update({late_key(entity, number): record for number, record in enumerate(records, first)})
+        self.waiting[entity] = first + len(records)
+        self._changes[_WAITING + entity.encode()] = b"%d" % self.waiting[entity]
+
+    def get_waiting(self, entity: str) -> list[bytes]:
+        """In the order in which they came."""
+        return [self.pages.get(late_key(entity, number)) for number in range(self.waiting.get(entity, 0))]
+
+    def drop_waiting(self, entity: str) -> None:
+        if count := self.waiting.pop(entity, 0):
+            self.pages.update({late_key(entity, number): None for number in range(count)})
+            self._changes[_WAITING + entity.encode()] = None
 
     def put_clock(self, clock: bytes | None) -> None:
         if clock != self.clock:
@@ -67,8 +117,14 @@ class EntityStore:
             self._changes[_CLOCK] = clock
 
     def take_changes(self) -> Changes:
+        """For the changelog. Those of the pages go elsewhere."""
         changes = self._changes
         self._changes = {}
+        if self._committed:
+            entities = list(self._committed)
+            rows = list(map(self.rows.get, entities, repeat(b"")))
+            changes |= self._deltas.changes(entities, list(self._committed.values()), rows)
+            self._committed = {}
         return changes
 
     def _put_trace(self, entity: str, trace: bytes) -> None:

@@ -1,8 +1,11 @@
-"""Hands each slice over to learning once its evidence is final, so that learning needs no rules of time of its own."""
+"""Tells of what leaves a window: the journal's pages, and slices for learning, which so needs no rules of time.
+
+A slice is handed over when it stops being recent. A revision takes back those that it goes over, and hands them again.
+"""
 
 from streamdbn.arrays import Ints, Record
 from streamdbn.native.jit import apart, inline
-from streamdbn.tracking.cache import EntityCache
+from streamdbn.tracking.cache import EntityCache, empty_journal
 from streamdbn.tracking.lists import append, items_of
 from streamdbn.tracking.window.slicing import Slicing, copy_evidence, set_ages
 from streamdbn.tracking.work import Departure, Work
@@ -20,6 +23,28 @@ def announce(work: Work, job: Record, kind: int, number: int) -> None:
     departure.number = number
     departure.age = 0
     departure.log_length = 0
+
+
+@inline
+def change_pages(work: Work, job: Record, first: int, last: int, end: int) -> None:
+    """Lists the page that has been written up to `end`. If nothing has, these pages are dropped."""
+    counts = work.counts[0]
+    change = work.page_changes[counts.page_changes]
+    counts.page_changes += 1
+    change.record = job.record
+    change.first = first
+    change.last = last
+    change.start = counts.page_bytes
+    change.end = end
+    counts.page_bytes = end
+
+
+@inline
+def drop_journal(cache: EntityCache, work: Work, job: Record) -> None:
+    entity = cache.entities[job.row]
+    if entity.last_page:
+        change_pages(work, job, max(entity.first_page, 1), entity.last_page, work.counts[0].page_bytes)
+    empty_journal(entity)
 
 
 @apart

@@ -7,8 +7,8 @@ from streamdbn.arrays import Floats, Ints, Record
 from streamdbn.native.jit import apart, inline
 from streamdbn.tracking.cache import EMPTY_SLOT, NO_SLOT, EntityCache, empty_window
 from streamdbn.tracking.state import NEVER, Kind
-from streamdbn.tracking.timing import slice_of
-from streamdbn.tracking.window.departures import announce, hand_over, hand_over_open
+from streamdbn.tracking.timing import Timing, slice_of
+from streamdbn.tracking.window.departures import announce, drop_journal, hand_over, hand_over_open
 from streamdbn.tracking.window.merging import has_evidence, keep_times, merge
 from streamdbn.tracking.window.rewinding import before_reset, before_retiring, is_leap, rewind_for
 from streamdbn.tracking.window.slicing import Slicing, reject, remove, show_findings, withdraw
@@ -55,28 +55,34 @@ def publish_from_first_due(cache: EntityCache, job: Record, order: Ints) -> None
 
 
 @inline
-def _newest_retired(cache: EntityCache, row: int) -> int:
+def newest_retired(cache: EntityCache, row: int) -> int:
     retired = cache.entities[row].retired
     return int(cache.slots[cache.order[row, retired - 1]].number if retired else NEVER)
 
 
 @inline
 def _is_late(cache: EntityCache, job: Record) -> bool:
-    return bool(job.time < cache.entities[job.row].reset_at or job.number <= _newest_retired(cache, job.row))
+    return bool(job.time < cache.entities[job.row].reset_at or job.number <= newest_retired(cache, job.row))
 
 
 @inline
-def _reject_as_late(cache: EntityCache, work: Work, job: Record) -> None:
+def _reject_as_late(timing: Timing, cache: EntityCache, work: Work, job: Record) -> None:
     entity = cache.entities[job.row]
     if job.time < entity.reset_at:
         rejection = reject(work, job, Reason.BEFORE_RESET, job.number)
         rejection.reset_at = entity.reset_at
         return
     rejection = reject(work, job, Reason.LATE, job.number)
-    rejection.other_number = _newest_retired(cache, job.row)
-    # Retired slices are not kept, so this assumes that all of those since the record's had evidence.
-    retired_since = min(rejection.other_number - job.number, entity.retired_count)
-    rejection.amount = entity.length - entity.retired + retired_since + 1
+    recent = entity.length - entity.retired
+    open_slices = recent
+    rejection.other_number = newest_retired(cache, job.row)
+    if entity.boundary != NEVER:
+        journaled = entity.paged + entity.tail_slices + entity.length - entity.has_checkpoint
+        open_slices = min(timing.reorder, journaled)
+        rejection.other_number = entity.boundary
+    # Closed slices are not kept, so this assumes that all of those since the record's had evidence.
+    closed = max(entity.retired_count + recent - open_slices, 0)
+    rejection.amount = open_slices + min(rejection.other_number - job.number, closed) + 1
 
 
 @inline
@@ -147,7 +153,7 @@ def draft(slicing: Slicing, cache: EntityCache, work: Work, job: Record, order: 
         return Draft.UNCHANGED
     late = _is_late(cache, job)
     if late and not resets and not rewind_for(slicing, cache, work, job):
-        _reject_as_late(cache, work, job)
+        _reject_as_late(slicing.timing, cache, work, job)
         return Draft.REJECTED
 
     begin_draft(cache, job, order)
@@ -179,7 +185,7 @@ def draft(slicing: Slicing, cache: EntityCache, work: Work, job: Record, order: 
         _revise_slice(cache, job, order)
     else:
         _open_slice(cache, job, order)
-    job.retiring = max(job.length - job.retired - slicing.timing.reorder, 0)
+    job.retiring = max(job.length - job.retired - slicing.timing.recent, 0)
     if job.opens:
         _make_way_if_blocked(slicing, cache, job, order)
     publish_from_first_due(cache, job, order)
@@ -195,6 +201,7 @@ def _commit_reset(slicing: Slicing, cache: EntityCache, work: Work, job: Record)
     entity.reset_at = job.time
     entity.pending_reset = NEVER
     entity.retired_count = 0
+    entity.passes = 0
 
 
 @apart
@@ -204,6 +211,7 @@ def apply_pending_reset(slicing: Slicing, cache: EntityCache, work: Work, job: R
     hand_over_open(slicing, cache, work, job, entity.length)
     announce(work, job, Departure.RESET, slice_of(slicing.timing, entity.pending_reset))
     empty_window(entity)
+    drop_journal(cache, work, job)
     entity.reset_at = entity.pending_reset
     entity.pending_reset = NEVER
     entity.changed = 1
@@ -235,12 +243,15 @@ def commit(slicing: Slicing, cache: EntityCache, work: Work, job: Record, order:
     if job.opens:
         for later in order[job.position + 1 : job.length]:
             cache.slots[later].passed = min(cache.slots[later].passed + 1, PASSED_LIMIT)
+        is_newest = job.position == job.length - 1 and not work.revises
+        entity.passes = 0 if is_newest else entity.passes + 1
     _retire(slicing, cache, work, job, order)
     for position in range(len(order)):
         cache.order[job.row, position] = order[position]
     entity.fresh = entity.length
     entity.changed = 1
     entity.late_count = 0
+    entity.boundary = NEVER
     work.counts[0].overwritten += job.overwritten
 
 
@@ -272,9 +283,13 @@ def roll_back(slicing: Slicing, cache: EntityCache, work: Work, job: Record, ord
         withdraw(slicing, cache, work, job, Reason.OUTDATED, order[job.impossible_at])
         entity.length = remove(cache.order[job.row], entity.length, job.impossible_at, 1)
         entity.retired -= job.impossible_at < entity.retired
+        entity.boundary = NEVER
         entity.changed = 1
         return True
     own = order[job.position]
+    if job.kind == Kind.RESTORE:
+        withdraw(slicing, cache, work, job, Reason.OUTDATED, own)
+        return False
     other = order[job.impossible_at]
     if other == own:
         other = _likely_conflict(slicing, cache, job, order)

@@ -77,7 +77,9 @@ def explain(
 
 def _too_late(timing: Timing, facts: _Facts) -> str:
     remedy = f"`time.reorder: {facts.amount}` would have been enough"
-    if facts.amount > limits.REORDER:
+    if facts.amount <= timing.reorder:
+        remedy = "They were retired under a smaller `time.reorder`, before a change of config or release"
+    elif facts.amount > limits.REORDER:
         remedy = (
             f"It is up to {facts.amount:,} slices behind, more than `time.reorder` can cover, so check the "
             "device's clock"
@@ -97,6 +99,17 @@ def _impossible(slicing: Slicing, columns: Columns, facts: _Facts, findings: Flo
         f"The model gives probability zero to {own or 'evidence'} in {describe_slice(slicing.timing, facts.number)}, "
         f"together with {beside}this entity's history. If the machine was repaired or replaced, send a record with "
         '"reset": true; otherwise use a model that allows the change.'
+    )
+
+
+def conflict_message(timing: Timing, number: int, later: Withdrawal) -> str:
+    """For a late record that would leave a later slice no probability."""
+    found = {name: value for name, value in later.fields.items() if name not in ("entity", "time")}
+    return (
+        f"The model gives probability zero to this evidence in {describe_slice(timing, number)}, together with "
+        f"{_listed_findings(found) or 'the evidence'} at {later.fields['time']} and this entity's history. If the "
+        'machine was repaired or replaced, send a record with "reset": true; otherwise use a model that allows the '
+        "change."
     )
 
 
@@ -142,9 +155,12 @@ def readings_in(columns: Columns, evidence: Floats) -> dict[str, Any]:
 
 
 def _discrete_findings(columns: Columns, evidence: Floats) -> str:
-    found = readings_in(columns, evidence).items()
+    return _listed_findings(readings_in(columns, evidence))
+
+
+def _listed_findings(fields: dict[str, Any]) -> str:
     return listed(
         f"{name}={value}" if isinstance(value, str) else f"a likelihood on {name}"
-        for name, value in found
+        for name, value in fields.items()
         if not isinstance(value, float)
     )

@@ -9,7 +9,7 @@ from streamdbn.arrays import Ints, Record
 from streamdbn.native.jit import apart, inline
 from streamdbn.tracking.cache import EntityCache, empty_window, fallback_slot
 from streamdbn.tracking.state import NEVER
-from streamdbn.tracking.window.departures import announce
+from streamdbn.tracking.window.departures import announce, drop_journal
 from streamdbn.tracking.window.slicing import Slicing, reject, withdraw
 from streamdbn.tracking.work import Departure, Reason, Work
 
@@ -49,6 +49,7 @@ def _copy_checkpoint(cache: EntityCache, source: int, target: int) -> None:
 @inline
 def _note_leap(cache: EntityCache, row: int, before: int, landing: int, source: int) -> None:
     cache.entities[row].has_fallback = 1
+    cache.entities[row].edition += 1
     fallback = cache.fallbacks[row]
     fallback.has_checkpoint = 0
     fallback.before = before
@@ -67,9 +68,9 @@ def _still_leaps(cache: EntityCache, order: Ints, position: int) -> bool:
 @inline
 def before_retiring(cache: EntityCache, row: int, order: Ints, position: int) -> None:
     """The belief of the slice before this position must be up to date."""
-    if not _still_leaps(cache, order, position):
-        return
     slot = cache.slots[order[position]]
+    if not _still_leaps(cache, order, position) or slot.number < cache.entities[row].revised_from:
+        return
     _note_leap(cache, row, cache.slots[order[position - 1]].number, slot.number, slot.source)
     cache.fallbacks[row].has_checkpoint = 1
     cache.fallbacks[row].retired_count = cache.entities[row].retired_count
@@ -162,9 +163,11 @@ def _rewind(slicing: Slicing, cache: EntityCache, work: Work, job: Record, to_ch
         withdraw(slicing, cache, work, job, Reason.REWOUND_OPEN, slot)
     announce(work, job, Departure.REWIND, fallback.before if to_checkpoint else NEVER)
     empty_window(entity)
+    drop_journal(cache, work, job)
     entity.judged = NEVER
     if to_checkpoint:
         _copy_checkpoint(cache, fallback_slot(cache, job.row), order[0])
+        entity.has_origin = 0
         entity.length = 1
         entity.has_checkpoint = 1
         entity.retired = 1
@@ -180,6 +183,8 @@ def _rewind(slicing: Slicing, cache: EntityCache, work: Work, job: Record, to_ch
 def rewind_for(slicing: Slicing, cache: EntityCache, work: Work, job: Record) -> bool:
     """Call for each late record. True if the entity has been rewound, so that the record is no longer late."""
     entity = cache.entities[job.row]
+    if entity.waiting:
+        return False
     spacing = _usual_spacing(cache, cache.order[job.row, : entity.length])
     _extend_run(cache, job, spacing)
     if job.number != entity.late_last:

@@ -18,7 +18,7 @@ from streamdbn.tracking.cache import EntityCache
 from streamdbn.tracking.timing import Timing
 from streamdbn.tracking.work import Work
 
-# Under the default, all of an entity's open slices keep at most so many readings apart. That bounds its stored row.
+# Under the default, all of an entity's recent slices keep at most so many readings apart. That bounds its stored row.
 _SPANS_IN_WINDOW = 8192
 
 
@@ -64,11 +64,12 @@ def repeat_rules(config: Config) -> Ints:
     return np.array(list(map(rule, variables)), np.int64)
 
 
-def read_slicing(config: Config, timing: Timing, columns: Columns) -> Slicing:
+def read_slicing(config: Config, timing: Timing, columns: Columns, window: int = 0) -> Slicing:
+    """`window` is the most slices that a stored row may have unpacked."""
     repeats = repeat_rules(config)
     most_spans = limits.READINGS_PER_SLICE
     if config.time.repeats == "mean_by_time":
-        most_spans = min(most_spans, _SPANS_IN_WINDOW // config.time.open_slices)
+        most_spans = min(most_spans, _SPANS_IN_WINDOW // max(config.time.recent_slices, window - config.kept_slices))
     averaged = int(np.isin(repeats, [Repeats.MEAN_BY_TIME, Repeats.MEAN]).sum())
     shows = np.zeros((len(columns.renewals), len(columns.variables)), bool)
     for row, component in zip(shows, columns.renewals, strict=True):

@@ -30,7 +30,7 @@ class Share:
         changes, output = self.operator.take_changes()
         self.rebuild.withhold(output)
         self.uncommitted = 0
-        return changes | self.rebuild.take_changes(), {}
+        return changes | self.rebuild.take_changes(), self.operator.store.pages.take_changes()
 
 
 class Spread(Operator):
