@@ -13,7 +13,10 @@ from benchmarks import programs, throughput, workloads
 from streamdbn.simulation import Simulation
 from tests.support.broker import wait_for
 
-ENTITIES, SLICES, RATE, REQUESTS = 100_000, 10, 5_000, 100
+ENTITIES = 100_000
+SLICES = 10
+RATE = 5_000
+REQUESTS = 100
 _SECTIONS = {
     "forecasts": {"soon": {"variable": "bearing", "reaches": "s2", "within": 1}},
     "alerts": {"failing": {"when": "soon", "raise": 0.99, "clear": 0.3}, "worn": {"when": "seal=s2", "raise": 0.95}},
@@ -22,10 +25,12 @@ _SECTIONS = {
 
 def _get(port, path):
     """The answer, and the milliseconds that it took."""
-    connection, began = http.client.HTTPConnection("127.0.0.1", port, timeout=60), time.perf_counter()
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+    began = time.perf_counter()
     connection.request("GET", path)
     response = connection.getresponse()
-    body, elapsed = response.read(), time.perf_counter() - began
+    body = response.read()
+    elapsed = time.perf_counter() - began
     connection.close()
     assert response.status == 200, body
     return json.loads(body), 1000 * elapsed
@@ -42,7 +47,7 @@ def _time(port, paths, is_right):
 
 
 def _is_ranked(path, answer):
-    values = [row["values"][answer["by"]] for row in answer["rows"]]
+    values = [row["value"] for row in answer["rows"]]
     return answer["entities"] == ENTITIES and len(values) == 25 and values == sorted(values, reverse=True)
 
 
@@ -78,7 +83,8 @@ def _feed(address, topic, config, seed):
 
 def measure(broker, directory, seed):
     """Rows of (what, its median and 95th percentile)."""
-    app, source = "page", "page.in"
+    app = "page"
+    source = "page.in"
     throughput.fill(broker, directory, source, ENTITIES, SLICES, seed)
     names = [f"fleet-{number:06}" for number in np.random.default_rng(seed).integers(1, ENTITIES, REQUESTS)]
     with programs.running(programs.STREAMDBN, broker, directory, source, app, **_SECTIONS) as process:

@@ -9,7 +9,8 @@ from streamdbn.simulation import Chunk, Simulation
 
 _COLOURS = {"ok": "green", "worn": "yellow", "failed": "red"}
 _SHADES = dict(zip(_COLOURS, "░▒█", strict=True))
-_BAR, _MOST_ROWS = 20, 20
+_BAR = 20
+_MOST_ROWS = 20
 
 
 class Board:
@@ -18,7 +19,10 @@ class Board:
         self._awaited: dict[tuple[str, int], dict[str, str]] = {}  # the true states behind each record in flight
         self._latest: dict[str, tuple[dict[str, Any], dict[str, str]]] = {}
         self._firing: dict[str, dict[str, str]] = {}  # by entity and alert: its first driver
-        self._slices = self._received = self._right = self._raised = 0
+        self._slices = 0
+        self._received = 0
+        self._right = 0
+        self._raised = 0
 
     @property
     def complete(self) -> bool:

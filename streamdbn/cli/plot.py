@@ -8,15 +8,20 @@ from typing import BinaryIO
 
 from streamdbn.cli.streams import writing
 from streamdbn.errors import StreamDBNError, listed, shown, suggest
-from streamdbn.fleet.entity_view import view_entity
-from streamdbn.fleet.history import History
+from streamdbn.fleet.entity_view import EntityView, view_entity
 from streamdbn.fleet.ranking import Choice, choose
+from streamdbn.fleet.recording import Recording
+from streamdbn.fleet.roster import Roster
 from streamdbn.operator.stream import Operator
+from streamdbn.tracking.outcomes import Outcome
+from streamdbn.tracking.tracker import Tracker
 
 log = logging.getLogger("streamdbn")
 
 FORMATS = ("png", "svg", "pdf")
-RISKIEST, MOST_ENTITIES, MOST_SLICES = 3, 8, 100_000
+RISKIEST = 3
+MOST_ENTITIES = 8
+MOST_SLICES = 100_000
 _MOST_SUGGESTED = 10_000
 
 
@@ -46,35 +51,47 @@ class _Plot:
     """Records from now on."""
 
     def __init__(self, operator: Operator, entities: Sequence[str]) -> None:
-        self._alert_encoder = operator.processor.alert_encoder
-        self._tracker = operator.tracker
+        self._compiled = operator.processor.compiled
         self._named = list(dict.fromkeys(entities))
-        self._history = History(operator.processor.compiled, self._named)
-        operator.processor.observer = self._history.observe
+        self._roster = Roster(self._compiled)
+        self._recording = Recording(operator.processor, self._named)
+        operator.processor.observer = self._observe
+
+    def _observe(self, tracker: Tracker, outcome: Outcome) -> None:
+        self._roster.observe(tracker, outcome)
+        self._recording.observe(outcome)
 
     def write(self, file: BinaryIO, path: Path) -> None:
         from streamdbn.pictures.history_figure import draw
 
-        history, entities = self._history, self._named or self._riskiest()
-        views = [view_entity(history, self._alert_encoder, self._tracker, entity, MOST_SLICES) for entity in entities]
-        drawn = [each for each in views if each and each.slices]
-        if drawn:
-            draw(history.layout, drawn, file, path.suffix.lower()[1:])
-            log.info("Drew %s in %s.", listed(shown(each.entity) for each in drawn), path)
-        if cut := [shown(each.entity) for each in drawn if not each.whole]:
+        views = {entity: view for entity in self._named or self._riskiest() if (view := self._view(entity))}
+        if views:
+            draw(self._roster.layout, list(views.values()), file, path.suffix.lower()[1:])
+            log.info("Drew %s in %s.", listed(map(shown, views)), path)
+        if cut := [shown(view.entity) for view in views.values() if not view.whole]:
             remedy = "Replay a shorter file" if self._named else "Name them with --plot-entity"
             log.warning(
                 "Only the last slices of %s were kept for the plot. %s to see earlier ones.", listed(cut), remedy
             )
-        if missing := [entity for entity in self._named if entity not in {each.entity for each in drawn}]:
-            known = history.names[history.listed][:_MOST_SUGGESTED].tolist()
+        if missing := [entity for entity in self._named if entity not in views]:
+            known = self._roster.names[self._roster.listed][:_MOST_SUGGESTED].tolist()
             raise StreamDBNError(
                 f"--plot-entity {shown(missing[0])} has no posterior in this file, or was deleted. "
                 + (suggest(missing[0], known) if known else "Check the file.")
             )
-        if not drawn:
+        if not views:
             raise StreamDBNError(f"No entity has a posterior, so {path} cannot be drawn. Check the file.")
 
     def _riskiest(self) -> list[str]:
-        places, _ = choose(self._history, Choice(self._history.layout.risk, RISKIEST))
-        return list(self._history.names[places])
+        selection = choose(self._roster, Choice(self._roster.layout.risk, RISKIEST))
+        return list(self._roster.names[selection.first])
+
+    def _view(self, entity: str) -> EntityView | None:
+        roster = self._roster
+        places = roster.find([entity])
+        if not len(places):
+            return None
+        past = self._recording.past(entity, roster.newest[places[0]], roster.firing[places[0]].tolist())
+        if past is None:
+            return None
+        return view_entity(self._compiled, roster.sources[: roster.layout.drawn], entity, past.last(MOST_SLICES))

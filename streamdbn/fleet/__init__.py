@@ -1,1 +1,1 @@
-"""What the fleet page and `replay --plot` show. It is all in memory, and no posterior or alert depends on it."""
+"""What the fleet page and `replay --plot` show. No posterior or alert depends on it."""

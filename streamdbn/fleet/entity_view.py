@@ -1,72 +1,85 @@
 """One entity: its recent slices, and how its alerts stand and have changed."""
 
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
 import msgspec
 import numpy as np
 
-from streamdbn.fleet.history import History
-from streamdbn.fleet.trails import Singles, walk
-from streamdbn.publish.alert_events import AlertEncoder, Driver, Event
-from streamdbn.tracking.looks import Extent
-from streamdbn.tracking.outcomes import Outcome
+from streamdbn.arrays import Floats, Ints, Records
+from streamdbn.fleet.digits import shortened
+from streamdbn.fleet.sensors import MOST_SENSORS, SensorChart, chart_sensors
+from streamdbn.publish.alert_events import Event
+from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.signals.rules import value_of
-from streamdbn.tracking.state import NEVER
-from streamdbn.tracking.tracker import Tracker
 
-_MOST_EVENTS = 20
+
+class Past(NamedTuple):
+    """What is known of an entity, oldest first."""
+
+    slices: Ints
+    results: Floats  # [slices, result columns]
+    readings: Floats  # [slices, variables]
+    events: list[Event]
+    firing: Sequence[bool]  # by alert
+    whole: bool  # false if it may have had earlier slices
+    reset: int | None = None  # the slice of a reset that no reading has followed
+
+    def last(self, count: int) -> "Past":
+        return self._replace(
+            slices=self.slices[-count:],
+            results=self.results[-count:],
+            readings=self.readings[-count:],
+            whole=self.whole and len(self.slices) <= count,
+        )
+
+
+class Spell(NamedTuple):
+    """When an alert was firing."""
+
+    start: int | None  # None if that is not known
+    end: int | None  # None if it still is
 
 
 class AlertStatus(msgspec.Struct):
     firing: bool
-    drivers: list[Driver]  # those of the newest slice
-    spells: list[tuple[int | None, int | None]]  # when it fired; None is before what is known, or not yet
+    spells: list[Spell]
 
 
 class EntityView(msgspec.Struct):
     entity: str
     slices: list[int]
-    series: list[list[float]]  # [drawn measures, slices]
-    whole: bool  # false if earlier slices may have been dropped
-    latest: list[float] | None  # by measure; None if it has had no reading since its reset
+    series: list[list[float]]  # [measures on charts, slices]
+    sensors: list[SensorChart]
     alerts: list[AlertStatus]
-    events: list[Event]  # the last few, oldest first
+    events: list[Event]  # oldest first
+    whole: bool
+    reset: int | None
 
 
-def view_entity(
-    history: History, alert_encoder: AlertEncoder, tracker: Tracker, entity: str, most: int
-) -> EntityView | None:
-    """With at most `most` slices. None if the tracker has no such entity."""
-    if entity in tracker.store.rows and history.unknown(tracker, [entity]):
-        history.survey(tracker, [entity])
-    if (place := history.places.get(tracker, {}).get(entity)) is None:
-        return None
-    (outcome,) = tracker.reader.look([entity], Extent.WITH_ALERTS)
-    history.follow(place, outcome)
-    slices, series, whole = _slices(history, place, outcome, most)
-    events = alert_encoder.events(outcome._replace(alert_events=history.changes.of(place)))
-    drivers = {event.alert: event.drivers for event in alert_encoder.events(outcome)}
+def view_entity(compiled: CompiledModel, sources: Records, entity: str, past: Past) -> EntityView:
+    """`sources` are those of the measures on charts."""
+    series = [shortened(np.asarray(value_of(watched, column, past.results.T))) for watched, column in sources.tolist()]
+    sensors = list(islice(chart_sensors(compiled, past.results, past.readings), MOST_SENSORS))
     alerts = [
-        AlertStatus(firing, drivers.get(rule.name, []), _spells([e for e in events if e.alert == rule.name], firing))
-        for rule, firing in zip(history.layout.alerts, history.firing[place].tolist(), strict=True)
+        AlertStatus(firing, _spells([event for event in past.events if event.alert == name], firing))
+        for name, firing in zip(compiled.config.alerts, past.firing, strict=False)
     ]
-    latest = None if history.entries["newest"][place] == NEVER else history.latest[place].tolist()
-    return EntityView(entity, slices, series.T.tolist(), whole, latest, alerts, events[-_MOST_EVENTS:])
+    events = [event for event in past.events if event.alert in compiled.config.alerts]
+    return EntityView(entity, past.slices.tolist(), series, sensors, alerts, events, past.whole, past.reset)
 
 
-def _slices(history: History, place: int, outcome: Outcome, most: int) -> tuple[list[int], Singles, bool]:
-    """The open slices come from the entity's state, so they are there whatever its trail has lost."""
-    trails, own, numbers = history.trails, history.entries[place], outcome.posteriors["number"]
-    found, before = np.empty(most, np.int64), numbers.min(initial=np.iinfo(np.int64).max)
-    count, whole = walk(trails, own["head"], before, found)
-    points, shown = found[:count][::-1], numbers <= own["newest"]
-    results = outcome.results[shown].T
-    opened = np.array(
-        [value_of(kind, column, results) for kind, column in history.sources[: history.layout.drawn]], np.float32
-    )
-    slices = np.append(trails.points["number"][points], numbers[shown])
-    return slices[-most:].tolist(), np.r_[trails.values[points], opened.T][-most:], whole and len(slices) <= most
-
-
-def _spells(events: list[Event], firing: bool) -> list[tuple[int | None, int | None]]:
-    began_before = events[0].state == "resolved" if events else firing
-    edges = [*[None] * began_before, *(event.slice for event in events), None]
-    return list(zip(edges[::2], edges[1::2], strict=False))
+def _spells(events: list[Event], firing: bool) -> list[Spell]:
+    """`events` are one alert's last few."""
+    spells = []
+    start = None
+    for event in events:
+        if event.state == "firing":
+            start = event.slice
+        else:
+            spells.append(Spell(start, event.slice))
+            start = None
+    if firing:
+        spells.append(Spell(start, None))
+    return spells

@@ -79,6 +79,20 @@ def test_the_command_draws_without_changing_the_posteriors(replay, tmp_path):
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_life_has_its_unit_and_a_sensor_its_expected_readings(replay, monkeypatch):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    life = {"life": {"variable": "health", "until": "failed", "cap": "6h"}}
+    posteriors = replay("plot.png", "hot", sections={"forecasts": life, "publish": {"expected": True}})
+    by_title = {axes.get_title("left"): axes for axes in figures[0].axes}
+    ticks = by_title["life · until health is failed, at most 6 h"].get_yticklabels()
+    assert ticks[1].get_text() == f"{ticks[1].get_position()[1] / 60:g} h"
+    own = [record["expected"]["temperature"] for record in posteriors if record["entity"] == "hot"]
+    mean, read = by_title["temperature"].lines
+    assert mean.get_ydata()[:-1] == pytest.approx([each["mean"] for each in own])
+    assert read.get_ydata()[:-1].tolist() == [60] * 10 + [78] * 4
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

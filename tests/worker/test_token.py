@@ -19,7 +19,8 @@ from streamdbn.worker.web.http import Server
 from streamdbn.worker.web.peers import PEER_HEADER, Peers
 from tests.support.broker import ROOT, wait_for
 from tests.support.deployment import PATIENCE, Deployment, command
-from tests.worker.test_page import browser, readings, visit  # noqa: F401 (fixtures)
+from tests.worker.page.browsing import readings
+from tests.worker.page.conftest import browser, visit  # noqa: F401 (fixtures)
 
 VARIABLE = "STREAMDBN_HTTP_TOKEN"
 TOKEN = secrets.token_hex(16)

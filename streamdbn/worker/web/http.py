@@ -24,8 +24,9 @@ from streamdbn.worker.context import Context
 from streamdbn.worker.kafka.hooks import BatchApp
 from streamdbn.worker.partitions import Partitions
 from streamdbn.worker.web.access import Access
+from streamdbn.worker.web.fleet_ranking import rank_fleet
 from streamdbn.worker.web.overview import Overview
-from streamdbn.worker.web.page import add_files, rank_fleet
+from streamdbn.worker.web.page import add_files
 from streamdbn.worker.web.peers import PEER_HEADER, PEER_SECONDS, Peers, json_response
 
 DEFAULT_PORT = 8066
@@ -109,6 +110,7 @@ class Server:
         app.router.add_get("/entities/{entity:[^/]+}", self._entity)
         app.router.add_post("/entities/{entity:[^/]+}/query", self._entity)
         app.router.add_get("/fleet", self._fleet)
+        app.router.add_post("/fleet", self._fleet)
         app.router.add_get("/fleet/entity", self._entity_view)
         return app
 
@@ -188,7 +190,7 @@ class Server:
         if self._partitions is None:
             return json_response({"error": "The worker is starting, or waiting for Kafka."}, 503)
         try:
-            return await rank_fleet(request, self._overview, self._partitions, self._peers)
+            return await rank_fleet(request, self._overview, self._peers, self._context.manifest.partitions)
         except EvidenceError as error:
             return json_response({"error": str(error)}, 400)
 

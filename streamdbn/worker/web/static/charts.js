@@ -1,115 +1,107 @@
-// One entity's measures over time.
+// One entity's measures and readings over time. A chart is drawn once for each answer, and its legend for any slice.
 
-import { fill, html, named, plain, timeOf, worded } from "./text.js";
+import { BOTTOM, HEIGHT, TOP, WIDTH, drawAxes, level, stateScale, valueScale } from "./axes.js";
+import { html, named, plain, quiet, svg } from "./dom.js";
+import { area, dots, line, shading, whereKnown } from "./marks.js";
+import { briefTimeOf, significant, worded } from "./text.js";
 
-const WIDTH = 320, HEIGHT = 104, LEFT = 34, RIGHT = WIDTH - 4, TOP = 6, BOTTOM = HEIGHT - 16;
+const FAR = 3; // standard deviations
 
-const svg = (tag, attributes, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+/** Two standard deviations below a mean, and above it. */
+const bandOf = (mean, sd) => [-2, 2].map((times) => mean.map((value, k) => (value === null ? null : value + times * sd[k])));
 
-/** A temperature near 60 needs no axis from 0. */
-function around(values) {
-  const low = Math.min(...values), high = Math.max(...values);
-  const step = 10 ** Math.floor(Math.log10(high - low || Math.abs(high) || 1));
-  return values.length ? [Math.floor(low / step) * step, (Math.floor(high / step) + 1) * step] : [0, 1];
-}
+const entry = (label, value, swatch) => html("span", {}, swatch, label && [label, " "], html("b", {}, value));
 
-/** A mean, two standard deviations below and above it, and any readings. */
-const banded = ([mean, sd, ...read]) => [mean, ...[-2, 2].map((times) => mean.map((value, k) => value + times * sd[k])), ...read];
-
-function scales(portrait, series, unit, rule) {
-  const first = portrait.slices[0], end = portrait.slices.at(-1) + 1;
-  const values = [...series.flat(), rule?.raise_at, rule?.clear_at].filter(Number.isFinite);
-  const rounded = (size) => {
-    const step = 10 ** Math.floor(Math.log10(size)) / 2;
-    return size && Math.ceil(size / step) * step;
-  };
-  const fromZero = [-rounded(-Math.min(0, ...values)), rounded(Math.max(0, ...values)) || 1];
-  const [low, high] = { probability: [0, 1], value: around(values) }[unit] ?? fromZero;
-  const x = (slice) => LEFT + ((RIGHT - LEFT) * (Math.min(Math.max(slice, first), end) - first)) / (end - first);
-  const y = (value) => BOTTOM - ((BOTTOM - TOP) * ((value ?? high) - low)) / (high - low);
-  return { first, end, low, high, x, y };
-}
-
-/** A value holds until the next slice that has one. */
-function steps(slices, values, { x, y, end }) {
-  const point = (slice, value) => `${x(slice).toFixed(1)},${y(value).toFixed(1)}`;
-  return values.flatMap((value, k) => [point(slices[k], value), point(slices[k + 1] ?? end, value)]);
-}
-
-function marks(chart, slices, series, scale) {
-  const path = (values) => steps(slices, values, scale);
-  const line = (values, kind = "line") => svg("polyline", { class: kind, points: path(values).join(" ") });
-  const between = (low, high) => [...path(low), ...path(high).reverse()].join(" ");
-  if (chart.kind === "line") return [line(series[0])];
-  if (chart.kind === "band") {
-    const [mean, low, high, read = []] = banded(series);
-    const mark = (value, k) => (value === null ? "" : `M${scale.x(slices[k] + 0.5).toFixed(1)},${scale.y(value).toFixed(1)}h0`);
-    return [svg("polygon", { class: "band", points: between(low, high) }), line(mean), svg("path", { class: "read", d: read.map(mark).join("") })];
-  }
-  if (chart.kind === "life") {
-    const [mean, low, median, high] = series;
-    return [svg("polygon", { class: "band", points: between(low, high) }), line(median, "line median"), line(mean)];
-  }
-  let floor = slices.map(() => 0);
+function stack(chart, series, time, scale) {
+  let floor = time.slices.map(() => 0);
   return series.map((values, state) => {
     const below = floor;
     floor = below.map((sum, k) => sum + values[k]);
-    return svg("polygon", { fill: chart.colours[state], points: between(below, floor) });
+    return area(below, floor, time, scale, { fill: chart.colours[state] });
   });
 }
 
-const level = (kind, y) => svg("line", { class: kind, x1: LEFT, x2: RIGHT, y1: y, y2: y });
-
-function axes(layout, unit, { first, end, low, high, x, y }) {
-  const short = (value) => (value + 0).toLocaleString("en", { notation: "compact", maximumSignificantDigits: unit === "value" ? 4 : 3 });
-  const fromZero = -low > 4 * high ? [low, low / 2, 0] : -low > high / 4 ? [low, 0, high] : [0, high / 2, high];
-  const ticks = unit === "value" ? [low, (low + high) / 2, high] : fromZero;
-  const heights = ticks.flatMap((value) => [
-    level("grid", y(value)),
-    svg("text", { x: LEFT - 4, y: y(value) + 3, "text-anchor": "end" }, unit === "probability" ? `${100 * value}%` : short(value)),
-  ]);
-  const middle = end - first > 8 ? [[Math.floor((first + end) / 2), "middle"]] : [];
-  const times = [[first, "start"], ...middle, [end, "end"]].map(([slice, anchor]) =>
-    svg("text", { x: x(slice), y: HEIGHT - 3, "text-anchor": anchor }, timeOf(layout, slice, end - first)));
-  return [...heights, ...times];
+function measureMarks(chart, series, time, scale) {
+  if (chart.kind === "stack") return stack(chart, series, time, scale);
+  if (chart.kind === "band") return [area(...bandOf(...series), time, scale), line(series[0], time, scale)];
+  if (chart.kind === "line") return line(series[0], time, scale);
+  const [mean, low, median, high] = series;
+  return [area(low, high, time, scale), line(median, time, scale, "line median"), line(mean, time, scale)];
 }
 
-function alertMarks(rule, standing, { first, end, x, y }) {
-  const spells = standing.spells.map(([from, to]) =>
-    svg("rect", { class: "spell", x: x(from ?? first), width: Math.max(x(to ?? end) - x(from ?? first), 0), y: TOP, height: BOTTOM - TOP }));
-  return [...spells, level("clear", y(rule.clear_at)), level("raise", y(rule.raise_at))];
-}
-
-function legend(layout, chart, series, index) {
-  return chart.measures.map((number, k) => {
-    const { key, unit } = layout.measures[number];
+export function measureChart(layout, chart, view, time) {
+  const series = chart.measures.map((number) => view.series[number]);
+  const { group, unit } = layout.measures[chart.measures[0]];
+  const rule = layout.alerts[chart.alert];
+  const drawn = chart.kind === "band" ? bandOf(...series) : series;
+  const scale = valueScale(layout, unit, [...drawn.flat(), rule?.raise_at, rule?.clear_at]);
+  const levels = rule && [level("clear", scale.y(rule.clear_at)), level("raise", scale.y(rule.raise_at))];
+  const spells = rule && shading(view.alerts[chart.alert].spells, time);
+  const legend = (index) => chart.measures.map((number, k) => {
+    const { key } = layout.measures[number];
     const swatch = chart.kind === "stack" && html("i", { style: { background: chart.colours[k] } });
-    return html("span", { class: "cut" }, swatch, key ? [named(key), " "] : index === series[k].length - 1 ? "now " : "then ", html("b", {}, worded(series[k][index], unit)));
+    return entry(key && named(key), worded(layout, series[k][index], unit), swatch);
   });
+  const marks = [spells, levels, measureMarks(chart, series, time, scale)];
+  return { key: `${group} ${chart.title}`, title: chart.title, note: chart.note, scale, marks, legend };
 }
 
-/** Its legend has the newest values, or those under the pointer. */
-export function drawChart(layout, chart, portrait) {
-  const { slices } = portrait, series = chart.measures.map((number) => portrait.series[number]);
-  const { unit } = layout.measures[chart.measures[0]], rule = layout.alerts[chart.alert];
-  const scale = scales(portrait, chart.kind === "band" ? banded(series) : series, unit, rule);
-  const cursor = svg("line", { class: "cursor", y1: TOP, y2: BOTTOM, visibility: "hidden" });
-  const picture = svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": `${plain(chart.title)} over time` },
-    axes(layout, unit, scale), rule && alertMarks(rule, portrait.alerts[chart.alert], scale), marks(chart, slices, series, scale), cursor);
-  const values = html("div", { class: "legend" }, legend(layout, chart, series, slices.length - 1));
-  const note = html("span", { class: "quiet" }, named(chart.note));
-  picture.addEventListener("pointermove", (event) => {
-    const box = picture.getBoundingClientRect(), at = ((event.clientX - box.left) * WIDTH) / box.width;
-    const index = Math.max(slices.findLastIndex((slice) => scale.x(slice) <= at), 0), x = scale.x(slices[index] + 0.5);
-    fill(cursor, { x1: x, x2: x, visibility: "visible" }, []);
-    note.replaceChildren(timeOf(layout, slices[index]));
-    values.replaceChildren(...legend(layout, chart, series, index));
-  });
-  picture.addEventListener("pointerleave", () => {
-    cursor.setAttribute("visibility", "hidden");
-    note.replaceChildren(named(chart.note));
-    values.replaceChildren(...legend(layout, chart, series, slices.length - 1));
-  });
-  return html("figure", {}, html("figcaption", { class: "cut" }, html("b", {}, named(chart.title)), note), picture, values);
+export function usualRange({ low, high }) {
+  return low === high ? significant(low) : `${significant(low)} to ${significant(high)}`;
+}
+
+/** What a sensor read in one slice, in words. */
+export function readingOf({ read, states }, index) {
+  if (read[index] === null) return "nothing";
+  return states ? named(states[read[index]]) : significant(read[index]);
+}
+
+/** To the digits that its spread makes worth reading. */
+export function expectedOf(mean, sd) {
+  if (!(sd > 0)) return significant(mean);
+  const decimals = Math.min(Math.max(1 - Math.floor(Math.log10(2 * sd)), 0), 20);
+  const rounded = (value) => value.toLocaleString("en", { maximumFractionDigits: decimals, signDisplay: "negative" });
+  return `${rounded(mean)} ± ${rounded(2 * sd)}`;
+}
+
+function sensorLegend(sensor, index) {
+  const { mean, sd, usual } = sensor;
+  return [
+    entry("read", readingOf(sensor, index)),
+    Number.isFinite(mean?.[index]) && entry("expected", expectedOf(mean[index], sd[index])),
+    usual && entry(["mean when ", named(usual.when)], usualRange(usual), html("i", { class: "usual" })),
+  ];
+}
+
+/** `spells` are those of the alerts that this sensor raised. */
+export function sensorChart(layout, sensor, spells, time) {
+  const { name, read, mean = [], sd, states, usual } = sensor;
+  const band = bandOf(mean, sd);
+  const scale = states ? stateScale(states.map(plain)) : valueScale(layout, "value", [read, band, usual?.low, usual?.high].flat(2));
+  const isFar = (value, k) => Number.isFinite(mean[k]) && Math.abs(value - mean[k]) > FAR * sd[k];
+  const known = whereKnown(time, mean);
+  const marks = [
+    shading(spells, time),
+    usual && [usual.low, usual.high].map((value) => level("usual", scale.y(value))),
+    mean.length > 0 && [area(...band, known, scale), line(mean, known, scale, "line expected")],
+    dots(read.map((value, k) => (isFar(value, k) ? null : value)), time, scale, "read"),
+    dots(read.map((value, k) => (isFar(value, k) ? value : null)), time, scale, "read far"),
+  ];
+  const surprise = Number.isFinite(sensor.score) && `surprise ${worded(layout, sensor.score, "score")}`;
+  const note = [sensor.note, sensor.stuck && "stuck", surprise].filter(Boolean).join(" · ");
+  return { key: `sensor ${name} ${sensor.note ?? ""}`, title: name, note, scale, marks, legend: (index) => sensorLegend(sensor, index) };
+}
+
+/** Its legend and its cursor are left for `legendAt` and cursor.js. */
+export function drawFigure(layout, chart, time) {
+  const attributes = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", tabindex: 0, "aria-label": `${plain(chart.title)} over time` };
+  return html("figure", { "data-key": chart.key },
+    html("figcaption", {}, html("b", {}, named(chart.title)), quiet(named(chart.note))),
+    svg("svg", attributes, drawAxes(layout, time, chart.scale), chart.marks, svg("line", { class: "cursor", y1: TOP, y2: BOTTOM })),
+    html("div", { class: "legend" }));
+}
+
+/** It always says which slice it is of, so no value can be taken for a later one. */
+export function legendAt(layout, chart, time, index) {
+  return [html("time", {}, briefTimeOf(layout, time.slices[index])), chart.legend(index)];
 }

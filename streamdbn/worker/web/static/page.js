@@ -1,100 +1,154 @@
-// Asks the worker every two seconds. What is chosen lives in the address, so any view can be linked to.
+// Refreshes the page every two seconds, and whenever its address changes.
 
-import { entityView } from "./entity.js";
-import { PAGE, showFleet } from "./fleet.js";
-import { html, named, show } from "./text.js";
-import { askForToken, credentials, isLocked, whenTokenEntered } from "./token.js";
+import { amend, currentView, go, whenNavigated } from "./address.js";
+import { html, part, plain, show, whenPressed } from "./dom.js";
+import { showEntity, showInstead } from "./entity.js";
+import { showFleet } from "./fleet.js";
+import { PAGE, chosenStart, getPage, rankAgain } from "./order.js";
+import { Refused, TokenRefused, ask } from "./requests.js";
+import { clockTime } from "./text.js";
+import { askForToken, isLocked, whenTokenEntered } from "./token.js";
 
-const REFRESH_MS = 2000, PATIENCE_MS = 20000, TYPING_MS = 200;
+const REFRESH_MS = 2000;
+const SLOW_MS = 8000; // longer than a worker waits for another
+const TYPING_MS = 200;
 
-const part = (id) => document.getElementById(id);
-const currentView = () => new URLSearchParams(location.hash.slice(1));
-let timer, typing, asking, firstRanked;
+// As in page.css. There is room for either the fleet or an entity.
+const narrow = matchMedia("(max-width: 1050px)");
+let refreshing; // aborts the refresh that is under way
+let nextRefresh;
+let typing;
+let answeredAt = null;
 
-function linkWith(changes) {
-  const view = currentView();
-  for (const [key, value] of Object.entries(changes)) {
-    if (value) view.set(key, value);
-    else view.delete(key);
+const chosenEntity = () => currentView().get("entity") || null;
+
+function report(notices, isStale) {
+  show(part("problems"), notices.map((text) => html("li", {}, plain(text))));
+  document.body.classList.toggle("stale", isStale);
+}
+
+function reportLostContact(why) {
+  const age = answeredAt ? ` What is shown is from ${clockTime(answeredAt)}.` : "";
+  report([why + age], true);
+}
+
+async function updateEntity(layout, signal) {
+  const name = chosenEntity();
+  if (name === null) return showInstead(null, "An entity's history is shown here.");
+  try {
+    showEntity(layout, await ask("fleet/entity", { name }, signal));
+  } catch (error) {
+    if (!(error instanceof Refused)) throw error;
+    showInstead(name, error.message);
   }
-  return `#${view}`;
-}
-
-const go = (changes) => location.assign(linkWith({ start: 0, ...changes }));
-
-class TokenRefused extends Error {}
-
-async function get(path, query, signal) {
-  const patient = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
-  const response = await fetch(`${path}?${query}`, { signal: patient, headers: credentials(), cache: "no-store" });
-  if (response.status === 401) throw new TokenRefused();
-  return response.json();
-}
-
-async function showEntity(layout, name, signal) {
-  if (name === undefined) return show(part("entity"), [html("p", { class: "quiet" }, "An entity's history is shown here.")]);
-  const portrait = await get("fleet/entity", new URLSearchParams({ name }), signal);
-  // A chart that is being read is not redrawn under the pointer.
-  if (part("entity").dataset.name === name && document.querySelector("figure svg:hover")) return;
-  part("entity").dataset.name = name;
-  show(part("entity"), portrait.error ? [html("h2", {}, named(name)), html("p", {}, named(portrait.error))] : entityView(layout, portrait));
-}
-
-function report(problems, stale) {
-  show(part("problems"), problems.map((text) => html("li", {}, text)));
-  document.body.classList.toggle("stale", stale);
-  if (!stale) part("updated").textContent = `Updated ${new Date().toISOString().slice(11, 19)} UTC`;
 }
 
 async function update(signal) {
-  const view = currentView(), query = currentView();
-  query.delete("entity");
-  query.set("count", PAGE);
-  const fleet = await get("fleet", query, signal);
-  if (fleet.error) return report([fleet.error], true);
-  firstRanked ??= fleet.rows[0]?.entity;
-  const chosen = view.get("entity") ?? firstRanked;
-  showFleet(fleet, view, chosen, (entity) => linkWith({ entity }));
-  report(fleet.problems, false);
-  await showEntity(fleet.layout, chosen, signal);
+  const page = await getPage(signal);
+  const { fleet } = page;
+  if (chosenEntity() === null && !narrow.matches && fleet.rows.length && !fleet.problems.length) {
+    amend({ entity: fleet.rows[0].entity });
+  }
+  showFleet(page);
+  await updateEntity(fleet.layout, signal);
+  answeredAt = new Date();
+  show(part("updated"), [`Updated ${clockTime(answeredAt)}`]);
+  report([...fleet.problems, ...fleet.ignored], false);
 }
 
 async function refresh() {
   if (isLocked()) return;
-  clearTimeout(timer);
-  asking?.abort();
-  const { signal } = (asking = new AbortController());
+  clearTimeout(nextRefresh);
+  refreshing?.abort();
+  refreshing = new AbortController();
+  const { signal } = refreshing;
+  const slow = setTimeout(reportLostContact, SLOW_MS, "The worker does not answer.");
   try {
     if (!document.hidden) await update(signal);
   } catch (error) {
     if (error instanceof TokenRefused) return askForToken();
-    if (!signal.aborted) report([`The worker does not answer, so this may be out of date (${error.message}).`], true);
+    if (error instanceof Refused) reportLostContact(error.message);
+    else if (!signal.aborted) reportLostContact(`The worker does not answer (${error.message}).`);
+  } finally {
+    clearTimeout(slow);
   }
-  if (!signal.aborted) timer = setTimeout(refresh, REFRESH_MS);
+  if (!signal.aborted) nextRefresh = setTimeout(refresh, REFRESH_MS);
 }
 
-function navigated() {
-  if (document.activeElement !== part("search")) part("search").value = currentView().get("search") ?? "";
+/** On a narrow screen, an entity takes the place of the fleet. The focus goes with it, and comes back to its row. */
+function switchScreens() {
+  const name = chosenEntity();
+  const before = part("entity").dataset.name || null;
+  document.body.classList.toggle("has-entity", name !== null);
+  if (name === before) return;
+  showInstead(name, "Loading…");
+  if (!narrow.matches) return;
+  if (name !== null) {
+    part("entity").querySelector("h2").focus();
+    scrollTo(0, 0);
+  } else {
+    const row = [...part("rows").rows].find((each) => each.dataset.key === before);
+    row?.scrollIntoView({ block: "center" });
+    if (!matchMedia("(pointer: coarse)").matches) row?.querySelector("a").focus();
+  }
+}
+
+function navigated({ typed }) {
+  clearTimeout(typing);
+  if (!typed) part("search").value = currentView().get("search") ?? "";
+  delete part("by").dataset.shown;
+  switchScreens();
   refresh();
 }
 
-const turnPage = (rows) => go({ start: Math.max(Number(currentView().get("start")) + rows, 0) });
+function turnPage(button, rows) {
+  if (button.ariaDisabled !== "true") go({ start: Math.max(chosenStart() + rows, 0) });
+}
 
-part("by").addEventListener("change", () => go({ by: part("by").value, reverse: 0 }));
-part("reverse").addEventListener("click", () => go({ reverse: currentView().has("reverse") ? 0 : 1 }));
-part("previous").addEventListener("click", () => turnPage(-PAGE));
-part("next").addEventListener("click", () => turnPage(PAGE));
-part("tiles").addEventListener("click", ({ target }) => target.closest("button") && go({ firing: target.closest("button").value }));
-part("rows").addEventListener("click", ({ target }) => {
-  if (!target.closest("a")) target.closest("tr")?.querySelector("a").click();
-  // On a narrow screen the entity is below the ranking.
-  else if (part("entity").offsetTop > part("fleet").offsetTop) part("entity").scrollIntoView();
+function openRow(event) {
+  const row = event.target.closest("tr");
+  if (!row || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  // Focus holds the order. That is for the keyboard: after a click the list must go on ranking.
+  if (event.detail) document.activeElement.blur();
+  go({ entity: row.dataset.key });
+}
+
+function search() {
+  // A search is one step for Back, however many keys it took.
+  const replace = Boolean(currentView().get("search") && part("search").value);
+  go({ search: part("search").value, start: 0 }, { replace });
+}
+
+part("by").addEventListener("change", () => go({ by: part("by").value, reverse: 0, start: 0 }));
+part("reverse").addEventListener("click", () => go({ reverse: currentView().get("reverse") === "1" ? 0 : 1, start: 0 }));
+part("previous").addEventListener("click", () => turnPage(part("previous"), -PAGE));
+part("next").addEventListener("click", () => turnPage(part("next"), PAGE));
+part("tiles").addEventListener("click", ({ target }) => {
+  const tile = target.closest("button");
+  if (tile) go({ firing: tile.value, start: 0 });
+});
+part("rows").addEventListener("click", openRow);
+// An answer that is on its way would reorder the rows under the focus.
+part("rows").addEventListener("focusin", ({ relatedTarget }) => part("rows").contains(relatedTarget) || refresh());
+part("entity").addEventListener("click", (event) => {
+  if (!event.target.closest("#back")) return;
+  // The browser would scroll to the top, and not to the entity's row.
+  event.preventDefault();
+  go({ entity: null, sensors: null });
 });
 part("search").addEventListener("input", () => {
   clearTimeout(typing);
-  typing = setTimeout(() => location.replace(linkWith({ start: 0, search: part("search").value })), TYPING_MS);
+  typing = setTimeout(search, TYPING_MS);
+});
+whenPressed("clear-search", () => go({ search: null, start: 0 }));
+whenPressed("all-sensors", () => go({ sensors: currentView().has("sensors") ? null : "all" }));
+whenPressed("rank-again", () => {
+  rankAgain();
+  go({ start: 0 });
 });
 whenTokenEntered(refresh);
-addEventListener("hashchange", navigated);
+whenNavigated(navigated);
+narrow.addEventListener("change", refresh);
 document.addEventListener("visibilitychange", refresh);
-navigated();
+navigated({ typed: false });

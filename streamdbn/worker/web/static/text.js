@@ -1,65 +1,101 @@
-// Elements and wording. Nothing here parses markup, so a name can only ever be text.
+// Numbers, durations and times in words.
 
-export const GROUPS = { alert: "Alerts", posterior: "Posterior", forecast: "Forecasts", expected: "Expected and read", surprise: "Surprise", log_likelihood: "Fit" };
-const UNSEEN = /([\p{Cc}\p{Cf}\p{Zl}\p{Zp}])/u;
+export const GROUPS = {
+  alert: "Alerts",
+  posterior: "Posterior",
+  forecast: "Forecasts",
+  surprise: "Surprise",
+  log_likelihood: "Fit",
+};
 
-export function fill(node, attributes, children) {
-  for (const [key, value] of Object.entries(attributes)) {
-    // The page's policy forbids a style attribute, but not the same properties.
-    if (key === "style") Object.assign(node.style, value);
-    else node.setAttribute(key, value);
-  }
-  node.append(...children.flat(Infinity).filter((child) => child));
-  return node;
+// In microseconds. fleet/charts.py has the same.
+const TIME_UNITS = [["d", 86400e6], ["h", 3600e6], ["min", 60e6], ["s", 1e6], ["ms", 1e3], ["µs", 1]];
+const DAY = 86400e6;
+
+const formatter = (options) => new Intl.NumberFormat("en", options).format;
+export const counted = formatter({});
+export const significant = formatter({ maximumSignificantDigits: 5 });
+export const roughly = formatter({ maximumSignificantDigits: 3 });
+const score = formatter({ maximumFractionDigits: 2, signDisplay: "negative" });
+const tenths = formatter({ maximumFractionDigits: 1 });
+const amount = (value) => (value < 10 ? tenths(value) : counted(Math.round(value)));
+
+export const entities = (count) => `${counted(count)} ${count === 1 ? "entity" : "entities"}`;
+
+/** The largest unit that there are two of, and its length. */
+export const unitFor = (microseconds) => TIME_UNITS.find(([, size]) => microseconds >= 2 * size) ?? TIME_UNITS.at(-1);
+
+export function duration(microseconds) {
+  const [unit, size] = unitFor(microseconds);
+  return `${amount(microseconds / size)} ${unit}`;
 }
 
-export const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
-
-const escaped = (character) => `\\u{${character.codePointAt(0).toString(16)}}`;
-export const plain = (text) => text.split(UNSEEN).map((part, k) => (k % 2 ? escaped(part) : part)).join("");
-
-/** Characters that are invisible, or that reorder their neighbours, are spelled out. */
-export function named(text) {
-  const parts = text.split(UNSEEN).map((part, k) => (k % 2 ? html("span", { class: "escape" }, escaped(part)) : part));
-  return html("bdi", { title: plain(text) }, parts);
+/** A number of slices, in no finer a unit than a slice is measured in. */
+function lifetime(layout, slices) {
+  if (layout.slice === null) return `${amount(slices)} ${amount(slices) === "1" ? "slice" : "slices"}`;
+  const finest = TIME_UNITS.find(([, size]) => layout.slice >= size);
+  const [unit, size] = slices * layout.slice >= 2 * finest[1] ? unitFor(slices * layout.slice) : finest;
+  return `${amount((slices * layout.slice) / size)} ${unit}`;
 }
 
-export const counted = (number) => number.toLocaleString("en");
-
-export function worded(value, unit) {
+export function worded(layout, value, unit) {
   if (value === null) return unit === "slices" ? "∞" : "–";
-  if (unit === "value") return value.toLocaleString("en", { maximumSignificantDigits: 5 });
   if (unit === "probability") return `${(100 * value).toFixed(1)}%`;
-  return value.toLocaleString("en", { maximumFractionDigits: unit === "score" ? 2 : value < 10 ? 1 : 0 });
+  if (unit === "slices") return lifetime(layout, value);
+  return unit === "score" ? score(value) : significant(value);
 }
 
-/** A slice's start in UTC. Given the `span` of an axis, in slices, it is only as long as the axis needs. */
-export function timeOf(layout, slice, span) {
+/** When a slice begins, or null if slices are only counted. */
+function startOf(layout, slice) {
   const date = new Date((slice * layout.slice + layout.offset) / 1000);
-  if (layout.slice === null || Number.isNaN(date.getTime())) return `${span === undefined ? "slice " : ""}${slice}`;
-  const end = layout.slice % 60e6 === 0 && layout.offset % 60e6 === 0 ? 16 : layout.slice % 1e6 === 0 ? 19 : 23;
-  const text = date.toISOString().replace("T", " "), days = (span * layout.slice) / 86400e6;
-  if (span === undefined) return `${text.slice(0, end)} UTC`;
-  return days < 1 ? text.slice(11, end) : days < 7 ? text.slice(5, 16) : text.slice(0, 10);
+  return layout.slice === null || Number.isNaN(date.getTime()) ? null : date;
 }
 
-/** `parts` are pairs of a share and a colour. */
-export function bar(parts) {
-  const piece = ([share, background]) => html("span", { style: { width: `${100 * share}%`, background } });
-  return html("span", { class: "bar", "aria-hidden": true }, parts.map(piece));
+/** The day and the time on the reader's own clock, as ["2026-01-01", "10:00:12.000"]. */
+function local(date) {
+  const shifted = new Date(date.getTime() - 60e3 * date.getTimezoneOffset());
+  return shifted.toISOString().slice(0, -1).split("T");
 }
 
-export const chip = (text, firing) => html("span", { class: firing ? "chip firing" : "chip" }, text);
+/** Without the seconds, or their fraction, if every slice begins on a whole one. */
+function trimmed(layout, time) {
+  const divides = (length) => layout.slice % length === 0 && layout.offset % length === 0;
+  if (divides(60e6)) return time.slice(0, 5);
+  return divides(1e6) ? time.slice(0, 8) : time;
+}
 
-/** Replaces the children only if they differ, so that a refresh keeps the focus and any selected text. */
-export function show(parent, children) {
-  const old = [...parent.childNodes], focused = old.findIndex((node) => node.contains(document.activeElement));
-  children.forEach((child, k) => {
-    if (!old[k]) parent.append(child);
-    else if (!old[k].isEqualNode(child)) {
-      old[k].replaceWith(child);
-      if (k === focused) (child.querySelector("a") ?? child).focus({ preventScroll: true });
-    }
-  });
-  old.slice(children.length).forEach((node) => node.remove());
+export function timeOf(layout, slice) {
+  const date = startOf(layout, slice);
+  if (date === null) return `slice ${slice}`;
+  const [day, time] = local(date);
+  return `${day} ${trimmed(layout, time)}`;
+}
+
+/** Today's date goes without saying. */
+export function briefTimeOf(layout, slice) {
+  return timeOf(layout, slice).replace(`${local(new Date())[0]} `, "");
+}
+
+/** Only as long as an axis of so many slices needs. */
+export function tickOf(layout, slice, span) {
+  const date = startOf(layout, slice);
+  if (date === null) return `${slice}`;
+  const [day, time] = local(date);
+  if (span * layout.slice < DAY) return trimmed(layout, time);
+  return span * layout.slice < 7 * DAY ? `${day.slice(5)} ${time.slice(0, 5)}` : day;
+}
+
+/** Such as "2026-01-01 10:00 (3 min ago)". A slice that has not long begun has no age worth saying. */
+export function timeAndAgeOf(layout, slice) {
+  const date = startOf(layout, slice);
+  const age = date && 1000 * (Date.now() - date.getTime());
+  const isOld = date && age >= Math.max(2 * layout.slice, 10e6);
+  return timeOf(layout, slice) + (isOld ? ` (${duration(age)} ago)` : "");
+}
+
+const zoneNames = new Intl.DateTimeFormat("en", { timeZoneName: "short" });
+
+export function clockTime(date) {
+  const zone = zoneNames.formatToParts(date).find(({ type }) => type === "timeZoneName").value;
+  return `${local(date)[1].slice(0, 8)} ${zone}`;
 }
