@@ -111,7 +111,7 @@ class Plant(NamedTuple):
         return self.scored(alert_is_on(table("training", self.training), later))
 
     def by_pca(self, lags: int) -> Score:
-        """T squared and Q, each against the level that it passes in 1% of held-out healthy slices, halved between them."""
+        """T squared and Q, at levels that each passes in 0.5% of held-out healthy slices."""
         training = _with_lags(self.training, lags)
         folds = np.array_split(np.arange(len(training)), _PCA_FOLDS)
         held_out = np.concatenate([_pca_statistics(np.delete(training, fold, 0), training[fold]) for fold in folds])
@@ -130,3 +130,21 @@ def _pca_statistics(training: Floats, later: Floats) -> Floats:
     kept = np.cumsum(variances) > (1 - _EXPLAINED) * variances.sum()
     components = (later - training.mean(axis=0)) / training.std(axis=0) @ directions
     return np.column_stack([(components[:, kept] ** 2 / variances[kept]).sum(1), (components[:, ~kept] ** 2).sum(1)])
+
+
+def simulated_history(path: Path, machines: int, rows: int, sensors: int = 20) -> None:
+    """Sensors that share three slow causes, with a level of their own on each machine. Rows are in order of time."""
+    rng = np.random.default_rng(0)
+    slices = rows // machines
+    causes = rng.normal(size=(slices, machines, 3))
+    for t in range(1, slices):
+        causes[t] += 0.9 * causes[t - 1]
+    mixing = rng.normal(size=(3, sensors))
+    levels = rng.normal(50, 10, size=(machines, sensors))
+    with path.open("wb") as file:
+        for block in np.array_split(np.arange(slices), max(1, rows // 200_000)):
+            readings = causes[block] @ mixing + levels + rng.normal(size=(len(block), machines, sensors))
+            table = pl.DataFrame(readings.reshape(-1, sensors).round(3), [f"s{k}" for k in range(sensors)])
+            entities = pl.Series(np.tile(np.arange(machines), len(block)))
+            times = pl.Series(1_600_000_000 + 10 * block.repeat(machines))
+            table.with_columns(entity=entities, time=times).write_csv(file, include_header=not block[0])

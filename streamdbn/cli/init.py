@@ -107,7 +107,7 @@ def read_kinds(given: list[str]) -> dict[str, Kind]:
     pairs = dict(_pair(text, "--kind", "load=condition") for text in given)
     for kind in pairs.values():
         if kind not in list(Kind):
-            raise ConfigError(f"--kind: {shown(kind)} is not a kind of column. {suggest(kind, list(Kind))}")
+            raise ConfigError(f"--kind: {shown(kind)} is not a kind of column. {suggest(kind, map(str, Kind))}")
     return {column: Kind(kind) for column, kind in pairs.items()}
 
 

@@ -28,6 +28,7 @@ class SensorNormal(Document):
     bias: Size = 0.0  # by how much machines' mean errors differ
     most_bias: Size = 0.0  # a machine whose own is greater is unusual; 0 for no limit
     spread: Size = 0.0  # by how much the logarithms of their errors' sizes do
+    wanders: bool = False  # whether they also differ in how far their errors stray together
     drift: float = Field(0.0, ge=0, le=1)  # the least share of each error that the bias takes up
     fastest_drift: Size = 0.0  # in a slice, while the sensor is raising the alert
     stuck: int = Field(0, ge=0)

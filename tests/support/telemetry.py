@@ -5,6 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from streamdbn import Operator, load_config
+from streamdbn.files.parts import open_history
+from streamdbn.files.playback import Playback
+from streamdbn.learning.select.choices import Choices
+from streamdbn.learning.select.setup import set_up
+from streamdbn.learning.select.writing import config_file, model_file
+
 START = np.datetime64("2026-01-01T00:00")
 SENSORS = ["flow", "current", "heat", "vibration"]
 
@@ -54,3 +61,35 @@ def changed(table, sensor, change, start, end=None):
     added = np.zeros(len(table))
     added[start:end] = change
     return table.with_columns(pl.col(sensor) + added)
+
+
+class Plant:
+    """What `init` makes of a table, as read back from the text of its files."""
+
+    def __init__(self, folder, table, **choices):
+        self.folder = folder
+        path = folder / "history.csv"
+        path.write_text(table) if isinstance(table, str) else table.write_csv(path)
+        with open_history(path) as history:
+            self.setup = set_up(history, Choices(**choices), "plant", lambda done: None)
+        (folder / "model.yaml").write_text(model_file(self.setup))
+        (folder / "config.yaml").write_text(config_file(self.setup))
+        self.config = load_config(folder / "config.yaml")
+        self.kinds = {name: column.kind for name, column in self.setup.survey.telemetry.columns.items()}
+        self.said = " ".join(self.setup.decisions)
+
+    def parents(self, name):
+        return self.setup.recipe.model["variables"][name].get("parents", [])
+
+    def events(self, table):
+        table.write_csv(self.folder / "later.csv")
+        with open_history(self.folder / "later.csv") as history:
+            outputs = Playback(Operator(self.config), history).run(lambda done: None)
+            return [event for output in outputs for event in output.alerts if event["alert"] == "unusual"]
+
+    def firing(self, table):
+        """For each row of one machine's table."""
+        on = np.zeros(len(table), bool)
+        for event in self.events(table):
+            on[table["time"].to_numpy() >= np.datetime64(event["time"].removesuffix("Z"))] = event["state"] == "firing"
+        return on

@@ -28,6 +28,7 @@ _FEWEST_READINGS = 30  # of a sensor
 _DIFFERENT = 2.0  # machines' levels are this many of their own standard deviations apart
 _BASELINE_WIDTH = 6.0  # standard deviations of the mean of a few readings
 _FEW_READINGS = 5
+_MOST_DRIFT_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class HealthyModel:
                 "needed to tell what is normal. Give a longer history, or a shorter --slice."
             )
 
-    def fit(self, left_out: Flags, progress: Progress) -> Fit:
+    def fit(self, left_out: Flags, progress: Progress, looks_back: bool = True) -> Fit:
         design = self._design
         histories = self._telemetry.histories
         modes = design.modes
@@ -140,12 +141,12 @@ class HealthyModel:
             modes.rows if modes else np.zeros(len(left_out), np.int64),
             len(modes.states) if modes else 1,
         )
-        parents = self._choose_parents(lagged, progress)
+        parents = self._choose_parents(lagged, self._most_lags() if looks_back else 0, progress)
         fits = {name: regress(lagged, name, own) for name, own in parents.items()}
         followed = {node.name for fit in fits.values() for node in fit.parents if node.name in design.conditions}
         followed &= {node.name for name, fit in fits.items() if name not in design.conditions for node in fit.parents}
         followed |= {name for name in design.conditions if self._choices.kinds.get(name) == Kind.CONDITION}
-        if idle := [name for name in design.conditions if name not in followed]:
+        if looks_back and (idle := [name for name in design.conditions if name not in followed]):
             self._reconsider(idle)
             return self.fit(left_out, progress)
         errors = self._errors(lagged, fits)
@@ -163,12 +164,16 @@ class HealthyModel:
         }
         self._values = self._described_values()
 
-    def _choose_parents(self, lagged: Lagged, progress: Progress) -> dict[str, list[list[Node]]]:
+    def _most_lags(self) -> int:
+        if self._choices.lags is not None:
+            return self._choices.lags
+        # Each further lag would multiply the tables by the number of modes.
+        return 1 if self._design.modes else _MOST_LAGS
+
+    def _choose_parents(self, lagged: Lagged, most_lags: int, progress: Progress) -> dict[str, list[list[Node]]]:
         """For each mode."""
         design = self._design
-        # Each further lag would multiply the tables by the number of modes.
-        most = 1 if design.modes else _MOST_LAGS
-        lags = range(1, 1 + (most if self._choices.lags is None else self._choices.lags))
+        lags = range(1, 1 + most_lags)
         inputs = [Node(name, lag) for name in design.conditions for lag in [0, *lags]]
         past = [Node(name, lag) for name in design.sensors for lag in lags]
         nodes = [*inputs, *past, *map(Node, design.sensors), *map(Node, design.counters)]
@@ -251,7 +256,7 @@ class HealthyModel:
 
 def _drifts(lagged: Lagged, name: str, fit: Regression) -> bool:
     """Leaving aside what the conditions and sensors of the same slice explain, in the usual mode."""
-    rows = np.flatnonzero(lagged.modes == np.bincount(lagged.modes).argmax())
+    rows = lagged.sample(np.flatnonzero(lagged.modes == np.bincount(lagged.modes).argmax()), _MOST_DRIFT_ROWS)
     present = list(dict.fromkeys(Node(node.name) for node in fit.parents if node.name != name))
     owners = lagged.histories.owners[rows]
     table = np.array([lagged.at(node, rows) for node in [*present, Node(name)]])

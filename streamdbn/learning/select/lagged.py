@@ -31,9 +31,27 @@ class Lagged:
         values = self.values[node.name]
         if not node.lag:
             return values[rows]
-        earlier = np.maximum(rows - node.lag, 0)
-        follows = (self.ages[rows] - self.ages[earlier] == node.lag) & (self._owners[rows] == self._owners[earlier])
-        return np.where(follows, values[earlier], np.nan)
+        return np.where(self._run_lengths[rows] >= node.lag, values.take(rows - node.lag, mode="clip"), np.nan)
+
+    @cached_property
+    def _run_lengths(self) -> Ints:
+        """How many slices before each row have rows too, with no gap."""
+        rows = np.arange(len(self.ages))
+        begins = (self.ages == 0) | (np.diff(self.ages, prepend=0) != 1)
+        return rows - np.maximum.accumulate(np.where(begins, rows, 0))
+
+    def sample(self, rows: Ints, size: int) -> Ints:
+        """About so many of them, from few enough histories that each keeps rows for a mean of its own."""
+        if len(rows) <= size:
+            return rows
+        # At random, since a stride could fall in step with a sensor that is read now and then.
+        rng = np.random.default_rng(0)
+        owners = self._owners[rows]
+        counts = np.bincount(owners)
+        order = rng.permutation(len(counts))
+        needed = np.minimum(counts[order], 4 * _FEWEST_IN_GROUP).cumsum()
+        rows = rows[np.isin(owners, order[: np.searchsorted(needed, size) + 1])]
+        return np.sort(rng.choice(rows, min(size, len(rows)), replace=False))
 
     @cached_property
     def _owners(self) -> Ints:

@@ -19,7 +19,7 @@ from streamdbn.learning.select.errors import Errors, Flags
 from streamdbn.learning.select.kinds import changes_in
 from streamdbn.learning.select.lagged import FOLDS
 from streamdbn.learning.select.trial import BIAS_EVERY, BLOCKS, episodes, try_out
-from streamdbn.learning.select.variation import FEWEST_MACHINES, levels_differ_by, spreads_differ_by
+from streamdbn.learning.select.variation import FEWEST_MACHINES, levels_differ_by, spreads_differ_by, wander_differs
 from streamdbn.model import Model
 from streamdbn.tracking.normal.settings import SHIFTED_MEMORY, SUDDEN_MEMORY, Normal, Sign, read_normal
 
@@ -68,6 +68,7 @@ class Calibration:
         # No longer than the history can show the healthy range of.
         self._slow_memory = min(typical_length // 20, 200) if typical_length >= 600 else 0
         self._sensors = {name: self._priors(k, whose) for k, name in enumerate(errors.sensors)}
+        self._note_wander()
         self._normal = read_normal(self._config())
         if errors.drifting:
             self._choose_drifts()
@@ -107,6 +108,14 @@ class Calibration:
             bias = spread = 0.0
         stuck = _stuck_after(errors, k) if name in self._fine else 0
         return {"bias": bias, "spread": spread, "stuck": stuck, "baseline_within": errors.baselines.get(name)}
+
+    def _note_wander(self) -> None:
+        """Machines whose dynamics differ in one sensor are not of one kind, and may differ so in any."""
+        errors = self._errors
+        differing = [k for k, settings in enumerate(self._sensors.values()) if settings["spread"]]
+        wander = any(wander_differs(errors.standard(k), errors.histories.owners, SHIFTED_MEMORY) for k in differing)
+        for settings in self._sensors.values():
+            settings["wanders"] = wander and bool(settings["spread"])
 
     def _choose_drifts(self) -> None:
         """The slowest drift that fits about as well as any."""

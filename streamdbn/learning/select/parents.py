@@ -28,10 +28,7 @@ class Candidates:
     """
 
     def __init__(self, lagged: Lagged, rows: Ints, nodes: Sequence[Node]) -> None:
-        size = min(max(_MOST_CELLS // len(nodes), _FEWEST_ROWS), _MOST_ROWS)
-        if len(rows) > size:
-            # At random, since a stride could fall in step with a sensor that is read now and then.
-            rows = np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
+        rows = lagged.sample(rows, min(max(_MOST_CELLS // len(nodes), _FEWEST_ROWS), _MOST_ROWS))
         self._nodes = list(nodes)
         self._places = {node: place for place, node in enumerate(nodes)}
         self._folds = lagged.folds[rows]

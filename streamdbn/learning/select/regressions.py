@@ -12,6 +12,7 @@ from streamdbn.learning.select.lagged import FOLDS, Lagged, centred, group_means
 from streamdbn.learning.select.parents import solved
 from streamdbn.model import Node
 
+_MOST_ROWS = 100_000  # that weights are fitted on
 _LEAST_RELATIVE_SD = 1e-4  # of the sensor's own
 
 
@@ -58,9 +59,10 @@ def regress(lagged: Lagged, name: str, parents_by_mode: list[list[Node]]) -> Reg
             fit.means[mode] = fit.first_means[mode]
             fit.sds[mode] = fit.first_sds[mode]
             continue
-        weights = _fit_staying(lagged, fit, mode, rows[staying], table[:, staying], least_sd)
+        weights = _fit_staying(lagged, fit, mode, rows[staying], table.compress(staying, axis=1), least_sd)
         fit.weights[mode, [parents.index(node) for node in own]] = weights
-        _fit_switching(lagged, fit, mode, rows[complete], table[-1, complete] - weights @ table[:-1, complete])
+        switching = complete & ~staying
+        _fit_switching(lagged, fit, mode, rows[switching], table[-1, switching] - weights @ table[:-1, switching])
     return fit
 
 
@@ -74,23 +76,30 @@ def _least_sd(values: Floats) -> float:
 def _fit_staying(lagged: Lagged, fit: Regression, mode: int, rows: Ints, table: Floats, least_sd: float) -> Floats:
     """For slices in the same mode as the one before. The table's last row is the sensor."""
     count = len(table) - 1
-    groups = lagged.groups(rows)
-    folds = lagged.folds[rows]
-    within = np.array([centred(values, groups) for values in table])
+    sample = np.searchsorted(rows, lagged.sample(rows, _MOST_ROWS))
+    sampled = table[:, sample]
+    groups = lagged.groups(rows[sample])
+    folds = lagged.folds[rows[sample]]
+    within = np.array([centred(values, groups) for values in sampled])
     row_weights = group_weights(within[-1], groups)
     within *= np.sqrt(row_weights)
     sums = np.array([(own := within[:, folds == fold]) @ own.T for fold in range(FOLDS)])
-    errors = np.empty(len(rows))
-    for fold in range(FOLDS):
-        left = table[-1] - solved(sums.sum(axis=0), count, sums[fold]) @ table[:-1]
-        held_out = folds == fold
-        known = held_out if held_out.all() else ~held_out
-        errors[held_out] = left[held_out] - np.average(left[known], weights=row_weights[known])
-    weights = solved(sums.sum(axis=0), count)
+    whole = sums.sum(axis=0)
+
+    def mean_error(weights: Floats, known: Floats) -> float:
+        return float(np.average(sampled[-1] - weights @ sampled[:-1], weights=known if known.any() else None))
+
+    by_fold = np.array([solved(whole, count, own) for own in sums])
+    means = np.array([mean_error(by_fold[fold], row_weights * (folds != fold)) for fold in range(FOLDS)])
+    every_fold = lagged.folds[rows]
+    errors = table[-1] - means[every_fold]
+    for parent in range(count):
+        errors -= by_fold[every_fold, parent] * table[parent]
     fit.errors[rows] = errors
-    fit.means[mode, mode] = np.average(table[-1] - weights @ table[:-1], weights=row_weights)
+    weights = solved(whole, count)
+    fit.means[mode, mode] = mean_error(weights, row_weights)
     # That of a typical machine, which the few noisiest would otherwise set.
-    variances = group_means(centred(errors, groups) ** 2, groups)[groups]
+    variances = group_means(centred(errors[sample], groups) ** 2, groups)[groups]
     fit.sds[mode, mode] = np.exp(np.log(np.maximum(variances, least_sd**2)).mean() / 2)
     return weights
 

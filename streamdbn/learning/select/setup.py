@@ -14,6 +14,7 @@ from streamdbn.files.parts import History
 from streamdbn.files.playback import Progress, share_of
 from streamdbn.files.side_tables import NO_TABLES
 from streamdbn.learning.evaluate.options import read_budget
+from streamdbn.learning.history.inputs import no_progress
 from streamdbn.learning.reports.units import Units
 from streamdbn.learning.select.choices import NONE, Choices, Kind
 from streamdbn.learning.select.errors import Errors, Flags, errors_in_stream
@@ -143,8 +144,26 @@ def _of_health(found: Survey, choices: Choices, progress: Progress) -> _Calibrat
         suspects = calibration.suspects(left_out)
         if not suspects.any():
             break
+        if not left_out.any():
+            suspects = _whole_faults(found, healthy, suspects, choices)
         left_out = left_out | suspects
     return _Calibrated(fit.recipe, fit.errors, calibration, left_out)
+
+
+def _whole_faults(found: Survey, healthy: HealthyModel, edges: Flags, choices: Choices) -> Flags:
+    """A model that has learned from a long fault follows it, and is surprised only by its start and its end.
+
+    One that does not look back sees what lies between.
+    """
+    nothing = np.zeros_like(edges)
+    still = healthy.fit(nothing, no_progress, looks_back=False)
+    errors = replace(still.errors, drifting=frozenset())
+    whole = _calibration(found, build_model(still.recipe.model), errors, choices).suspects(nothing)
+    faults = edges.copy()
+    for start, end in episodes(whole, errors.ages):
+        if len(episodes(edges[start:end], errors.ages[start:end])) > 1:
+            faults[start:end] = True
+    return faults
 
 
 def _of_wear(found: Survey, history: History, choices: Choices, time: Time, progress: Progress) -> _Calibrated:

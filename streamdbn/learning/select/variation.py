@@ -19,7 +19,10 @@ _SD_PER_IQR = 1 / 1.349
 
 def _parts(owners: Ints, count: int) -> Ints:
     """Cuts each owner's rows, which are together, into so many equal parts."""
-    _, firsts, places, sizes = np.unique(owners, return_index=True, return_inverse=True, return_counts=True)
+    begins = np.diff(owners, prepend=-1) != 0
+    firsts = np.flatnonzero(begins)
+    places = np.cumsum(begins) - 1
+    sizes = np.diff(firsts, append=len(owners))
     within = np.arange(len(owners)) - firsts[places]
     return np.asarray(places * count + within * count // sizes[places], np.int64)
 
@@ -55,6 +58,17 @@ def spreads_differ_by(values: Floats, owners: Ints) -> float:
         return 0.0
     variances = group_means(centred(values, quarters) ** 2, quarters)
     return _between(np.log(variances + 1e-2) / 2)
+
+
+def wander_differs(values: Floats, owners: Ints, length: int) -> bool:
+    """Whether machines differ in how much the means of so many values in a row vary, beside their single values."""
+    kept = ~np.isnan(values)
+    deviations = centred(values[kept], owners[kept])
+    owners = owners[kept]
+    standard = deviations / np.sqrt(group_means(deviations**2, owners) + 1e-12)[owners]
+    whole = len(standard) - len(standard) % length
+    means = standard[:whole].reshape(-1, length).mean(axis=1) * np.sqrt(length)
+    return spreads_differ_by(means, owners[:whole:length]) > 0
 
 
 def sd_within(values: Floats, owners: Ints) -> float:

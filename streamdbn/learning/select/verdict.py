@@ -8,6 +8,7 @@ from streamdbn.learning.reports.units import Units, figure
 from streamdbn.learning.select.setup import UNUSUAL, Setup
 
 _FEW = 2.0  # false alarms in a period
+_FEWEST_TO_TELL = 3  # false alarms, that show a rate
 
 
 def verdict_on(setup: Setup) -> Verdict:
@@ -25,14 +26,12 @@ def verdict_on(setup: Setup) -> Verdict:
         expect = f"fewer than {_rough(most)} false alarms {period}"
     if most <= _FEW:
         return Verdict(f"The alert {UNUSUAL} is ready to use. Expect {expect}. {basis}", Tone.GOOD)
-    if slices < units.period.slices or usual <= _FEW:
-        advice = "which is too little to be sure. Watch it before you page anyone, and run init again with more"
-        return Verdict(
-            f"The alert {UNUSUAL} is ready for a trial. Expect {expect}. {basis[:-1]}, {advice}.", Tone.UNSURE
-        )
-    budget = "1/30d" if setup.config.time.slice else "1/1000"
-    advice = f"For fewer, run init again with --false-alarms {budget}."
-    return Verdict(f"The alert {UNUSUAL} will fire often. Expect {expect}. {basis} {advice}", Tone.UNSURE)
+    if usual > _FEW and alarms >= _FEWEST_TO_TELL:
+        budget = "1/30d" if setup.config.time.slice else "1/1000"
+        advice = f"Do not page anyone with it yet. For fewer, give init more history, or --false-alarms {budget}."
+        return Verdict(f"The alert {UNUSUAL} will fire often. Expect {expect}. {basis} {advice}", Tone.UNSURE)
+    advice = "It is too little to be sure: watch the alert before you page anyone, and run init again with more."
+    return Verdict(f"The alert {UNUSUAL} is ready for a trial. Expect {expect}. {basis} {advice}", Tone.UNSURE)
 
 
 def _rough(number: float) -> str:

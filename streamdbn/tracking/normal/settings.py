@@ -26,7 +26,7 @@ class Sign(IntEnum):
 _SIZES = ("bias", "most_bias", "spread", "drift", "fastest_drift")
 _SENSOR = np.dtype(
     [
-        *int_fields("stuck", "warm_up", "is_counter").descr,
+        *int_fields("stuck", "wanders", "warm_up", "is_counter").descr,
         *[(name, np.float64) for name in (*_SIZES, "lowest", "highest")],
     ]
 )
@@ -62,7 +62,7 @@ def read_normal(config: Config) -> Normal:
     for k, (name, entry) in enumerate(entries.items()):
         variable = config.model.variables[name]
         sensor = sensors[k]
-        for field in ("stuck", *_SIZES):
+        for field in ("stuck", "wanders", *_SIZES):
             sensor[field] = getattr(entry, field)
         sensor["warm_up"] = centring_readings(variable)
         sensor["is_counter"] = bool(variable.feature and variable.feature.change)

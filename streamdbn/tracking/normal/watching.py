@@ -28,6 +28,7 @@ _BIAS_AFTER_RESET = 1e3
 _SPREAD_AFTER_RESET = 0.3
 _FEW_READINGS = 30  # with fewer, the spread is so uncertain that errors have a Student-t's tails
 _WANDER_WEIGHT = 100  # the readings that the fleet's wander counts for
+_SD_ABOUT_SHIFT = (1 - 1 / SHIFTED_MEMORY) * math.sqrt(1 + 1 / (2 * SHIFTED_MEMORY - 1))  # of independent errors
 _FEWEST_TO_COMPARE = 5  # readings, for a machine's normal to be compared with the fleet's
 
 
@@ -123,7 +124,8 @@ def _move_means(normal: Normal, row: int, recent: Record, own: Record, bias_weig
     ceiling = _CEILING * normal.raise_at * limits[Sign.SHIFTED.value] * scale
     recent.shifted = _moved_mean(recent.shifted, _clamped(error, _MOST_SHIFTED), SHIFTED_MEMORY, ceiling)
     signs[Sign.SHIFTED.value] = abs(recent.shifted) / scale
-    if not normal.slow_memory:
+    # A larger shift is left to the sign above, which clears sooner when it ends.
+    if not normal.slow_memory or signs[Sign.SHIFTED.value] > normal.raise_at * limits[Sign.SHIFTED.value]:
         return
     scale = math.sqrt(1.0 + 2.0 * normal.slow_memory / bias_weight)
     ceiling = _CEILING * normal.raise_at * limits[Sign.CREEPING.value] * scale
@@ -187,14 +189,17 @@ def _learn(sensor: Record, recent: Record, own: Record, header: Record, seen: Re
     spread_weight = _spread_weight(sensor, own, header)
     own.weight += trust
     own.bias += residual * max(trust / (bias_weight + trust), trust * sensor.drift)
-    if math.isinf(spread_weight):
-        return
+    error = residual / seen.sd
+    if sensor.wanders:
+        wander = recent.shifted**2 * (2 * SHIFTED_MEMORY - 1)
+        own.wander += trust * (wander - 1.0 - own.wander) / (_WANDER_WEIGHT + own.weight)
+    else:
+        # A fault that is setting in would otherwise widen the spread as fast as it grows.
+        error = (error - recent.shifted * math.sqrt(1.0 + own.variance)) / _SD_ABOUT_SHIFT
     # At first the spread may be anything. Later, one reading counts for three standard deviations at most.
     most = (1.0 + own.variance) * (9.0 + 1e4 / spread_weight**2)
-    square = min((residual / seen.sd) ** 2 / (1.0 + 1.0 / bias_weight), most)
+    square = min(error**2 / (1.0 + 1.0 / bias_weight), most)
     own.variance += trust * (square - 1.0 - own.variance) / (spread_weight + trust)
-    wander = recent.shifted**2 * (2 * SHIFTED_MEMORY - 1)
-    own.wander += trust * (wander - 1.0 - own.wander) / (_WANDER_WEIGHT + own.weight)
 
 
 @inline
