@@ -45,6 +45,7 @@ class Alert:
     clear_at: float = 0.0
     hold: int = 1
     after: int = 0  # microseconds of silence
+    has_drivers: bool = True
 
     @property
     def falling(self) -> bool:
@@ -54,7 +55,9 @@ class Alert:
     @property
     def explained_slices(self) -> int:
         """How many slices' readings its drivers cover: enough to include the one in which the level was crossed."""
-        return min(max(self.hold + 1, _FEWEST_EXPLAINED), _MOST_EXPLAINED) if self.subject.forecast else 0
+        if not (self.has_drivers and self.subject.forecast):
+            return 0
+        return min(max(self.hold + 1, _FEWEST_EXPLAINED), _MOST_EXPLAINED)
 
 
 def read_alerts(

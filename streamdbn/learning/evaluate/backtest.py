@@ -121,7 +121,9 @@ def run_backtest(
     if labels:
         config = labels.added_to(config, withheld)
     with opened(history, config) as (source, reading):
-        operator = Operator(reading)
+        # No score uses an alert's drivers, and they can cost far more than the inference.
+        alerts = {name: dataclasses.replace(alert, has_drivers=False) for name, alert in reading.alerts.items()}
+        operator = Operator(dataclasses.replace(reading, alerts=alerts))
         examiner = _Examiner(operator, withheld)
         with labels.explaining() if labels else contextlib.nullcontext():
             events = play(source, operator, progress)

@@ -53,6 +53,8 @@ def read_rules(config: Config, columns: ResultColumns, names: Sequence[str]) -> 
         rule["clear_at"] = alert.clear_at
     variables = config.model.variables.values()
     sensors = [column for column, variable in enumerate(variables) if variable.reported and variable.distributions]
+    if not rules["explained_slices"].any():
+        sensors = []
     return AlertRules(rules, len(config.alerts), bool(rules["after"].any()), np.array(sensors, np.int64))
 
 
