@@ -25,4 +25,4 @@ def test_each_machines_own_normal_outlives_a_killed_worker_to_the_byte(app, tmp_
     app.send(messages[1500:])
     app.start()
     assert app.assert_same_as_replay() == len(messages)
-    assert [(event["entity"], event["state"]) for event in app.alerts()] == [("p0", "firing")]
+    assert [(event["entity"], event["state"]) for event in app.events()] == [("p0", "firing")]
