@@ -225,3 +225,13 @@ def test_turbofan_lives_survive_a_refit_and_a_swap_in_mid_life(public):
     swapped = rmse(old.model)
     alone = rmse(new.model)
     assert swapped != alone and abs(swapped - alone) < 0.5 and alone < 11
+
+
+def test_a_sensor_that_the_new_history_lacks_keeps_its_numbers_and_is_named():
+    running = copy.deepcopy(LEVEL)
+    for name in ("heat", "noise"):
+        running["variables"][name]["fitted"] = True
+    refitted = fit(running, columns(LEVEL, 5, 100, seed=0, shown={"mode": 1, "load": 1, "heat": 1}))
+    variables = refitted.document["variables"]
+    assert variables["noise"] == running["variables"]["noise"] and variables["heat"] != running["variables"]["heat"]
+    assert len(refitted.notes) == 1 and "no usable reading of noise" in refitted.notes[0]

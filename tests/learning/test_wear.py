@@ -80,6 +80,16 @@ def test_a_refit_of_the_result_is_accepted_over_stored_beliefs(shape):
     assert not swapped.process({"entity": "m", "time": 1, "heat": 50}).posteriors[0].get("restarted")
 
 
+@pytest.mark.slow
+def test_a_sensor_that_only_one_machine_has_does_no_harm():
+    columns = fleet(linear, 7, 0, life=40)
+    columns["noise"] = np.where(columns["entity"] == 2, columns["noise"], np.nan)
+    recipe = choose_wear(telemetry(columns), 20)
+    assert (
+        streamdbn.evaluate(config_of(recipe), fleet(linear, 20, 1, life=40)).scores["forecasts"]["life"]["rmse"] < 2.5
+    )
+
+
 def test_set_points_are_found_and_symptoms_are_not_taken_for_them():
     random = np.random.default_rng(0)
     columns = fleet(linear, 20, 0)

@@ -18,8 +18,13 @@ _FEWEST_SLICES = 0.5
 _WILD = 100
 
 
-def findings(network: Network, sensors: dict[str, Summary], run: Run) -> Iterator[str]:
-    learned = {name for name, _ in network.unknowns}
+def findings(network: Network, sensors: dict[str, Summary], run: Run, unread: list[str]) -> Iterator[str]:
+    if unread:
+        yield (
+            f"The history has no usable reading of {listed(unread)}, so the running model's numbers stay there. If it "
+            "should have, check the column's name, `valid` and `missing`."
+        )
+    learned = {name for name, _ in network.unknowns}.difference(unread)
     if constant := [name for name, sensor in sensors.items() if sensor.constant and name in learned]:
         yield (
             f"The readings of {listed(constant)} never change, so they say nothing of any state. Each has one density "

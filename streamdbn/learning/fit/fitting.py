@@ -22,7 +22,7 @@ from streamdbn.learning.fit.findings import findings
 from streamdbn.learning.fit.ranges import learn_ranges, left_out, within
 from streamdbn.learning.fit.rereading import rereadable
 from streamdbn.learning.fit.retraining import forgotten, is_refit, resumed
-from streamdbn.learning.fit.sensors import summarise
+from streamdbn.learning.fit.sensors import summarise, unread
 from streamdbn.learning.fit.sentinels import Sentinels
 from streamdbn.learning.history.endings import ended, part_endings, read_ending, with_endings, with_part_endings
 from streamdbn.learning.history.histories import Histories
@@ -183,6 +183,7 @@ def fit_histories(
     raw = within(read, ranges)
     histories = with_features(outline.model, raw)
     target = read_ending(learn, outline.model)
+    silent = unread(outline, histories)
     sensors = summarise(outline, raw, histories, target)
     if target:
         histories = with_endings(histories, target, whole)
@@ -196,7 +197,7 @@ def fit_histories(
         run.expected.log_likelihood,
         run.objectives,
         run.converged,
-        [*left_out(read, raw, ranges), *findings(network, sensors, run)],
+        [*left_out(read, raw, ranges), *findings(network, sensors, run, silent)],
         len(raw.entities),
         len(raw.numbers),
         is_refit(outline),

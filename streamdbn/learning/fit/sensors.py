@@ -29,11 +29,27 @@ def summarise(outline: Outline, raw: Histories, featured: Histories, target: Tar
     found = {name: each for name, each in found.items() if not (each.constant and model.variables[name].latent)}
     for name in model.covariates:
         found.setdefault(name, _assumed(model.variables[name].covariate or 0.0, 1.0))
+    for name in unread(outline, featured):
+        found[name] = _as_it_was(model.variables[name])
     if target and target.level is not None and target.variable not in found:
         _refuse_free_mean(outline, target.variable)
         found[target.variable] = _assumed(target.level, abs(target.level) or 1.0)
     _add_hidden(outline, found)
     return found
+
+
+def unread(outline: Outline, histories: Histories) -> list[str]:
+    """The sensors that an earlier fit learned, and of which this history has no reading."""
+    fitted = {name for (name, _), unknown in outline.unknowns.items() if unknown.fitted}
+    fitted -= {name for (name, _), unknown in outline.unknowns.items() if unknown.absent}
+    sensors = [name for name in outline.model.sensors if name in fitted and outline.model.variables[name].densities]
+    return [name for name in sensors if not len(values_of(histories, name))]
+
+
+def _as_it_was(variable: Variable) -> Summary:
+    """Nothing is learned of a constant, so it keeps its numbers."""
+    density = variable.densities[-1]
+    return _assumed(float(density.mean.mean()), float(density.scale.mean()))._replace(constant=True)
 
 
 def _refuse_silence(outline: Outline, featured: Histories, target: Target | None) -> None:
@@ -46,7 +62,8 @@ def _refuse_silence(outline: Outline, featured: Histories, target: Target | None
         if variables[name].role is not Role.HIDDEN and not variables[name].latent
         if not (target and target.variable == name)
     ]
-    if silent := [name for name in wanted if not len(values_of(featured, name))]:
+    kept = unread(outline, featured)
+    if silent := [name for name in wanted if name not in kept and not len(values_of(featured, name))]:
         linked = any(variables[name].role is Role.LINKED for name in silent)
         raise EvidenceError(
             f"The history has no usable reading of {listed(silent)}, so there is nothing to learn from. Check the "
