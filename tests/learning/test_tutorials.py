@@ -17,20 +17,22 @@ from tests.learning.helpers import columns
 from tests.support.broker import ROOT
 from tests.support.models import pump
 
+BY_HAND = 1  # the turbofan page's block of commands
+
 
 def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
-def follow(page, data, directory, swap=("", "")):
-    """Runs the page's first commands, with one word swapped for another, and returns what they print."""
+def follow(page, data, directory, swap=("", ""), block=0):
+    """Runs one block of the page's commands, with one word swapped for another, and returns what they print."""
     shutil.copytree(ROOT / "config", directory / "config", ignore=shutil.ignore_patterns("*.model.yaml"))
     for file in data.iterdir():
         if file.suffix == ".gz":
             (directory / file.stem).write_bytes(gzip.decompress(file.read_bytes()))
         else:
             (directory / file.name).symlink_to(file)
-    commands = blocks(page, "sh")[0].replace(*swap)
+    commands = blocks(page, "sh")[block].replace(*swap)
     script = f'set -e; streamdbn() {{ PYTHONPATH="{ROOT}" "{sys.executable}" -m streamdbn "$@"; }}\n{commands}'
     return subprocess.run(["sh", "-c", script], cwd=directory, capture_output=True, text=True, check=True).stdout
 
@@ -57,7 +59,7 @@ def test_occupancy_is_told_from_the_light_alone(public, tmp_path):
 @pytest.fixture(scope="module")
 def turbofan(public, tmp_path_factory):
     directory = tmp_path_factory.mktemp("turbofan")
-    return directory, follow("turbofan.md", public / "data/cmapss", directory)
+    return directory, follow("turbofan.md", public / "data/cmapss", directory, block=BY_HAND)
 
 
 def test_turbofan_lives_are_foreseen(turbofan):
@@ -65,19 +67,27 @@ def test_turbofan_lives_are_foreseen(turbofan):
 
 
 def test_the_same_recipe_foresees_them_under_six_operating_conditions(public, tmp_path):
-    printed = follow("turbofan.md", public / "data/cmapss", tmp_path, swap=("FD001", "FD002"))
+    printed = follow("turbofan.md", public / "data/cmapss", tmp_path, swap=("FD001", "FD002"), block=BY_HAND)
     check_lives(tmp_path, printed, "RUL_FD002.txt")
 
 
-def check_lives(directory, printed, truth):
-    assert row(printed, "RMSE, slices")[2] <= 10.5 and row(printed, "Brier score")[2] <= 0.045
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["FD001", "FD002"])
+def test_init_foresees_turbofan_lives_with_no_model_written(name, public, tmp_path):
+    printed = follow("turbofan.md", public / "data/cmapss", tmp_path, swap=("FD001", name))
+    check_lives(tmp_path, printed[printed.index("Forecast life") :], f"RUL_{name}.txt", most_error=11, most_brier=0.1)
+
+
+def check_lives(directory, printed, truth, most_error=10.5, most_brier=0.045):
+    assert row(printed, "RMSE, slices")[2] <= most_error
+    assert row(printed.partition("Forecast fails_soon")[2], "Brier score")[2] <= most_brier
     last = pl.read_csv(directory / "posteriors.csv").unique("entity", keep="last").sort("entity")
     said, true = last.select(pl.col("^.*life.*mean$")).to_series(), np.loadtxt(directory / truth)
     rmse = np.sqrt(((said.to_numpy() - np.minimum(true, 125)) ** 2).mean())
     assert rmse == pytest.approx(row(printed, "RMSE, slices")[2], abs=0.01)
     low, high = (last.select(pl.col(f"^.*life.*{key}$")).to_series().to_numpy() for key in ("p05", "p95"))
     assert 0.85 <= ((low <= np.minimum(true, 125)) & (np.minimum(true, 125) <= high)).mean() <= 0.95
-    assert len(fired(directory)) == row(printed, "Firings")[0] > 0
+    assert sum(event["alert"] == "failing" for event in fired(directory)) == row(printed, "Firings")[0] > 0
 
 
 def with_fault(rows, fault):

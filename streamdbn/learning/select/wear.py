@@ -121,10 +121,11 @@ def _sections(wear: str, conditions: Conditions, horizon: int, warning: int) -> 
 def _about_columns(telemetry: Telemetry, conditions: Conditions, signs: Signs) -> Iterator[str]:
     for each in conditions.regimes:
         kind = "lies in bands around" if each.bins else "has the states"
-        yield f"{each.name} {kind} {listed(each.states, 16)}. Each is an operating condition, with its own normal."
-    if conditions.covariates:
-        yield f"The sensors follow {listed([each.name for each in conditions.covariates])}, and that is allowed for."
-    yield f"Wear shows in {listed([name for name, worn in zip(signs.names, signs.worn, strict=True) if worn], 24)}."
+        yield f"{each.name} {kind} {listed(each.states, 16)}. Each is an operating condition (--kind, --ignore)."
+    if covariates := [each.name for each in conditions.covariates]:
+        yield f"The sensors follow {listed(covariates)}, which is allowed for (--kind)."
+    worn = [name for name, shows_wear in zip(signs.names, signs.worn, strict=True) if shows_wear]
+    yield f"Wear shows in {listed(worn, 24)} (--ignore)."
     used = {*signs.names, *(each.name for each in conditions.all)}
     if unused := [name for name in telemetry.columns if name not in used]:
         yield f"The model of wear has no use for {listed(unused, 12)}."
