@@ -170,6 +170,7 @@ def test_a_login_that_may_not_register_is_told_so_unless_the_schema_is_there(reg
     assert AvroEncoder(config).encode(part) == by_writer != []
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("status", [401, 403, 404, 500, 503])
 def test_a_failing_registry_rejects_nothing_and_the_batch_can_be_tried_again(registry, status, caplog):
     caplog.set_level(logging.INFO)

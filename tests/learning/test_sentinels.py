@@ -77,6 +77,7 @@ def test_a_sentinel_stays_out_of_features(feature, of_another):
     assert found == fitted_to(spec, with_values((SCATTERED, np.nan))).document
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeats", ["last", "mean", "each"])
 def test_a_sentinel_is_found_among_several_readings_in_a_slice(repeats):
     history = {"time": 1_700_000_040 + 12 * ROWS, "y": with_values((ROWS % 41 == 7, -9999))}
@@ -104,6 +105,7 @@ REAL = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.mostly_slow
 @pytest.mark.parametrize("case", REAL)
 def test_a_real_state_that_reads_far_away_keeps_its_state(case):
@@ -119,6 +121,7 @@ def test_a_sentinel_and_a_machine_that_is_off_are_told_apart():
     assert "-9999 of y" in fitted.notes[0] and "real: 0 of y (it comes in runs" in fitted.notes[1]
 
 
+@pytest.mark.slow
 def test_a_label_makes_a_value_real_only_if_it_marks_that_value():
     readings = with_values((SCATTERED, -9999))
     marked = fitted_to(structure(3), readings, x=np.where(SCATTERED, 3, 1 + WARM).astype(str))
