@@ -22,6 +22,7 @@ from streamdbn.publish.output import Output
 from streamdbn.publish.posteriors import PosteriorSchema
 from streamdbn.tracking.commands import NO_RECORD, Command
 from streamdbn.tracking.compiled import CompiledModel
+from streamdbn.tracking.journal.pages import read_all
 from streamdbn.tracking.outcomes import Outcome
 from streamdbn.tracking.state import NEVER, Batch, Kind
 from streamdbn.tracking.stored.page_store import JournalNotReadyError
@@ -132,6 +133,7 @@ class Processor:
         self.encoder.warm_up()
         tracker.reader.newest("trial")
         tracker.take_changes()
+        read_all(tracker.store.pages, "trial", tracker.store.rows["trial"])
         self.compiled.active.evict()
 
     def warn_of_overwriting(self, fewest_readings: int = 0) -> None:
