@@ -7,6 +7,7 @@ Then a model with continuous state goes through each fault of a worker.
 """
 
 import itertools
+import json
 import random
 import signal
 import sys
@@ -124,10 +125,10 @@ class Harness:
         print(f"{time.strftime('%X')} {fault}: output stalled for {stall:.1f} s", file=sys.stderr, flush=True)
 
     def _feed(self):
-        """Each lap is the same stream, later, so histories go on for the whole run."""
+        """Each lap is the same stream, later, so histories go on for the whole run. It ends on a whole lap."""
         producer = self._brokers.producer()
         for lap, index in itertools.product(range(10_000), range(0, len(self._messages), 10)):
-            if not self._feeding.is_set():
+            if not index and not self._feeding.is_set():
                 break
             for message in self._deployment.addressed(self._messages[index : index + 10]):
                 head, _, tail = message["value"].partition(b'"time": ')
@@ -241,6 +242,24 @@ class Harness:
         self._brokers.limit_producers("streamdbn", None)
 
 
+def with_late_uploads(messages, seed, gateways=6):
+    """Adds pumps that are cut off for a while, send live readings again, and then upload what was left out."""
+    choose = random.Random(seed)
+    placed = [(index / len(messages), message) for index, message in enumerate(messages)]
+    for gateway in range(gateways):
+        back = 10 + choose.randint(20, 100)
+        upload = list(range(10, back))
+        if gateway % 3 == 1:
+            upload.reverse()
+        elif gateway % 3 == 2:
+            choose.shuffle(upload)
+        minutes = [*range(10), *range(back, back + 8), *upload, *range(back + 8, 130)]
+        for index, minute in enumerate(minutes):
+            record = {"entity": f"g{gateway}", "time": 1_700_000_040 + 60 * minute, "temperature": choose.gauss(62, 5)}
+            placed.append((index / len(minutes), (record["entity"].encode(), json.dumps(record).encode())))
+    return [message for _, message in sorted(placed, key=lambda pair: pair[0])]
+
+
 def run(directory, faults, seed, continuous=False):
     if continuous:
         spec = random_network(0, "switching")
@@ -249,7 +268,9 @@ def run(directory, faults, seed, continuous=False):
     else:
         spec = None
         decisions = DECISIONS
-        messages = stream(seed, 3000, 150)
+        messages = with_late_uploads(stream(seed, 3000, 150), seed)
+    # Otherwise a stall in the middle of an upload would publish what had come, which `replay` cannot know.
+    decisions = decisions | {"publish": decisions.get("publish", {}) | {"wait": "1h"}}
     with (
         ThreeBrokers(directory / "kafka") as brokers,
         Deployment(brokers, directory, spec, partitions=PARTITIONS, **decisions) as deployment,
