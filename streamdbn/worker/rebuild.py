@@ -45,7 +45,7 @@ class Rebuild:
 
     @classmethod
     def towards(cls, goal: Goal, held_back: list[str]) -> "Rebuild":
-        """`held_back` are the entities whose last slice has not been published yet."""
+        """`held_back` are the entities whose last slice, or whose late upload, has not been published yet."""
         rebuild = cls({})
         rebuild.aim_at(goal)
         for entity in held_back:
@@ -79,9 +79,8 @@ class Rebuild:
         return changes
 
     def _holding(self, operator: Operator) -> list[str]:
-        if operator.config.publish.when != "slice":
-            return []
-        return list(operator.store.rows)
+        """The entities that may have something to publish, which the former state's timers may have published."""
+        return list(operator.store.rows if operator.config.publish.when == "slice" else operator.store.waiting)
 
     def _catch_up_with_silence(self, operator: Operator, now: float) -> None:
         """The watermark also moves while no record comes, and the input does not show that."""

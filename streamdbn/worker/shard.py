@@ -17,7 +17,6 @@ from streamdbn.errors import counted
 from streamdbn.ingest.rejections import Rejection
 from streamdbn.operator.stream import Operator
 from streamdbn.publish.output import Output
-from streamdbn.tracking.state import NEVER
 from streamdbn.tracking.stored.page_store import JournalNotReadyError
 from streamdbn.tracking.stored.store import Changes, EntityStore
 from streamdbn.worker.changelog import MANIFEST, believed, read_changelog, read_journal, require_within
@@ -85,7 +84,7 @@ class Shard:
         before = decode_manifest(manifest) if manifest else context.manifest
         outdated = None if context.manifest.keeps_rows_of(before) else before.descriptor
         rebuild = Rebuild.taken_from(entries)
-        present = watermark_in(EntityStore.of(entries).clock) if outdated else NEVER
+        former = EntityStore.of(entries) if outdated else None
         operator = Operator.of_partition(context.processor, entries, outdated)
         transactions = Transactions(
             context, Tail(changelog, stored.stop), context.manifest.carry_over(before, positions)
@@ -104,16 +103,17 @@ class Shard:
             if rebuild:
                 await shard.read_journal()
         held = await believed(context.cluster, source, transactions.positions.get(source), held)
-        if outdated:
-            shard._begin_anew(present, held)
+        if former is not None:
+            shard._begin_anew(former, held)
         if shard._rebuild:
             transactions.published[source] = shard._rebuild.goal.until
         shard.reconcile(held)
         return shard
 
-    def _begin_anew(self, present: int, held: range) -> None:
+    def _begin_anew(self, former: EntityStore, held: range) -> None:
         """The stored rows have been dropped. A rebuild goes back to the start of the input, and a fresh start on."""
         positions = self.transactions.positions
+        present = watermark_in(former.clock)
         goal = Goal(positions.get(self.source, 0), present)
         if self._rebuild:
             # The rows were those of a rebuild that had not ended, so more has been published than they knew of.
@@ -124,7 +124,8 @@ class Shard:
         if not self._context.manifest.rebuilds or self.source not in positions:
             return
         require_within(self.source, goal.until, held)
-        self._rebuild = self._rebuild or Rebuild.towards(goal, self.operator.tracker.was_holding)
+        unpublished = [*self.operator.tracker.was_holding, *former.waiting]
+        self._rebuild = self._rebuild or Rebuild.towards(goal, unpublished)
         positions[self.source] = min(held.start, goal.until)
         if held.start:
             log.warning(

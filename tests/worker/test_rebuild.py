@@ -134,6 +134,32 @@ def test_silence_that_only_the_passing_of_time_showed_is_not_resolved_by_a_rebui
     assert app.events() == before
 
 
+HELD_BACK = {
+    "a slice": ({"when": "slice"}, range(5)),
+    "an upload": ({}, [*range(10), *range(70, 140), *range(10, 40)]),
+}
+
+
+@pytest.mark.parametrize("case", HELD_BACK)
+@pytest.mark.parametrize("timed_out", [False, True])
+def test_what_a_timer_holds_back_is_published_once_across_a_rebuild(case, timed_out):
+    publish, minutes = HELD_BACK[case]
+
+    def slices(rebuilt):
+        app = Driver(publish=publish)
+        for minute in minutes:
+            app.send("p", {"time": START - 60 * (200 - minute), "temperature": 61})
+        app.advance(70 if timed_out else 0)
+        so_far = len(app.posteriors())
+        if rebuilt:
+            app.rebuild(OTHER)
+        app.advance(70)
+        assert (len(app.posteriors()) == so_far) == timed_out
+        return [each["slice"] for each in app.posteriors()]
+
+    assert slices(rebuilt=True) == slices(rebuilt=False)
+
+
 def test_a_refused_model_is_rebuilt_by_two_workers_though_one_is_killed_part_way(app):
     messages = stream(2, 9000, 60)
     past, later = messages[:8000], messages[8000:]
@@ -145,7 +171,7 @@ def test_a_refused_model_is_rebuilt_by_two_workers_though_one_is_killed_part_way
     old, before = app.posteriors(), app.events()
 
     app.configure(OTHER, **DECISIONS)
-    assert "The stored beliefs cannot be kept" in app.refusal()
+    assert "streamdbn run --rebuild" in app.refusal()
     victim = app.start("--rebuild", module="tests.support.sabotage")
     victim.trigger.write_text("die after commit_transaction")
     assert victim.wait(PATIENCE) == -9
