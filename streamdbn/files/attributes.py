@@ -58,6 +58,13 @@ class AttributeTable:
             for entity, value in zip(self.entities, values, strict=True):
                 if isinstance(value, str) or (isinstance(value, float) and math.isfinite(value)):
                     fields[entity][name] = value
+        attributes = [name for name, v in config.model.variables.items() if v.static and v.discrete]
+        if attributes and not any(fields.values()):
+            log.warning(
+                "%s sets no variable. If a column of it holds %s, say which with --attributes-column NAME=COLUMN.",
+                self.name,
+                listed(attributes, _MOST_NAMED),
+            )
         return fields
 
     def name_mismatches(self, reporting: Collection[str]) -> None:

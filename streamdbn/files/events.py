@@ -68,7 +68,35 @@ class EventTable:
         self._named: dict[str, str] = {}  # the components that have been given names, by their loose spelling
         self.name = self._table.name
         self.has_components = self._table.find("component") is not None
+        if not self.has_components:
+            self._check_for_unnamed_components()
         self.events = sorted(self._read(file), key=lambda event: event.time)
+        blank = [event.line for event in self.events if event.component == WHOLE]
+        if blank and self.has_components and (self._known or self._named):
+            log.warning(
+                "In %s, %s no component, and so renews the whole machine, with no part taken to have failed. See "
+                "lines %s.",
+                self.name,
+                counted(len(blank), "event names", "events name"),
+                listed(blank, _MOST_NAMED),
+            )
+
+    def _check_for_unnamed_components(self) -> None:
+        """If that column only has another name, every job would wipe out what is known of the other parts."""
+        table = self._table
+        if self._known and len(self._known) > 1 and table.lines:
+            raise EvidenceError(
+                f"{self.name} has no column 'component', but the model has {listed(self._known)}. It has "
+                f"{listed(map(shown, table.columns))}. Say which names the part with --events-column component=COLUMN."
+            )
+        used = set(map(table.find, _COLUMNS))
+        if self._known is None and (others := [column for column in table.columns if column not in used]):
+            log.warning(
+                "%s has no column 'component', so each event renews the whole machine. If one of %s names the part, "
+                "add --events-column component=COLUMN.",
+                self.name,
+                listed(map(shown, others), _MOST_NAMED),
+            )
 
     def within(self, spans: Mapping[str, Span]) -> list[Event]:
         """The events of these entities while they reported. The others are counted and named."""

@@ -45,6 +45,8 @@ class SmallTable:
         self._rows: list[Row] = []
         with open_history(table.source, rereadable=True) as history:
             self.name = history.name
+            if not any(part.size for part in history.parts):
+                raise EvidenceError(f"{self.name} is empty. Export it again; if it has no rows, keep its header.")
             self.numbers = Numbers(self.name, None)
             for part in history.parts:
                 with part.open() as stream:

@@ -1,6 +1,7 @@
 """A record's `reset`: of the whole machine, or of some of its components."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 
 from streamdbn.documents import as_name
@@ -37,7 +38,7 @@ def component_named(label: str, components: Collection[str]) -> str | None:
 
 def letters_of(name: str) -> str:
     """`Drive-end bearing` is the component drive_end_bearing."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def components_in(reset: Reset | None) -> tuple[str, ...]:

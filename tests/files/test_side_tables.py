@@ -92,9 +92,10 @@ def test_other_columns_and_labels_are_mapped(joined):
     assert joined(text, columns=columns, labels=labels) == joined(EVENTS)
 
 
-def test_an_event_with_no_component_resets_the_whole_machine(joined):
+def test_an_event_with_no_component_resets_the_whole_machine(joined, caplog):
     reset = {"entity": "a", "time": "2026-01-13T14:00:00Z", "reset": True}
     assert joined(HEADER + "a,2026-01-13T14:00:00Z,,failure\n") == streamed([*TELEMETRY, reset])
+    assert "1 event names no component" in caplog.text
 
 
 def test_a_month_with_no_events_is_no_error(joined):
@@ -124,7 +125,9 @@ def test_a_failure_just_after_the_last_reading_counts(joined):
         (HEADER + "a,2026-01-13,seal,CM\n", "Line 2 .* event 'CM'.* --events-label 'CM=failure'"),
         (HEADER + "x,2026-01-13,seal,failure\n", "No event .* is for a machine of the telemetry, which has 'a', 'b'"),
         (HEADER + "a,soon,seal,failure\n", "No event .* has a usable time"),
-        ("entity,closed,event\na,2026-01-13,failure\n", "no column 'time'.* --events-column time=COLUMN"),
+        ("entity,closed,component,event\na,2026-01-13,seal,failure\n", "no column 'time'.* --events-column time="),
+        ("entity,time,part,event\na,2026-01-13,seal,failure\n", "no column 'component', but the model has seal"),
+        ("", "is empty"),
     ],
 )
 def test_a_table_that_cannot_be_understood_is_refused(joined, text, message):
@@ -141,6 +144,11 @@ def test_attributes_hold_in_every_history_of_their_machine(joined, caplog):
     assert found == streamed([each | own[each["entity"]] for each in telemetry], max_gap=2)
     assert "1 cell counts as missing, first at line 3: make is 'C'" in caplog.text
     assert "1 row for an unknown machine: 'z'" in caplog.text
+
+
+def test_attributes_that_set_nothing_are_warned_of(joined, caplog):
+    assert joined(None, "entity,maker\na,B\nb,B\n") == streamed(TELEMETRY)
+    assert "sets no variable. If a column of it holds make" in caplog.text
 
 
 def test_two_different_rows_for_one_machine_are_refused(joined):
