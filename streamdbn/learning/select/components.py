@@ -214,6 +214,8 @@ class _Plant:
             forecasts[soon] = {"variable": name, "reaches": FAILED, "within": self._spelled(self._horizon)}
             trial = held_out[part]
             alerts[self._named(part, "failing")] = {"when": soon, "raise": trial.level, "clear": trial.clear}
+            if trial.hold > 1:
+                alerts[self._named(part, "failing")]["hold"] = trial.hold
         sections: dict[str, Any] = {"forecasts": forecasts, "alerts": alerts, "learn": self._learn()}
         sections["publish"] = {"variables": list(self.design.chains.values())}
         if self._late_slices > self._time.open_slices:

@@ -4,18 +4,18 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamdbn.arrays import Floats, Ints
+from streamdbn.arrays import Floats
 from streamdbn.inference.engine import Engine
 from streamdbn.learning.fit.em_network import padded
-from streamdbn.learning.history.histories import Histories
+from streamdbn.learning.history.histories import Histories, PartLives
 from streamdbn.learning.select.components_signs import held
 from streamdbn.model import Model
 from streamdbn.native.lanes import WIDE
 
 USUAL_LEVEL = 0.5
-_LEVELS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+_HOLDS = (1, 2)  # the longer rides out a wild reading
+_LEVELS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _CLEAR_SHARE = 0.2  # of the level that raises the alert
 _LEAD_SHARE = 0.25  # of the horizon: the notice that counts as a warning
 _EARLIEST = 3  # horizons before a failure: an earlier firing is a false alarm, unless the part is half worn by then
@@ -27,6 +27,7 @@ class Trial(NamedTuple):
     """What an alert did at one level."""
 
     level: float
+    hold: int
     failures: int
     warned: int
     firings: int
@@ -74,30 +75,36 @@ def failure_chances(model: Model, histories: Histories, name: str, stages: Float
 
 
 def best_trial(chances: Floats, histories: Histories, component: str, horizon: int, wear_slices: float) -> Trial:
-    """One mistake more or fewer is chance, so of the levels that are that near the best, the middle one is taken."""
-    starts, failed = histories.lives(component)
+    """One mistake more or fewer is chance. Of the levels so near the best, the middle one with least hold wins."""
+    lives = histories.lives(component)
     earliest = max(_EARLIEST * horizon, wear_slices / 2)
-    trials = [_trial(level, chances, starts, failed, lead_of(horizon), earliest) for level in _LEVELS]
-    trials = [trial for trial in trials if trial.false_share <= _MOST_ON] or trials[-1:]
-    fewest = min(trial.mistakes for trial in trials)
-    good = [trial for trial in trials if trial.mistakes <= fewest + 1]
-    return good[(len(good) - 1) // 2]
+    tried = [_trial(level, hold, chances, lives, lead_of(horizon), earliest) for hold in _HOLDS for level in _LEVELS]
+    usable = [trial for trial in tried if trial.false_share <= _MOST_ON] or tried[-1:]
+    fewest = min(trial.mistakes for trial in usable)
+    good = [trial for trial in usable if trial.mistakes <= fewest + 1]
+    quickest = [trial for trial in good if trial.hold == good[0].hold]
+    return quickest[len(quickest) // 2]
 
 
 def untried() -> Trial:
-    return Trial(USUAL_LEVEL, 0, 0, 0, 0)
+    return Trial(USUAL_LEVEL, 1, 0, 0, 0, 0)
 
 
-def _trial(level: float, chances: Floats, starts: Ints, failed: NDArray[np.bool_], lead: int, earliest: float) -> Trial:
+def _trial(level: float, hold: int, chances: Floats, part_lives: PartLives, lead: int, earliest: float) -> Trial:
+    starts, failed = part_lives
     rows = np.arange(len(chances))
     lives = np.repeat(np.arange(len(failed)), np.diff(starts))
     is_first = rows == starts[lives]
-    decided = (chances >= level) | (chances <= _CLEAR_SHARE * level) | is_first
-    on = chances[np.maximum.accumulate(np.where(decided, rows, 0))] >= level
+    recent = np.array([np.roll(chances, lag) for lag in range(hold)])
+    raised = recent.min(axis=0) >= level
+    decided = raised | (recent.max(axis=0) <= _CLEAR_SHARE * level) | is_first
+    on = raised[np.maximum.accumulate(np.where(decided, rows, 0))]
     fires = on & (is_first | ~np.roll(on, 1))
     slices_left = starts[lives + 1] - 1 - rows
     deadlines = (starts[1:] - 1 - lead)[failed]
     warned = on[deadlines.clip(min=0)] & (deadlines >= starts[:-1][failed])
     early = slices_left > earliest
     false_share = float(on[early].mean()) if early.any() else 0.0
-    return Trial(level, int(failed.sum()), int(warned.sum()), int(fires.sum()), int(fires[early].sum()), false_share)
+    return Trial(
+        level, hold, int(failed.sum()), int(warned.sum()), int(fires.sum()), int(fires[early].sum()), false_share
+    )
