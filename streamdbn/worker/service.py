@@ -13,7 +13,7 @@ from aiokafka.errors import InvalidSessionTimeoutError
 from streamdbn.config import Config
 from streamdbn.durations import format_duration
 from streamdbn.errors import BrokerError, ConfigError, listed
-from streamdbn.fleet.history import History
+from streamdbn.fleet.roster import Roster
 from streamdbn.operator.processor import Processor
 from streamdbn.worker import startup
 from streamdbn.worker.context import Context
@@ -27,7 +27,7 @@ from streamdbn.worker.partitions import HEARTBEAT_SECONDS, Partitions
 from streamdbn.worker.tuning import tune_process
 from streamdbn.worker.web.http import Server
 from streamdbn.worker.web.metrics import Metrics
-from streamdbn.worker.web.overview import Overview, new_history
+from streamdbn.worker.web.overview import Overview, new_roster
 
 log = logging.getLogger("streamdbn")
 
@@ -114,9 +114,9 @@ class Worker:
         inputs = self._cluster.settings.inputs
         log.info("Running %s on %s. HTTP is at %s", self._config.model.label, listed(inputs), self.server.address)
         watched = self._config.forecasts or self._config.alerts
-        history = await asyncio.to_thread(new_history, context.processor) if watched else None
+        roster = await asyncio.to_thread(new_roster, context.processor) if watched else None
         tune_process()
-        app = self._app = self._build_app(context, history)
+        app = self._app = self._build_app(context, roster)
         self._spawn(self._watch_topics(context))
         self._spawn(self._find_members(app))
         self._spawn(self._watch_membership())
@@ -130,7 +130,7 @@ class Worker:
     def _metrics(self, processor: Processor) -> Metrics:
         return Metrics(processor, self._gauges, lambda: self.ready)
 
-    def _build_app(self, context: Context, history: History | None) -> BatchApp:
+    def _build_app(self, context: Context, roster: Roster | None) -> BatchApp:
         kafka = self._cluster.settings
         session = kafka.session_timeout // 1000
         options = self._cluster.span_options(
@@ -147,7 +147,7 @@ class Worker:
         partitions = self.partitions = Partitions(context, app, table.data, self._spawn)
         if context.placement:
             context.placement.local = partitions.stores
-        self._overview = Overview(context.processor, partitions, history)
+        self._overview = Overview(context.processor, partitions, roster)
         self.server.attach(context, partitions, app, table, self._overview)
 
         async def filter_evidence(stream: Any) -> None:

@@ -36,9 +36,6 @@ def new_roster(processor: Processor) -> Roster:
     return roster
 
 
-new_history = new_roster
-
-
 class Overview:
     """Keeps the roster in step with the worker's shards, and reads their entities' journals."""
 
