@@ -7,8 +7,7 @@ from streamdbn.native.jit import entry, inline
 from streamdbn.tracking.cache import EntityCache
 from streamdbn.tracking.execution import execute
 from streamdbn.tracking.native_model import NativeModel
-from streamdbn.tracking.signals.drivers import find_drivers
-from streamdbn.tracking.signals.judging import describe_alerts, mark_newest
+from streamdbn.tracking.signals.judging import mark_newest
 from streamdbn.tracking.steps import begin_steps, list_steps
 from streamdbn.tracking.window.drafts import begin_draft
 from streamdbn.tracking.work import NONE, Work
@@ -16,8 +15,7 @@ from streamdbn.tracking.work import NONE, Work
 
 class Extent(IntEnum):
     LAST_SLICE = 0
-    OPEN_SLICES = 1
-    WITH_ALERTS = 2  # the open slices, and an event for each alert with its value and drivers
+    OPEN_SLICES = 1  # those that are recent
 
 
 @inline
@@ -34,7 +32,7 @@ def _list_look(model: NativeModel, cache: EntityCache, work: Work, index: int, e
 
 
 @inline
-def _finish_look(model: NativeModel, cache: EntityCache, work: Work, index: int, extent: int) -> None:
+def _finish_look(cache: EntityCache, work: Work, index: int) -> None:
     """An entity whose evidence a new model has made impossible shows nothing until its next record mends it."""
     job = work.jobs[index]
     entity = cache.entities[job.row]
@@ -45,13 +43,11 @@ def _finish_look(model: NativeModel, cache: EntityCache, work: Work, index: int,
         return
     entity.fresh = entity.length
     work.outcomes[job.record].posteriors = job.length - job.first_published
-    newest = mark_newest(cache, work, job)
-    if newest != NONE and extent == Extent.WITH_ALERTS:
-        describe_alerts(model.rules, cache, work, job, newest)
+    mark_newest(cache, work, job)
 
 
 @entry
-def look(model: NativeModel, cache: EntityCache, work: Work, trials: Work, rows: Ints, extent: int) -> None:
+def look(model: NativeModel, cache: EntityCache, work: Work, rows: Ints, extent: int) -> None:
     """Leaves in `work` what `track` would, with one record for each of these distinct rows."""
     for first in range(0, len(rows), len(work.jobs)):
         jobs = min(len(work.jobs), len(rows) - first)
@@ -60,7 +56,5 @@ def look(model: NativeModel, cache: EntityCache, work: Work, trials: Work, rows:
             work.jobs[index].row = rows[first + index]
             _list_look(model, cache, work, index, extent)
         execute(model, cache, work, jobs)
-        first_event = work.counts[0].alert_events
         for index in range(jobs):
-            _finish_look(model, cache, work, index, extent)
-        find_drivers(model, cache, work, trials, first_event)
+            _finish_look(cache, work, index)

@@ -89,7 +89,7 @@ class Runner(NamedTuple):
             self.run(Part(entities, batch, rows))
         compiled.work.counts.fill(0)
         native = compiled.native_for(rows, none[:1])
-        look(native, compiled.active.cache, compiled.work, compiled.trials, rows, extent.value)
+        look(native, compiled.active.cache, compiled.work, rows, extent.value)
         origins = np.full(len(rows), NO_RECORD)
         kinds = np.full(len(rows), Kind.CHECK, np.int8)
         return read_outcome(compiled, compiled.work, entities, origins, kinds, rows)

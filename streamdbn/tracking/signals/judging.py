@@ -24,7 +24,6 @@ class Cause(IntEnum):
     HEARD = 4
     REMOVED = 5
     AFRESH = 6
-    ASKED = 7  # no change: the page wants to know how the alert stands
 
 
 @inline
@@ -147,14 +146,3 @@ def judge(rules: AlertRules, reorder: int, cache: EntityCache, work: Work, job: 
                 event.posterior = posterior
             status.changed_in_slice = True
     entity.judged = number
-
-
-@inline
-def describe_alerts(rules: AlertRules, cache: EntityCache, work: Work, job: Record, posterior: int) -> None:
-    for alert in range(rules.configured):
-        rule = rules.alerts[alert]
-        if rule.watched != Watched.SILENT:
-            event = _add_event(cache, work, job, alert, work.posteriors[posterior].number, Cause.ASKED)
-            event.posterior = posterior
-            event.judged = posterior
-            event.value = value_of(rule.watched, rule.column, work.results[posterior])
