@@ -15,8 +15,10 @@ from pathlib import Path
 
 from benchmarks import (
     arrays,
+    detection,
     growth,
     interfaces,
+    journal,
     latency,
     learning,
     page,
@@ -77,6 +79,21 @@ def run_latency(directory, seed):
 
 def run_steady(directory, seed):
     pages.fill(PAGE, "steady", steady.measure(directory, seed))
+
+
+def run_journal(directory, seed):
+    pages.fill(PAGE, "journal", "\n\n".join(part(seed) for part in (journal.in_order, journal.uploads, journal.memory)))
+
+
+def run_detection(directory, seed):
+    if public := os.environ.get("STREAMDBN_PUBLIC_DATA"):
+        pages.fill(PAGE, "detection", detection.measure(Path(public)))
+    else:
+        print("Skipped, since STREAMDBN_PUBLIC_DATA names no folder.")
+
+
+def run_init(directory, seed):
+    pages.fill(PAGE, "init", detection.measure_time(directory))
 
 
 def run_million(directory, seed):

@@ -4,7 +4,11 @@ Each is scored slice by slice, with no point adjustment.
 """
 
 import json
+import os
+import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +17,7 @@ import numpy as np
 import polars as pl
 from typer.main import get_command
 
+from benchmarks.pages import table
 from streamdbn.arrays import Floats
 from streamdbn.cli.commands import app
 
@@ -56,8 +61,8 @@ def _held(rows: pl.DataFrame, events: Iterable[dict]) -> Floats:
     times = rows["time"].to_numpy()
     firing = np.zeros(len(rows), bool)
     for event in events:
-        time = event["time"] if isinstance(event["time"], int) else np.datetime64(event["time"].removesuffix("Z"))
-        firing[(entities == event["entity"]) & (times >= time)] = event["state"] == "firing"
+        moment = event["time"] if isinstance(event["time"], int) else np.datetime64(event["time"].removesuffix("Z"))
+        firing[(entities == event["entity"]) & (times >= moment)] = event["state"] == "firing"
     return firing
 
 
@@ -103,12 +108,12 @@ class Plant(NamedTuple):
         return score(firing, np.arange(len(firing)) >= len(self.runs[0]))
 
     def by_init(self) -> Score:
-        def table(name: str, values: Floats) -> pl.DataFrame:
+        def rows(name: str, values: Floats) -> pl.DataFrame:
             columns = {f"x{k + 1}": column for k, column in enumerate(values.T)}
             return pl.DataFrame({"entity": name, "time": np.arange(len(values)), **columns})
 
-        later = pl.concat(table(f"run{k}", run) for k, run in enumerate(self.runs))
-        return self.scored(alert_is_on(table("training", self.training), later))
+        later = pl.concat(rows(f"run{k}", run) for k, run in enumerate(self.runs))
+        return self.scored(alert_is_on(rows("training", self.training), later))
 
     def by_pca(self, lags: int) -> Score:
         """T squared and Q, at levels that each passes in 0.5% of held-out healthy slices."""
@@ -132,6 +137,35 @@ def _pca_statistics(training: Floats, later: Floats) -> Floats:
     return np.column_stack([(components[:, kept] ** 2 / variances[kept]).sum(1), (components[:, ~kept] ** 2).sum(1)])
 
 
+def measure(public: Path) -> str:
+    plant = Plant.read(public)
+    scores = {
+        "Pump rig: `init`": pump_fleet(public),
+        "Tennessee Eastman: `init`": plant.by_init(),
+        "Tennessee Eastman: PCA": plant.by_pca(lags=0),
+        "Tennessee Eastman: dynamic PCA": plant.by_pca(lags=2),
+    }
+    rows = [
+        [name, f"{each.detected:.1%}", f"{each.false_share:.1%}", f"{each.f1:.3f}"] for name, each in scores.items()
+    ]
+    rows.append(["The rig's healthy run: `init` on its first half", "", f"{healthy_pump(public):.1%}", ""])
+    return table(["The alert is on in", "Faulty slices", "Healthy slices", "F1"], rows)
+
+
+def measure_time(directory: Path) -> str:
+    rows = []
+    for machines, count in [(100, 10_000), (100, 100_000), (100, 1_000_000), (1, 1_000_000)]:
+        simulated_history(directory / "history.csv", machines, count)
+        arguments = ["init", directory / "history.csv", "-o", directory / "plant", "--force"]
+        began = time.perf_counter()
+        process = subprocess.Popen([sys.executable, "-m", "streamdbn", *arguments], stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0
+        seconds = time.perf_counter() - began
+        rows.append([f"{count:,} rows of {machines}", f"{seconds:.0f} s", f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB"])
+    return table(["`init`, rows of so many machines", "Time", "Peak memory"], rows[1:])  # the first run compiles
+
+
 def simulated_history(path: Path, machines: int, rows: int, sensors: int = 20) -> None:
     """Sensors that share three slow causes, with a level of their own on each machine. Rows are in order of time."""
     rng = np.random.default_rng(0)
@@ -144,7 +178,7 @@ def simulated_history(path: Path, machines: int, rows: int, sensors: int = 20) -
     with path.open("wb") as file:
         for block in np.array_split(np.arange(slices), max(1, rows // 200_000)):
             readings = causes[block] @ mixing + levels + rng.normal(size=(len(block), machines, sensors))
-            table = pl.DataFrame(readings.reshape(-1, sensors).round(3), [f"s{k}" for k in range(sensors)])
+            part = pl.DataFrame(readings.reshape(-1, sensors).round(3), [f"s{k}" for k in range(sensors)])
             entities = pl.Series(np.tile(np.arange(machines), len(block)))
             times = pl.Series(1_600_000_000 + 10 * block.repeat(machines))
-            table.with_columns(entity=entities, time=times).write_csv(file, include_header=not block[0])
+            part.with_columns(entity=entities, time=times).write_csv(file, include_header=not block[0])

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-from streamdbn.cli import commands
+from streamdbn.cli import commands, options
 from tests.support.places import ROOT
 
 _COMPILED = """
@@ -61,7 +61,7 @@ def test_the_commands_that_need_no_broker_need_nothing_that_windows_lacks(tmp_pa
     assert b'"posterior"' in done.stdout
 
 
-@pytest.mark.parametrize("arguments", ["run x", "check x", "notify x", "simulate x --kafka", "demo"])
+@pytest.mark.parametrize("arguments", ["run x", "check x", "backfill x y", "notify x", "simulate x --kafka", "demo"])
 def test_on_windows_a_command_that_needs_kafka_says_where_to_run_it(arguments, monkeypatch):
-    monkeypatch.setattr(commands, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(options, "sys", SimpleNamespace(platform="win32"))
     assert "Use WSL" in str(CliRunner().invoke(commands.app, arguments).exception)

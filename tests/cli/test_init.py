@@ -10,6 +10,8 @@ import pytest
 from benchmarks import detection
 from streamdbn import ConfigError
 from streamdbn.cli.init import read_kinds, read_missing, read_settings
+from tests.learning.test_tutorials import fired, follow
+from tests.support.broker import ROOT
 from tests.support.deployment import command
 from tests.support.telemetry import Pumps, changed
 
@@ -121,3 +123,11 @@ def test_the_healthy_pump_rig(public):
 def test_the_chemical_plant(public):
     found = detection.Plant.read(public).by_init()
     assert found.detected >= 0.76 and found.false_share <= 0.01
+
+
+@pytest.mark.slow
+def test_the_pump_rig_tutorial(public, tmp_path):
+    printed = " ".join(follow("pump-rig.md", public / "data/skab", tmp_path).split())
+    quoted = (ROOT / "docs/pump-rig.md").read_text().split("It also says:\n\n```\n")[1].partition("```")[0]
+    assert all(line in printed for line in quoted.splitlines())
+    assert len({event["entity"] for event in fired(tmp_path)}) >= 12

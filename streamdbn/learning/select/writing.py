@@ -16,7 +16,7 @@ _SECTIONS = {
     "file": "How the history was saved",
     "input": "Where things are in a table or a message",
     "forecasts": "Added to each posterior record",
-    "alerts": "A higher `raise` gives fewer alarms. `clear` is the score at which one ends",
+    "alerts": "Each fires at `raise`, and ends at `clear`. A higher `raise` gives fewer alarms",
     "publish": "What each posterior record holds",
     "learn": "For `streamdbn fit` and `streamdbn evaluate`",
     "kafka": "For `streamdbn run`",

@@ -124,8 +124,7 @@ def _move_means(normal: Normal, row: int, recent: Record, own: Record, bias_weig
     ceiling = _CEILING * normal.raise_at * limits[Sign.SHIFTED.value] * scale
     recent.shifted = _moved_mean(recent.shifted, _clamped(error, _MOST_SHIFTED), SHIFTED_MEMORY, ceiling)
     signs[Sign.SHIFTED.value] = abs(recent.shifted) / scale
-    # A larger shift is left to the sign above, which clears sooner when it ends.
-    if not normal.slow_memory or signs[Sign.SHIFTED.value] > normal.raise_at * limits[Sign.SHIFTED.value]:
+    if not normal.slow_memory:
         return
     scale = math.sqrt(1.0 + 2.0 * normal.slow_memory / bias_weight)
     ceiling = _CEILING * normal.raise_at * limits[Sign.CREEPING.value] * scale
