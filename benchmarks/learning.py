@@ -80,7 +80,7 @@ def compare(states, sensors, entities, slices, zeros, seed):
 
 def turbofan_times(directory):
     config, model = ROOT / "config/turbofan.yaml", directory / "turbofan.yaml"
-    fitting = timed("fit", config, TURBOFANS / "train_FD001.txt", "-o", model)
+    fitting = timed("fit", config, TURBOFANS / "train_FD001.txt", "--afresh", "-o", model)
     truth = ("--remaining", TURBOFANS / "RUL_FD001.txt")
     evaluating = timed("evaluate", config, TURBOFANS / "test_FD001.txt", "--model", model, *truth)
     return f" The [turbofan](turbofan.md) commands take {fitting:.0f} s to `fit` and {evaluating:.1f} s to `evaluate`."

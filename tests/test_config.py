@@ -93,6 +93,7 @@ def test_a_feature_of_another_variable_cannot_be_mapped():
         build(model=streamdbn.build_model(spec), input={"variables": {"step": "x"}})
 
 
+@pytest.mark.slow
 def test_the_library_does_not_import_faust():
     program = (
         "import sys; from streamdbn import *; assert not {'faust', 'aiokafka'} & set(sys.modules); "

@@ -110,7 +110,8 @@ def _exactness(template: Template, block: GaussianBlock) -> tuple[str, str]:
     """When the block's filter is exact, as `always`, `when_read` or `never`, and the reason in words."""
     causes = []
     if block.switching:
-        causes.append(f"{listed(block.switches)} can change, so Gaussians are merged (GPB2)")
+        method = "GPB1" if block.pooled else "GPB2"
+        causes.append(f"{listed(block.switches)} can change, so Gaussians are merged ({method})")
     if block.heavy_tailed:
         causes.append(f"the Student-t of {listed(block.heavy_tailed)} is taken as a Gaussian")
     if not causes:

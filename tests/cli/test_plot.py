@@ -71,6 +71,7 @@ def test_steps_an_endless_life_and_a_history_that_was_cut(replay, tmp_path, capl
     assert "Only the last slices of 'hot'" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_command_draws_without_changing_the_posteriors(replay, tmp_path):
     expected, files = replay(None, sections={}), [tmp_path / "config.json", tmp_path / "in.jsonl"]
     result = command("replay", *files, "--plot", tmp_path / "plot.png", "--plot-entity", "cool", "--plot-entity", "hot")

@@ -54,6 +54,7 @@ def test_the_interfaces_of_figure_2_are_the_reports():
     assert interfaces == [set("adh"), set("acdgh")]
 
 
+@pytest.mark.slow
 def test_a_model_gives_the_same_bytes_in_every_process(tmp_path):
     (tmp_path / "model.json").write_text(json.dumps(models.ladder(7)))
     program = (

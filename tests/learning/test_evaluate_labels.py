@@ -96,6 +96,7 @@ def test_without_labels_firings_are_given_for_a_month_of_running_and_an_outage_i
     assert found["firings"] == firings > 0 and found["firing_rate"] == pytest.approx(firings / (600 / 24 / 30))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("healthy", "faulty", "labels"),
     [

@@ -192,6 +192,7 @@ def test_no_input_and_no_earlier_model_is_lost(project):
     assert (project / "model.yaml").read_text() == "earlier" and len(list(project.iterdir())) == 5
 
 
+@pytest.mark.slow
 def test_replaying_a_model_without_numbers_points_at_fit(project):
     (project / "structure.yaml").rename("model.yaml")
     command = [sys.executable, "-m", "streamdbn", "replay", "config.yaml", "history.csv"]

@@ -46,6 +46,7 @@ def fired(directory):
     return [event for event in events if event["state"] == "firing"]
 
 
+@pytest.mark.slow
 def test_occupancy_is_told_from_the_light_alone(public, tmp_path):
     printed = follow("occupancy.md", public / "data/occupancy", tmp_path)
     assert row(printed, "Accuracy")[0] >= 97.5 and len(fired(tmp_path)) == row(printed, "Firings")[0]
@@ -62,10 +63,12 @@ def turbofan(public, tmp_path_factory):
     return directory, follow("turbofan.md", public / "data/cmapss", directory, block=BY_HAND)
 
 
+@pytest.mark.slow
 def test_turbofan_lives_are_foreseen(turbofan):
     check_lives(*turbofan, "RUL_FD001.txt")
 
 
+@pytest.mark.slow
 def test_the_same_recipe_foresees_them_under_six_operating_conditions(public, tmp_path):
     printed = follow("turbofan.md", public / "data/cmapss", tmp_path, swap=("FD001", "FD002"), block=BY_HAND)
     check_lives(tmp_path, printed, "RUL_FD002.txt")
@@ -101,6 +104,7 @@ def with_fault(rows, fault):
     return np.repeat(rows, 2, axis=0) if fault == "twice" else rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["sentinel", "spikes", "missing", "twice"])
 def test_faulty_readings_add_little_to_the_turbofan_error(fault, turbofan):
     directory, printed = turbofan

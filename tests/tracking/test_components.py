@@ -134,6 +134,7 @@ RENEWALS = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("arrival", ["on time", "late", "twice", "with the readings"])
 @pytest.mark.parametrize("renewals", RENEWALS.values(), ids=RENEWALS)
 def test_a_reset_renews_one_component_exactly(renewals, arrival):
@@ -176,6 +177,7 @@ def test_a_part_is_renewed_once_whatever_gap_follows(spec, gap):
         assert "approximate" not in found[day]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeats", ["mean_by_time", "mean", "last", "each"])
 def test_the_slice_of_a_reset_keeps_no_reading_of_the_old_part(repeats):
     first = record(0, vibration=1.2, pressure=7.0)

@@ -230,6 +230,7 @@ def everything(outputs):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONFIGS)
 def test_batches_snapshots_recoveries_and_a_full_cache_change_no_byte(name):
     sections = {"time": MINUTES, **CONFIGS[name]}

@@ -38,6 +38,7 @@ def test_a_state_survives_a_gap_in_which_it_underflows():
     assert last["log_likelihood"] == pytest.approx(np.log(0.7) + 1e6 * np.log(0.99), rel=1e-11)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("method", ["forward", "backward", "linkages"])
 @pytest.mark.parametrize(
     "spec", [*(models.random_model(seed, {"default": "s0"}) for seed in range(5)), models.subsystems(3, True)]

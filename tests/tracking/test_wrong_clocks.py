@@ -39,6 +39,7 @@ BURSTS = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     "sections", [{}, {"time": {"reorder": 1}}, {"publish": {"smooth": 3}, "surprise": True}], ids=str
 )
@@ -113,6 +114,7 @@ def test_late_records_of_other_kinds_withdraw_nothing(name):
     assert output.posteriors[-1]["slice"] == START // 60 + max(HARMLESS[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_restarts_change_no_byte(seed):
     random = np.random.default_rng(seed)

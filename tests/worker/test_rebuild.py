@@ -56,6 +56,7 @@ def published_since(app, ends):
     ]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("crashes", [False, True])
 def test_a_rebuilt_app_goes_on_as_if_it_had_always_run_the_new_model(mode, crashes, monkeypatch):
@@ -96,6 +97,7 @@ def test_a_rebuilt_app_goes_on_as_if_it_had_always_run_the_new_model(mode, crash
     assert not [key for (_, key), value in stored.items() if value and key and key.startswith(b"\xffrebuild")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("second", ["nothing", "rebuild", "afresh"])
 def test_input_that_waits_behind_a_rebuild_is_published_once_whatever_interrupts_it(second, monkeypatch):
     monkeypatch.setattr("tests.support.memory_kafka._FETCHED_RECORDS", 70)

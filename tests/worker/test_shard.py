@@ -33,6 +33,7 @@ def firing(app):
     return sorted(event["entity"] for event in app.events() if event["state"] == "firing")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [40, 400])
 def test_shards_that_crash_publish_what_one_operator_does(step):
     messages = stream(1, 1200, 20)
@@ -74,6 +75,7 @@ def test_the_faust_table_has_the_changelogs_row_for_each_key():
     asyncio.run(look())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sections", [{}, REKEYED], ids=["keyed", "re-keyed"])
 def test_time_behind_an_open_transaction_is_nobodys_silence(sections):
     app = Driver(partitions=2, workers=2, **QUIET, **sections)
@@ -127,6 +129,7 @@ HINDRANCES = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("hindrance", HINDRANCES)
 @pytest.mark.parametrize("count", [600, 12_000])
 def test_a_source_that_has_caught_up_holds_a_backlog_for_idle_wait_at_most(hindrance, count):

@@ -91,6 +91,7 @@ def test_a_token_in_the_config_is_refused_and_not_shown(key):
     assert "hunter2" not in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_a_worker_off_loopback_with_no_token_ends_with_status_2(tmp_path):
     kafka = {"brokers": "127.0.0.1:1", "app": "pump", "input": "in", "output": "out"}
     sections = {"model": str(ROOT / "config/pump.model.yaml"), "time": {"slice": "1m"}, "kafka": kafka}

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamdbn.arrays import Floats, Ints
 from streamdbn.errors import EvidenceError, shown
+from streamdbn.learning.evaluate.rows import carried_forward
 from streamdbn.learning.history.histories import Histories
 from streamdbn.learning.select.choices import Kind
 from streamdbn.learning.select.lagged import centred
@@ -35,9 +36,7 @@ class Modes:
 
 def held(values: Floats, histories: Histories, default: float) -> Floats:
     """As the engine holds an input: each history begins at the default, and a reading stands until the next."""
-    sources = np.where(np.isnan(values), 0, np.arange(len(values)))
-    sources[histories.starts[:-1]] = histories.starts[:-1]
-    return np.nan_to_num(values[np.maximum.accumulate(sources)], nan=default)
+    return np.nan_to_num(carried_forward(values, histories.starts[:-1]), nan=default)
 
 
 def find_modes(telemetry: Telemetry, sensors: list[str], asked: str | None) -> Modes | None:
