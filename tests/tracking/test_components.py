@@ -307,3 +307,17 @@ def test_a_pooled_offset_is_merged_over_the_states_after_every_slice():
         build_model({"variables": variables | {"seal": variables["seal"] | {"pooled": True}}})
     with pytest.raises(ModelError, match="tie it to wear, which changes"):
         build_model({"variables": DRIFTING["variables"] | {"offset": variables["offset"]}})
+
+
+@pytest.mark.parametrize("repeats", ["mean_by_time", "each"])
+def test_a_work_order_that_comes_months_late_gives_what_a_punctual_one_would(repeats):
+    evidence = readings(PUMP, 200)
+    records = [record(day, hour, **found) for day, found in enumerate(evidence) for hour in (2, 20)]
+    records[81]["pressure"] = 8.3
+    reset = record(40, 9, reset="seal")
+    time = {"slice": "1d", "repeats": repeats}
+    operator = models.operator(PUMP, time=time)
+    operator.process(records)
+    late = models.operator(PUMP, operator.save(), time=time).process(reset).posteriors
+    punctual = last_records(PUMP, [*records[:81], reset, *records[81:]], {"repeats": repeats})
+    assert late == [punctual[day] for day in range(40, 200)]
