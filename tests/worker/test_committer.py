@@ -17,6 +17,7 @@ class Scene:
         self.app = Driver(partitions=4, kafka={"check_keys": False})
         self.app.run()
         (worker,) = self.app.workers
+        worker.context.processor.warm_up()  # as a worker does, or compiling would outlast a commit's deadline
         self.shards = list(worker.shards.values())
         self.committer = Committer(worker.context, self._open)
         self.commits = []  # the id, and the partitions
