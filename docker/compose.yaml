@@ -7,7 +7,7 @@ name: streamdbn
 
 x-streamdbn: &streamdbn
   build: {context: .., dockerfile: docker/Dockerfile}
-  volumes: ["./worker.yaml:/etc/streamdbn/worker.yaml:ro"]
+  volumes: ["./worker.yaml:/etc/streamdbn/worker.yaml:ro", /var/tmp]
   read_only: true
   depends_on: {kafka: {condition: service_healthy}}
   cap_drop: [ALL]

@@ -53,9 +53,12 @@ spec:
             readOnlyRootFilesystem: true
           volumeMounts:
             - {name: config, mountPath: /config, readOnly: true}
+            - {name: journal, mountPath: /var/tmp} # a cache of the journal topic, which may be lost
       volumes:
         - name: config
           configMap: {name: streamdbn}
+        - name: journal
+          emptyDir: {}
 ---
 apiVersion: v1
 kind: Service

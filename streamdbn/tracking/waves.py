@@ -19,7 +19,14 @@ from streamdbn.tracking.journal.tails import extend_tail, has_room_for_pages, ro
 from streamdbn.tracking.lists import has_room
 from streamdbn.tracking.native_model import NativeModel
 from streamdbn.tracking.signals.drivers import find_drivers
-from streamdbn.tracking.signals.judging import Cause, judge, mark_newest, resolve_all, resolve_removed
+from streamdbn.tracking.signals.judging import (
+    Cause,
+    follows_late_records,
+    judge,
+    mark_newest,
+    resolve_all,
+    resolve_removed,
+)
 from streamdbn.tracking.signals.silence import Hearing, fire_if_silent, hear
 from streamdbn.tracking.signals.thinning import thin
 from streamdbn.tracking.state import NEVER, Batch, Kind
@@ -115,12 +122,6 @@ def _open_record(model: NativeModel, cache: EntityCache, work: Work, job: Record
 
 
 @inline
-def _follows_late_records(model: NativeModel, entity: Record) -> bool:
-    """So many have come since its newest slice that they are probably the right times, and that one is wrong."""
-    return bool(entity.passes >= model.slicing.timing.reorder)
-
-
-@inline
 def _open_command(
     model: NativeModel, form: RowFormat, cache: EntityCache, work: Work, job: Record, order: Ints
 ) -> bool:
@@ -131,7 +132,7 @@ def _open_command(
     if job.kind == Kind.CONCLUDE:
         begin_draft(cache, job, order)
         job.first_published = job.retired
-        judges = entity.revised and not _follows_late_records(model, entity)
+        judges = entity.revised and not follows_late_records(entity, model.slicing.timing.reorder)
         entity.revised = 0
         entity.revised_from = NEVER
         return bool(judges and job.first_published < job.length)
@@ -236,7 +237,7 @@ def _accept(model: NativeModel, form: RowFormat, cache: EntityCache, work: Work,
 @inline
 def _judge_newest(model: NativeModel, cache: EntityCache, work: Work, job: Record) -> None:
     """A revision passes through old slices, so as a rule only its conclusion is judged."""
-    followed = _carries_evidence(job) and _follows_late_records(model, cache.entities[job.row])
+    followed = _carries_evidence(job) and follows_late_records(cache.entities[job.row], model.slicing.timing.reorder)
     if work.revises and job.kind != Kind.CONCLUDE and not followed:
         return
     newest = mark_newest(cache, work, job)

@@ -156,15 +156,16 @@ def test_an_upload_is_judged_once_by_what_it_says_of_the_present():
     assert [(event["state"], *minutes_of([event])) for event in events] == [("firing", 99)]
 
 
-def test_alerts_follow_the_right_times_again_after_a_burst_of_wrong_ones():
-    burst = [reading(minute, duty="light") for minute in range(10**5, 10**5 + 20)]
+@pytest.mark.parametrize(("ahead", "wrong", "fault"), [(10**5, 20, 300), (1440, 5, 27), (10**5, 200, 27)])
+def test_alerts_follow_the_right_times_again_after_a_burst_of_wrong_ones(ahead, wrong, fault):
+    burst = [reading(minute, duty="light") for minute in range(ahead, ahead + wrong)]
     alerts = {"hot": {"when": "surprise", "raise": 3}}
     running = operator(alerts=alerts, surprise=True)
-    records = [*map(reading, range(10)), *burst, *map(reading, range(10, 300))]
+    records = [*map(reading, range(10)), *burst, *map(reading, range(10, fault))]
     assert not running.process(records).rejections
-    running.process(reading(minute, temperature=10) for minute in range(300, 330))
-    (event,) = running.flush().alerts
-    assert 300 <= minutes_of([event])[0] < 330
+    faulty = running.process(reading(minute, temperature=10) for minute in range(fault, fault + 30))
+    (event,) = faulty.alerts + running.flush().alerts
+    assert fault <= minutes_of([event])[0] < fault + 30
 
 
 def scattered(spec, seed, slices, entities, delays=(0, 2, 9, 17, 45)):

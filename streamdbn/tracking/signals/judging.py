@@ -12,6 +12,7 @@ from streamdbn.tracking.work import NONE, Work
 
 # A slice is no longer the newest once this many earlier ones have opened since it did.
 _PASSED_OVER = 3
+_SHORTEST_RUN = 16  # of late slices, that alerts follow
 
 
 class Cause(IntEnum):
@@ -113,12 +114,22 @@ def _calls_for_change(rule: Record, status: Record, value: float) -> bool:
 
 
 @inline
+def follows_late_records(entity: Record, reorder: int) -> bool:
+    """So many have come since its newest slice that they are probably the right times, and that one is wrong.
+
+    Fewer show that if they are further behind it than the journal is long.
+    """
+    return bool(entity.passes >= reorder or (entity.passes >= _SHORTEST_RUN and entity.missing > reorder))
+
+
+@inline
 def _changed_later(cache: EntityCache, row: int, alert: int, number: int, reorder: int) -> bool:
     """Whether a later slice has changed the alert. An upload must not undo that, until it looks like a wrong clock."""
     entity = cache.entities[row]
     kept = cache.kept_events[row, alert, cache.alerts[row, alert].changes % 2]
     newest = cache.slots[cache.order[row, entity.length - 1]].number
-    return bool(kept.changes and number < kept.number <= newest and entity.passes < reorder - 1)
+    looks_wrong = entity.passes >= reorder - 1 or follows_late_records(entity, reorder)
+    return bool(kept.changes and number < kept.number <= newest and not looks_wrong)
 
 
 @inline

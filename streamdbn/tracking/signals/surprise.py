@@ -49,7 +49,7 @@ _SENSOR = int_fields(
 )
 # What is remembered of each sensor. `run` counts equal readings in a row.
 _MEMORY = np.dtype([("score", np.float64), ("last_reading", np.float64), ("run", np.float64)])
-REMEMBERED = _MEMORY.itemsize // 8
+_REMEMBERED = _MEMORY.itemsize // 8
 _memory_at = records_of(_MEMORY)
 _LN2 = math.log(2)
 
@@ -69,7 +69,7 @@ class Scorer(NamedTuple):
 def remembered_parts(config: Config) -> dict[str, int]:
     """The names and widths of the parts of what an entity remembers for surprise, which lie end to end."""
     if not config.surprise.normal:
-        return {f"surprise {name}": REMEMBERED for name in config.scored}
+        return {f"surprise {name}": _REMEMBERED for name in config.scored}
     width = sensor_width(count_modes(config))
     return {"normal": HEADER_WIDTH} | {f"normal {name}": width for name in config.scored}
 
@@ -154,7 +154,7 @@ def _observe(normal: Normal, sensors: Records, lane: Pointer, lanes: int) -> Non
 
 @inline
 def score(
-    scorer: Scorer, age: int, lane: Pointer, lanes: int, before: Pointer, after: Pointer, was_reset: bool = False
+    scorer: Scorer, age: int, lane: Pointer, lanes: int, before: Pointer, after: Pointer, was_reset: bool
 ) -> None:
     """Takes what is remembered through one slice. `was_reset` says whether a reset came before its history."""
     sensors = scorer.sensors[min(age, len(scorer.sensors) - 1)]
