@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import streamdbn
+from streamdbn.learning.select.verdict import verdict_on
 from tests.support.telemetry import SENSORS, Plant, Pumps, changed, wandering
 
 FLEETS = {
@@ -99,6 +100,7 @@ def test_a_few_faults_in_the_history_are_named_and_do_not_blind_the_alert(tmp_pa
     assert [firing.event.entity for firing in plant.setup.unusual if plant.setup.is_suspect(firing)] == [
         *("p0", "p1", "p2", "p3")
     ]
+    assert "If the 4 other alarms there showed no real fault" in verdict_on(plant.setup).text
     assert plant.setup.recipe.model["variables"]["flow"]["gaussian"]["sd"] == pytest.approx(0.87, rel=0.05)
     assert plant.firing(changed(Pumps().one("new", 1000, 99), "flow", 3, 500))[550:].mean() > 0.95
 

@@ -19,6 +19,7 @@ def test_each_kind_of_column_is_told_apart(tmp_path):
     table = FLEET.with_columns(
         pressure=pl.Series(rng.integers(0, 4, count) * 0.25),
         firmware=7.2,
+        errors=(ROW % 23 == 0).cast(int),
         energy=pl.Series(rng.uniform(5, 6, count).cumsum().round(2)),
         status=pl.Series(np.where(np.arange(count) // 40 % 2, "manual", "auto")),
         valve=ROW // 50 % 2,
@@ -32,12 +33,13 @@ def test_each_kind_of_column_is_told_apart(tmp_path):
         "load": Kind.CONDITION,
         "pressure": Kind.COARSE,
         "firmware": Kind.CONSTANT,
+        "errors": Kind.COARSE,
         "energy": Kind.COUNTER,
         "status": Kind.STATE,
         "valve": Kind.STATE,
         "row": Kind.CONSTANT,
     }
-    assert set(plant.config.scored) == {*SENSORS, "pressure", "energy"}
+    assert set(plant.config.scored) == {*SENSORS, "pressure", "energy", "errors"}
     assert plant.config.model.variables["heat"].missing == (-9999,)
     assert "labels: is_anomaly" in plant.said and "a few states: ticket" in plant.said
     assert plant.config.surprise.normal.sensors["pressure"].stuck == 0

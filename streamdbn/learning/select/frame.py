@@ -141,7 +141,8 @@ def _counts_steps(sample: Sample, name: str) -> bool:
         raise EvidenceError(
             f"The times in {shown(name)}, such as {numbers[numbers % 1 != 0][0]:g}, are neither dates nor whole steps. "
             "If they count from a start, give that and their unit: "
-            f"--set 'input.time={{constant: 2026-01-01T00:00Z, plus: {{field: {name}, unit: s}}}}'."
+            f"--set 'input.time={{constant: 2026-01-01T00:00Z, plus: {{field: {name}, unit: s}}}}'. A spreadsheet's "
+            "serial dates count from 1899-12-30, with the unit d."
         )
     return True
 

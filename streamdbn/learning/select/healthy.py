@@ -1,33 +1,30 @@
 """The model of machines in good health: each sensor is a regression on conditions, its own past and other sensors."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from streamdbn.arrays import Floats
-from streamdbn.errors import EvidenceError, counted, listed
+from streamdbn.arrays import Floats, Ints
+from streamdbn.errors import counted, listed
 from streamdbn.files.playback import Progress
 from streamdbn.learning.fit.em_network import with_features
-from streamdbn.learning.select.choices import NONE, Choices, Kind, Whose
+from streamdbn.learning.select.choices import Choices, Kind
+from streamdbn.learning.select.design import FEWEST_READINGS, choose_design, numbers_in
 from streamdbn.learning.select.errors import Errors, Flags
-from streamdbn.learning.select.healthy_file import Design, comment_on, model_document
+from streamdbn.learning.select.healthy_file import comment_on, model_document
 from streamdbn.learning.select.lagged import Lagged, centred
-from streamdbn.learning.select.modes import find_modes, held
+from streamdbn.learning.select.modes import held
 from streamdbn.learning.select.parents import Candidates, solved
 from streamdbn.learning.select.recipe import Recipe
 from streamdbn.learning.select.regressions import Regression, regress
 from streamdbn.learning.select.telemetry import Telemetry
-from streamdbn.learning.select.variation import FEWEST_MACHINES, drifts, levels_differ_by, sd_within
+from streamdbn.learning.select.variation import FEWEST_MACHINES, drifts
 from streamdbn.model import Node, build_model
 
-FEWEST_SLICES = 100
-BASELINE_READINGS = 20
 _MOST_LAGS = 3
-_FEWEST_READINGS = 30  # of a sensor
-_DIFFERENT = 2.0  # machines' levels are this many of their own standard deviations apart
 _BASELINE_WIDTH = 6.0  # standard deviations of the mean of a few readings
 _FEW_READINGS = 5
+_ROUNDING = 1e-12  # the share of its variance that is left of a sensor which is worked out from others
 _MOST_DRIFT_ROWS = 50_000
 
 
@@ -43,61 +40,16 @@ class HealthyModel:
     def __init__(self, telemetry: Telemetry, choices: Choices) -> None:
         self._telemetry = telemetry
         self._choices = choices
-        histories = telemetry.histories
-        readings = {name: self._numbers(name) for name in telemetry.columns}
-        enough = [name for name, values in readings.items() if np.count_nonzero(~np.isnan(values)) >= _FEWEST_READINGS]
-        self._too_few = [name for name in telemetry.names(Kind.CONTINUOUS, Kind.COARSE) if name not in enough]
-        sensors = [name for name in telemetry.names(Kind.CONTINUOUS, Kind.COARSE) if name in enough]
-        measured = sensors or telemetry.names(Kind.CONDITION)
-        modes = None if choices.mode == NONE else find_modes(telemetry, measured, choices.mode)
-        codes = [name for name, column in telemetry.columns.items() if column.coded]
-        conditions = [name for name in [*telemetry.names(Kind.CONDITION), *codes] if name in enough]
-        conditions = [name for name in conditions if not (modes and name == modes.column and not modes.bins)]
-        counters = [name for name in telemetry.names(Kind.COUNTER) if name in enough]
-        if not sensors and not counters:
-            sensors = conditions
-            conditions = []
-        if not sensors and not counters:
-            raise EvidenceError(
-                f"No column can be watched: each of {listed(telemetry.columns, 12)} is constant, holds words, or has "
-                f"fewer than {_FEWEST_READINGS} readings. Give a history with a sensor whose readings vary."
-            )
-        self._readings = {name: readings[name] for name in [*conditions, *sensors, *counters]}
-        owners = histories.owners
-        self._alike = [
-            name
-            for name in sensors
-            if levels_differ_by(readings[name], owners) <= _DIFFERENT * sd_within(readings[name], owners)
-        ]
-        differ = len(self._alike) < len(sensors) if choices.normal is None else choices.normal == Whose.OWN
-        self._design = Design(
-            sensors=sorted(sensors, key=lambda name: round(float(np.isnan(readings[name]).mean()), 1)),
-            counters=counters,
-            conditions=conditions,
-            defaults={name: float(np.nanmedian(readings[name])) for name in conditions},
-            modes=modes,
-            # The first readings of a machine with modes say more about its mode than about the machine.
-            baseline=BASELINE_READINGS if differ and not modes else 0,
-            sentinels={name: column.sentinels for name, column in telemetry.columns.items()},
-        )
+        self._design = choose_design(telemetry, choices)
+        self._ages = _ages_in(telemetry)
         self._values = self._described_values()
-        self._check_length()
-
-    def _numbers(self, name: str) -> Floats:
-        """All NaN for a column of words."""
-        column = self._telemetry.columns[name]
-        readings = self._telemetry.histories.columns[name]
-        if not column.states:
-            return readings
-        codes = np.array([*column.states, "nan"] if column.coded else ["nan"] * (len(column.states) + 1), float)
-        return codes.take(np.nan_to_num(readings, nan=-1).astype(int))
 
     def _described_values(self) -> dict[str, Floats]:
         """Features in place of readings, and covariates as the engine holds them."""
         design = self._design
         histories = self._telemetry.histories
-        features = {name: feature for name in self._readings if (feature := design.feature(name))}
-        values = dict(self._readings)
+        features = {name: feature for name in design.columns if (feature := design.feature(name))}
+        values = {name: numbers_in(self._telemetry, name) for name in design.columns}
         if features:
             variables = {
                 name: {"feature": each, "gaussian": {"mean": 0, "sd": 1e20}} for name, each in features.items()
@@ -107,62 +59,37 @@ class HealthyModel:
         for name in design.covariates:
             values[name] = held(values[name], histories, design.defaults[name])
         for name in design.counters:
-            follows = np.diff(self._ages(), prepend=0) == 1
-            follows[1:] &= ~np.isnan(self._readings[name][:-1])
+            follows = np.diff(self._ages, prepend=0) == 1
+            follows[1:] &= ~np.isnan(histories.columns[name][:-1])
             values[name] = np.where(follows & (values[name] >= 0), values[name], np.nan)
         return values
 
-    def _ages(self) -> Any:
-        histories = self._telemetry.histories
-        if self._telemetry.settings["time"].get("gaps") == "pause":
-            return histories.ages
-        return histories.numbers - histories.numbers[histories.starts[histories.owners]]
-
-    def _check_length(self) -> None:
-        usable = int(np.maximum(self._telemetry.histories.lengths - self._design.baseline, 0).sum())
-        if usable < FEWEST_SLICES:
-            after = f" after each machine's first {BASELINE_READINGS}" if self._design.baseline else ""
-            raise EvidenceError(
-                f"The history has {counted(usable, 'slice')} with readings{after}, and at least {FEWEST_SLICES} are "
-                "needed to tell what is normal. Give a longer history, or a shorter --slice."
-            )
-
     def fit(self, left_out: Flags, progress: Progress, looks_back: bool = True) -> Fit:
         design = self._design
-        histories = self._telemetry.histories
         modes = design.modes
         lagged = Lagged(
-            histories,
-            {
-                name: np.where(left_out, np.nan, values) if left_out.any() else values
-                for name, values in self._values.items()
-            },
-            self._ages(),
-            modes.rows if modes else np.zeros(len(left_out), np.int64),
-            len(modes.states) if modes else 1,
+            self._telemetry.histories,
+            values={name: _without(values, left_out) for name, values in self._values.items()},
+            ages=self._ages,
+            modes=modes.rows if modes else np.zeros(len(left_out), np.int64),
+            mode_count=len(modes.states) if modes else 1,
         )
         parents = self._choose_parents(lagged, self._most_lags() if looks_back else 0, progress)
         fits = {name: regress(lagged, name, own) for name, own in parents.items()}
-        followed = {node.name for fit in fits.values() for node in fit.parents if node.name in design.conditions}
-        followed &= {node.name for name, fit in fits.items() if name not in design.conditions for node in fit.parents}
-        followed |= {name for name in design.conditions if self._choices.kinds.get(name) == Kind.CONDITION}
-        if looks_back and (idle := [name for name in design.conditions if name not in followed]):
-            self._reconsider(idle)
+        if looks_back and (idle := self._idle_conditions(fits)):
+            self._design = design.without_conditions(idle, self._telemetry)
+            self._values = self._described_values()
             return self.fit(left_out, progress)
         errors = self._errors(lagged, fits)
         comments = {name: comment_on(name, fit, design) for name, fit in fits.items()}
         recipe = Recipe(model_document(design, fits), design.sections(), self._decisions(fits, errors), comments)
         return Fit(recipe, errors)
 
-    def _reconsider(self, idle: list[str]) -> None:
-        """A condition that no sensor follows is a sensor itself, unless it is a code."""
-        sensors = [name for name in idle if not self._telemetry.columns[name].coded]
-        conditions = [name for name in self._design.conditions if name not in idle]
-        self._design = self._design._replace(sensors=[*self._design.sensors, *sensors], conditions=conditions)
-        self._readings = {
-            name: values for name, values in self._readings.items() if name in sensors or name not in idle
-        }
-        self._values = self._described_values()
+    def _idle_conditions(self, fits: dict[str, Regression]) -> list[str]:
+        """Those that no sensor follows, and that the user did not name."""
+        conditions = self._design.conditions
+        followed = {node.name for name, fit in fits.items() if name not in conditions for node in fit.parents}
+        return [name for name in conditions if name not in followed and name not in self._choices.kinds]
 
     def _most_lags(self) -> int:
         if self._choices.lags is not None:
@@ -200,7 +127,7 @@ class HealthyModel:
             sds[:, k] = fits[name].sds[lagged.modes, lagged.earlier_modes]
         asked = self._choices.drift
         drifting = {name for name in sensors if (_drifts(lagged, name, fits[name]) if asked is None else name in asked)}
-        bounded = design.sensors if len(set(lagged.histories.entities)) >= FEWEST_MACHINES else self._alike
+        bounded = design.sensors if len(set(lagged.histories.entities)) >= FEWEST_MACHINES else design.alike
         unmoved = [name for name in bounded if not {n.name for n in fits[name].parents} & {*design.conditions}]
         checked = [
             name for name in unmoved if design.baseline and self._choices.normal is None and name not in drifting
@@ -215,7 +142,7 @@ class HealthyModel:
             modes=lagged.modes,
             drifting=frozenset(drifting),
             persistence={name: fits[name].persistence(name) for name in sensors},
-            baselines={name: _usual_baselines(self._readings[name]) for name in checked},
+            baselines={name: _usual_baselines(numbers_in(self._telemetry, name)) for name in checked},
         )
 
     def _decisions(self, fits: dict[str, Regression], errors: Errors) -> list[str]:
@@ -235,14 +162,14 @@ class HealthyModel:
                 f"Sensors follow these operating conditions, which raise no alert themselves: "
                 f"{listed(design.conditions, 12)} (--kind)."
             )
-        used = {*self._readings, design.modes and design.modes.column}
+        used = {*design.columns, design.modes and design.modes.column}
         if unused := [name for name in self._telemetry.names(Kind.STATE) if name not in used]:
             decisions.append(f"Left out, as they explain little: {listed(unused, 12)} (--mode).")
-        if self._too_few:
-            decisions.append(f"Left out, for too few readings: {listed(self._too_few, 12)}.")
+        if too_few := [name for name in self._telemetry.names(Kind.CONTINUOUS, Kind.COARSE) if name not in used]:
+            decisions.append(f"Left out, for too few readings: {listed(too_few, 12)}.")
         if design.baseline:
             decisions.append(
-                f"Machines differ in level, so each is measured from its own first {BASELINE_READINGS} readings, "
+                f"Machines differ in level, so each is measured from its own first {design.baseline} readings, "
                 "which are not judged (--normal)."
             )
         drifting = [name for name in errors.sensors if name in errors.drifting]
@@ -254,6 +181,21 @@ class HealthyModel:
         return decisions
 
 
+def _ages_in(telemetry: Telemetry) -> Ints:
+    """As the finished config counts them. The telemetry itself was read with no rows for empty slices."""
+    histories = telemetry.histories
+    if telemetry.settings["time"].get("gaps") == "pause":
+        return histories.ages
+    return histories.numbers - histories.numbers[histories.starts[histories.owners]]
+
+
+def _without(values: Floats, left_out: Flags) -> Floats:
+    """A sensor that was read hardly anywhere else keeps those readings."""
+    if not left_out.any() or np.count_nonzero(~left_out & ~np.isnan(values)) < FEWEST_READINGS // 2:
+        return values
+    return np.where(left_out, np.nan, values)
+
+
 def _drifts(lagged: Lagged, name: str, fit: Regression) -> bool:
     """Leaving aside what the conditions and sensors of the same slice explain, in the usual mode."""
     rows = lagged.sample(np.flatnonzero(lagged.modes == np.bincount(lagged.modes).argmax()), _MOST_DRIFT_ROWS)
@@ -262,7 +204,9 @@ def _drifts(lagged: Lagged, name: str, fit: Regression) -> bool:
     table = np.array([lagged.at(node, rows) for node in [*present, Node(name)]])
     table = np.array([centred(values, owners) for values in table])
     complete = table[:, ~np.isnan(table).any(axis=0)]
-    return drifts(table[-1] - solved(complete @ complete.T, len(present)) @ table[:-1], owners)
+    left = table[-1] - solved(complete @ complete.T, len(present)) @ table[:-1]
+    is_copy = np.nansum(left**2) < _ROUNDING * np.nansum(table[-1] ** 2)
+    return not is_copy and drifts(left, owners)
 
 
 def _usual_baselines(readings: Floats) -> tuple[float, float]:

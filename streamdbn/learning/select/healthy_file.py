@@ -1,65 +1,16 @@
 """Writes the model of healthy machines as a model file's contents, and puts it in words."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from streamdbn.arrays import Floats
 from streamdbn.errors import listed
-from streamdbn.learning.select.modes import Modes
+from streamdbn.learning.select.design import Design
 from streamdbn.learning.select.regressions import Regression
 from streamdbn.model import Node
 
 Entry = dict[str, Any]
-
-
-class Design(NamedTuple):
-    """What part each column has."""
-
-    sensors: list[str]  # each may follow those before it, within a slice
-    counters: list[str]
-    conditions: list[str]
-    defaults: dict[str, float]  # of the conditions
-    modes: Modes | None
-    baseline: int  # readings, or 0 if machines share one level
-    sentinels: dict[str, tuple[float, ...]]  # of every column
-
-    @property
-    def covariates(self) -> list[str]:
-        """A sensor that is measured from a baseline follows its conditions from theirs, which takes a variable."""
-        return [] if self.baseline else self.conditions
-
-    @property
-    def regime(self) -> str | None:
-        if self.modes is None:
-            return None
-        if not self.modes.bins:
-            return self.modes.column
-        name = "mode"
-        while name in self.sentinels:
-            name += "_"
-        return name
-
-    def feature(self, name: str) -> Entry:
-        if name in self.counters:
-            return {"change": True}
-        return {"baseline": self.baseline, "trim": True} if self.baseline else {}
-
-    def sections(self) -> Entry:
-        """Of the config. A `field` here is a variable's name, which may not be its column's."""
-        sections: Entry = {"publish": {"variables": [self.regime] if self.regime else [], "expected": True}}
-        if self.modes and self.modes.bins:
-            source: Entry = {"field": self.modes.column, "bins": list(self.modes.bins)}
-            if sentinels := self.sentinels[self.modes.column]:
-                source["labels"] = dict.fromkeys(text for value in sentinels for text in (f"{value:.10g}", repr(value)))
-            sections["input"] = {"variables": {self.regime: source}}
-        return sections
-
-    def modes_in_words(self) -> str:
-        if self.modes is None:
-            return "There are no separate operating modes (--mode)."
-        parted = f", parted at {listed(f'{edge:g}' for edge in self.modes.bins)}" if self.modes.bins else ""
-        return f"The modes are {listed(self.modes.states)}, and {self.modes.column} tells which{parted} (--mode)."
 
 
 def model_document(design: Design, fits: dict[str, Regression]) -> Entry:

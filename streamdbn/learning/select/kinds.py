@@ -20,6 +20,7 @@ _STATE_WORDS = {"state", "status", "mode", "running", "on", "off", "gear", "stag
 _MOST_CODES = 8
 _MOST_COARSE_VALUES = 20
 _SELDOM = 0.1  # the share of slices in which a code or a set point changes
+_SHORTEST_STAY = 3  # slices, on average
 _OFTEN_REPEATED = 0.3
 _FEWEST_COUNTS = 20
 _MOST_RESTARTS = 0.02  # for each rise of a counter
@@ -49,11 +50,13 @@ def kind_of(name: str, readings: Floats, owners: Ints) -> Kind:
     if rises >= _FEWEST_COUNTS and np.count_nonzero(changes < 0) <= _MOST_RESTARTS * rises:
         # One that always rises alike, such as the number of the row, says nothing.
         return Kind.CONSTANT if np.mean(changes == np.median(changes)) > 1 - _MOST_RESTARTS / 2 else Kind.COUNTER
-    values = np.unique(readings[~np.isnan(readings)])
+    values, counts = np.unique(readings[~np.isnan(readings)], return_counts=True)
     words = set(words_in(name))
     changing = np.mean(changes != 0)
     are_codes = len(values) <= _MOST_CODES and not (values % 1).any()
-    if are_codes and (words & _STATE_WORDS or changing <= _SELDOM):
+    # A state lasts once it is entered. A count of errors that is nearly always 0 does not.
+    lasts = changing <= _SELDOM and counts.sum() - counts.max() >= _SHORTEST_STAY * np.count_nonzero(changes) / 2
+    if are_codes and (words & _STATE_WORDS or lasts):
         return Kind.STATE
     if words & _CONDITION_WORDS or (changing <= _SELDOM and _jumps(changes, values)):
         return Kind.CONDITION

@@ -13,7 +13,6 @@ FOLDS = 5
 _FEWEST_IN_GROUP = 50
 _FEWEST_IN_SPAN = 200
 _SPANS = 10
-_ROUNDING = 1e-11
 
 
 @dataclass(frozen=True)
@@ -98,9 +97,12 @@ def group_means(values: Floats, groups: Ints) -> Floats:
 
 
 def centred(values: Floats, groups: Ints) -> Floats:
-    """Each less its group's mean. What rounding leaves of a constant is 0."""
-    differences = values - group_means(values, groups)[groups]
-    return np.where(np.abs(differences) < _ROUNDING * np.abs(values), 0.0, differences)
+    """Each less its group's mean. One of the group's values is taken off first, so that a constant leaves just 0."""
+    known = ~np.isnan(values)
+    origins = np.zeros(groups.max(initial=0) + 1)
+    origins[groups[known]] = values[known]
+    differences = values - origins[groups]
+    return differences - group_means(differences, groups).take(groups)
 
 
 def group_weights(differences: Floats, groups: Ints) -> Floats:

@@ -16,10 +16,10 @@ from streamdbn.config import Config, build_config
 from streamdbn.errors import EvidenceError
 from streamdbn.learning.select.choices import Whose
 from streamdbn.learning.select.errors import Errors, Flags
-from streamdbn.learning.select.kinds import changes_in
 from streamdbn.learning.select.lagged import FOLDS
+from streamdbn.learning.select.priors import priors_of
 from streamdbn.learning.select.trial import BIAS_EVERY, BLOCKS, episodes, try_out
-from streamdbn.learning.select.variation import FEWEST_MACHINES, levels_differ_by, spreads_differ_by, wander_differs
+from streamdbn.learning.select.variation import FEWEST_MACHINES
 from streamdbn.model import Model
 from streamdbn.tracking.normal.settings import SHIFTED_MEMORY, SUDDEN_MEMORY, Normal, Sign, read_normal
 
@@ -34,11 +34,8 @@ _MOST_FIRING = 0.05  # the share of the history in which the alert may be on
 _USELESS = 10  # times the usual level
 _DRIFTS = (0.001, 0.003, 0.01, 0.03)
 _DRIFT_GAIN = 0.002  # in log likelihood for each slice, that a faster drift must bring
-_LEAST_BIAS = 0.1  # after a baseline
 _FLEET_WIDTH = 4.0  # standard deviations among machines
 _BIAS_NOISE = 2.0  # what a few readings can add
-_FEWEST_STUCK = 10
-_MOST_STUCK = 300
 # A stretch is taken for a fault where a sign is this many times its usual peak.
 _FAULT_LEVEL = 2.0
 _MOST_FAULTS = 10  # or one for every two machines, if that is more
@@ -60,15 +57,13 @@ class Calibration:
 
     def __init__(self, model: Model, errors: Errors, whose: Whose | None, fine: Collection[str]) -> None:
         """The `fine` sensors are those that can be told to be stuck."""
-        self._fine = fine
         self._errors = errors
         self._model = model
         self._judged = ~np.isnan(errors.residuals).all(axis=1)
         typical_length = int(np.median(errors.histories.lengths[errors.histories.owners]))
         # No longer than the history can show the healthy range of.
         self._slow_memory = min(typical_length // 20, 200) if typical_length >= 600 else 0
-        self._sensors = {name: self._priors(k, whose) for k, name in enumerate(errors.sensors)}
-        self._note_wander()
+        self._sensors = priors_of(model, errors, whose, fine)
         self._normal = read_normal(self._config())
         if errors.drifting:
             self._choose_drifts()
@@ -88,34 +83,6 @@ class Calibration:
             given = {key: _short(value) for key, value in settings.items() if value}
             normal["sensors"][name] = {"limits": own, **given}
         return {"normal": normal}
-
-    def _priors(self, k: int, whose: Whose | None) -> dict[str, Any]:
-        errors = self._errors
-        name = errors.sensors[k]
-        standard = errors.standard(k)
-        owners = errors.histories.owners
-        modes = np.zeros_like(owners) if errors.modes is None else errors.modes
-        by_mode = [np.where(modes == mode, standard, np.nan) for mode in np.unique(modes)]
-        bias = max(levels_differ_by(values, owners) for values in by_mode)
-        spread = max(spreads_differ_by(values, owners) for values in by_mode)
-        feature = self._model.variables[name].feature
-        if feature and feature.baseline:
-            bias = max(bias, _LEAST_BIAS)
-        if whose == Whose.OWN:
-            bias = max(bias, 1.0)
-            spread = max(spread, 0.3)
-        if whose == Whose.FLEET:
-            bias = spread = 0.0
-        stuck = _stuck_after(errors, k) if name in self._fine else 0
-        return {"bias": bias, "spread": spread, "stuck": stuck, "baseline_within": errors.baselines.get(name)}
-
-    def _note_wander(self) -> None:
-        """Machines whose dynamics differ in one sensor are not of one kind, and may differ so in any."""
-        errors = self._errors
-        differing = [k for k, settings in enumerate(self._sensors.values()) if settings["spread"]]
-        wander = any(wander_differs(errors.standard(k), errors.histories.owners, SHIFTED_MEMORY) for k in differing)
-        for settings in self._sensors.values():
-            settings["wanders"] = wander and bool(settings["spread"])
 
     def _choose_drifts(self) -> None:
         """The slowest drift that fits about as well as any."""
@@ -176,6 +143,10 @@ class Calibration:
         first_rows = self._errors.histories.starts[self._errors.histories.owners]
         suspects = np.zeros(len(ages), bool)
         most = max(_MOST_FAULTS, len(set(self._errors.histories.entities)) // 2) - len(episodes(left_out, ages))
+        if len(found) > most > 0:
+            # So many are how these machines behave. Only those that are far worse again can be faults.
+            ordinary = trial.scores[slice(*found[most])].sum()
+            found = [span for span in found if trial.scores[slice(*span)].sum() >= _FAULT_LEVEL * ordinary]
         for start, end in found[: max(most, 0)]:
             if left_out.sum() + suspects.sum() + end - start <= _MOST_FAULTY * len(ages):
                 suspects[max(start - SHIFTED_MEMORY, first_rows[start]) : end] = True
@@ -229,20 +200,3 @@ def _short(value: Any) -> Any:
         digits = 3 + int(math.log10(1 + abs(value[0]) / (value[1] - value[0])))
         return [float(f"{each:.{digits}g}") for each in value]
     return value if isinstance(value, int) else float(f"{min(value, 1e6):.3g}")
-
-
-def _stuck_after(errors: Errors, k: int) -> int:
-    """A run of equal readings that a healthy sensor does not have; or 0, if it has long ones."""
-    readings = errors.histories.columns[errors.sensors[k]]
-    # Zero is what a machine at rest reads, and is never stuck.
-    readings = np.where(readings == 0, np.nan, readings)
-    repeats = changes_in(readings, errors.histories.owners) == 0
-    if len(repeats) < BLOCKS or repeats.all():
-        return 0
-    runs = np.diff(np.flatnonzero(np.r_[True, ~repeats, True]))
-    longest = [block.max() for block in np.array_split(runs, min(BLOCKS, len(runs)))]
-    # The few longest may be faults. If readings repeated by chance alone, one run in 1e9 would be this long.
-    usual = np.minimum(runs, np.quantile(longest, _HEALTHY_BLOCKS))
-    by_chance = math.log(1e-9) / math.log(max(1 - 1 / usual.mean(), 1e-9))
-    stuck = math.ceil(max(_FEWEST_STUCK, 3 * usual.max(), by_chance))
-    return 0 if stuck > _MOST_STUCK else stuck

@@ -76,7 +76,8 @@ class Candidates:
         products = self._values @ (np.column_stack([left, basis]) * roots[:, None])
         squares = np.einsum("ij,ij,j->i", self._values, self._values, roots**2)
         unexplained = squares - (products[:, 1:] ** 2).sum(axis=1)
-        gains = np.where(unexplained > 1e-10 * squares, products[:, 0] ** 2 / np.maximum(unexplained, 1e-300), 0)
+        is_new = unexplained > 1e-10 * squares
+        gains = np.divide(products[:, 0] ** 2, unexplained, out=np.zeros_like(squares), where=is_new)
         best = places[int(gains[places].argmax())]
         return best if gains[best] else None
 

@@ -21,6 +21,9 @@ def verdict_on(setup: Setup) -> Verdict:
     period = "a month for each machine" if setup.config.time.slice else f"in {units.period.name} of a machine"
     machines = counted(len(set(setup.errors.histories.entities)), "machine")
     basis = f"That rests on {counted(alarms, 'false alarm')} in {units.duration(slices)} of history, from {machines}."
+    if faults := sum(map(setup.is_suspect, setup.unusual)):
+        with_faults = _rough((alarms + faults) * units.period.slices / slices)
+        basis += f" If the {counted(faults, 'other alarm')} there showed no real fault, expect about {with_faults}."
     expect = f"about {_rough(usual)} false alarms {period}, and at most {_rough(most)}"
     if not alarms:
         expect = f"fewer than {_rough(most)} false alarms {period}"
@@ -30,7 +33,9 @@ def verdict_on(setup: Setup) -> Verdict:
         budget = "1/30d" if setup.config.time.slice else "1/1000"
         advice = f"Do not page anyone with it yet. For fewer, give init more history, or --false-alarms {budget}."
         return Verdict(f"The alert {UNUSUAL} will fire often. Expect {expect}. {basis} {advice}", Tone.UNSURE)
-    advice = "It is too little to be sure: watch the alert before you page anyone, and run init again with more."
+    advice = (
+        "The history is too short to be sure: watch the alert before you page anyone, and run init again with more."
+    )
     return Verdict(f"The alert {UNUSUAL} is ready for a trial. Expect {expect}. {basis} {advice}", Tone.UNSURE)
 
 
