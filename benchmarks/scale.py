@@ -66,14 +66,16 @@ def million(broker, directory, seed):
 def long_backlog(broker, directory, seed, entities=10_000, slices=1000):
     count, inputs = entities * slices, throughput.fill(broker, directory, "long", entities, slices, seed)
     # Not compacted during the run, so that its size is all that was written.
-    broker.create("long-trees-changelog", programs.PARTITIONS, cleanup_policy="compact", min_compaction_lag_ms=10**9)
+    state_topics = ["long-trees-changelog", "long-journal"]
+    for topic in state_topics:
+        broker.create(topic, programs.PARTITIONS, cleanup_policy="compact", min_compaction_lag_ms=10**9)
     samples = throughput.run_one(programs.STREAMDBN, broker, directory, "long", "long", count, inputs)
     quarters = [
         samples[(samples[:, 2] > k * count / 4) & (samples[:, 2] <= (k + 1) * count / 4), 3].max() for k in range(4)
     ]
     found = throughput.rates(samples, count, start=0.8) | {
         "peaks": quarters,
-        "changelog_bytes": _log_bytes(broker, "long-trees-changelog") / count,
+        "changelog_bytes": sum(_log_bytes(broker, topic) for topic in state_topics) / count,
     }
     print(found, flush=True)
     return found

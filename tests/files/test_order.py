@@ -80,7 +80,7 @@ def test_a_step_counter_that_starts_again_is_never_sorted_unasked(replay):
 
 @pytest.mark.slow
 def test_standard_input_is_sorted_if_it_is_a_file_and_warned_of_if_it_is_a_pipe(tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps({"model": str(MODEL), "time": {"slice": "1m"}}))
+    (tmp_path / "config.json").write_text(json.dumps({"model": str(MODEL), "time": {"slice": "1m", "reorder": 4}}))
     (tmp_path / "in").write_text(WRITERS["in.jsonl"](WIDE[::-1]))
     command = [sys.executable, "-m", "streamdbn", "replay", tmp_path / "config.json", "-"]
     with (tmp_path / "in").open("rb") as file:
