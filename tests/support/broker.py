@@ -1,6 +1,9 @@
 """Apache Kafka from its own jars, on free loopback ports, and the few client calls that tests and benchmarks need."""
 
+import contextlib
 import hashlib
+import itertools
+import random
 import shutil
 import socket
 import struct
@@ -32,9 +35,15 @@ def fetch_jars(pom):
     return target
 
 
+# Below those that outgoing connections get, one of which could take a port before its server binds it.
+_PORTS = itertools.cycle(random.SystemRandom().sample(range(15_000, 32_000), 17_000))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in _PORTS:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def wait_for(condition, seconds, what):
