@@ -78,7 +78,8 @@ def test_run_and_check_name_every_missing_right_at_once(app):
     grant(app, documented(app) - set(withheld) | {("TOPIC", name, "DESCRIBE") for name in (app.input, app.output)})
     for said in (app.check(2), app.refusal()):
         lines = [line.strip().partition(" (")[0] for line in said.partition("Grant it:\n")[2].splitlines()]
-        assert sorted(lines) == sorted([*withheld.values(), f"Read on the topic {app.app}-descriptor"])
+        also = [f"Read on the topic {app.app}-{name}" for name in ("descriptor", "journal")]
+        assert sorted(lines) == sorted([*withheld.values(), *also])
     assert not app.broker.partitions(app.output)
 
 
