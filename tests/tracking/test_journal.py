@@ -6,8 +6,10 @@ import msgspec
 import numpy as np
 import pytest
 
+from streamdbn import Operator
 from streamdbn.learning.history.recording import Recorder
 from streamdbn.tracking.looks import Extent
+from streamdbn.tracking.stored.deltas import replay_changes
 from tests.support import models, unrolled
 from tests.support.changelog import Logged
 from tests.support.contract import Reference
@@ -292,3 +294,24 @@ def test_an_alert_keeps_what_raised_it_after_its_slice_has_left_the_journal():
     kept = restarted.processor.alert_encoder.events(outcome._replace(alert_events=restarted.tracker.reader.alerts("p")))
     assert event["drivers"]
     assert json.loads(msgspec.json.encode(kept)) == [event]
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+def test_a_replica_that_missed_every_tombstone_recovers_the_same_state(compacted):
+    processor = operator().processor
+    running = Operator.of_partition(processor, {})
+    log = []
+    for minute in [*range(10), *range(70, 150), *range(10, 70), *range(150, 170)]:
+        running.process(reading(minute))
+        log += running.take_changes()[0].items()
+    kept = [(key, value) for key, value in log if value is not None]
+    if compacted:
+        last = {key: offset for offset, (key, _) in enumerate(kept)}
+        kept = [kept[offset] for offset in sorted(last.values())]
+    whole, lossy = {}, {}
+    replay_changes(whole, log)
+    replay_changes(lossy, kept)
+    recovered = Operator.of_partition(processor, lossy)
+    assert len(kept) < len(log) and not recovered.store.waiting
+    assert recovered.store.rows == Operator.of_partition(processor, whole).store.rows
+    assert recovered.process(reading(170)).lines == running.process(reading(170)).lines

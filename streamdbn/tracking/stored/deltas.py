@@ -42,17 +42,29 @@ def _patched(row: bytes, delta: bytes) -> bytes:
 
 
 def replay_changes(entries: dict[bytes, bytes], changes: Iterable[tuple[bytes, bytes | None]]) -> None:
-    """Takes a changelog's records in order. A delta that another follows is final, so it is not kept apart."""
+    """Takes a changelog's records in order. A delta that another follows is final, so it is not kept apart.
+
+    A replica that was away can miss tombstones, so a delta counts only if it comes after its entity's whole row.
+    """
     for key, value in changes:
-        if value is None:
-            entries.pop(key, None)
-            continue
-        entries[key] = value
         if is_delta(key):
-            name = key[_PREFIX_BYTES:]
-            earlier = entries.pop(_PREFIXES[key[1] - 1] + name, None)
-            if earlier and name in entries:
-                entries[name] = _patched(entries[name], earlier)
+            _replay_delta(entries, key, value)
+            continue
+        if entries.pop(key, None) is not None and not key.startswith(RESERVED):
+            for prefix in _PREFIXES[1:]:
+                entries.pop(prefix + key, None)
+        if value is not None:
+            entries[key] = value
+
+
+def _replay_delta(entries: dict[bytes, bytes], key: bytes, delta: bytes | None) -> None:
+    name = key[_PREFIX_BYTES:]
+    if delta is None or name not in entries:
+        entries.pop(key, None)
+        return
+    entries[key] = delta
+    if earlier := entries.pop(_PREFIXES[key[1] - 1] + name, None):
+        entries[name] = _patched(entries[name], earlier)
 
 
 class Deltas:

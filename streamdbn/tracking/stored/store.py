@@ -44,6 +44,7 @@ class EntityStore:
         self.row_bytes = sum(map(len, self.rows.values()))
         self._committed: dict[str, bytes] = {}  # of each entity that has changed: its row before, for a delta
         self._deltas = Deltas()
+        self._have_waited: set[str] = set()  # those of which the changelog has a count of 0
         self._changes: Changes = {}  # of the reserved keys
 
     @classmethod
@@ -56,7 +57,9 @@ class EntityStore:
         waiting = {key.removeprefix(_WAITING).decode(): int(count) for key, count in counts.items()}
         deltas = Deltas()
         deltas.recover(rows, {key: delta for key, delta in reserved.items() if is_delta(key)})
-        store = cls(rows, entries.get(_CLOCK), traces, waiting, PageStore(logged=True))
+        still_waiting = {entity: count for entity, count in waiting.items() if count}
+        store = cls(rows, entries.get(_CLOCK), traces, still_waiting, PageStore(logged=True))
+        store._have_waited = waiting.keys() - still_waiting.keys()
         store._deltas = deltas
         return store
 
@@ -85,6 +88,9 @@ class EntityStore:
         if row := self.rows.pop(entity, None):
             self.row_bytes -= len(row)
             self._committed[entity] = b""
+        if entity in self._have_waited:
+            self._have_waited.remove(entity)
+            self._changes[_WAITING + entity.encode()] = None
         if trace or self.traces:
             self._put_trace(entity, trace)
 
@@ -109,7 +115,9 @@ class EntityStore:
     def drop_waiting(self, entity: str) -> None:
         if count := self.waiting.pop(entity, 0):
             self.pages.update({late_key(entity, number): None for number in range(count)})
-            self._changes[_WAITING + entity.encode()] = None
+            # No tombstone, since a replica that missed it would bring the old count back.
+            self._changes[_WAITING + entity.encode()] = b"0"
+            self._have_waited.add(entity)
 
     def put_clock(self, clock: bytes | None) -> None:
         if clock != self.clock:
