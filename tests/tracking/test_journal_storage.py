@@ -72,6 +72,7 @@ def test_the_end_of_a_history_leaves_none_of_its_pages_or_waiting_records(ending
     running.process([{"entity": "p", "time": 200, **ending}])
     running.commit()
     assert not running.journal
+    assert running.changelog.pop(b"\xffwaiting p", None) == (b"0" if "reset" in ending else None)
     assert list(running.changelog) == [b"p"] * ("reset" in ending)
 
 
