@@ -82,7 +82,7 @@ def run_steady(directory, seed):
 
 
 def run_journal(directory, seed):
-    pages.fill(PAGE, "journal", "\n\n".join(part(seed) for part in (journal.in_order, journal.uploads, journal.memory)))
+    pages.fill(PAGE, "journal", "\n\n".join(part(seed) for part in (journal.in_order, journal.uploads)))
 
 
 def run_detection(directory, seed):

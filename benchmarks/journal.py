@@ -1,7 +1,7 @@
 """What the journal costs, with no broker: CPU, bytes of state, uploads and memory.
 
 python -m benchmarks.journal            # under a minute
-python -m benchmarks.journal memory     # 100,000 entities with 300 slices each, and a million with 40: some minutes
+python -m benchmarks.journal memory     # 100,000 entities with 300 slices each, and a million with 40: ten minutes
 """
 
 import resource
