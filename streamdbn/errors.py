@@ -40,6 +40,11 @@ def shown(value: object, width: int = 60) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
+def printable(text: str, stand_in: str = " ") -> str:
+    """A user's text, such that it cannot end a comment's line or steer a terminal."""
+    return "".join(letter if letter.isprintable() else stand_in for letter in text)
+
+
 def listed(names: Iterable[object], most: int = 40) -> str:
     """Names joined by commas, with a count in place of a long tail."""
     texts = [str(name) for name in names]

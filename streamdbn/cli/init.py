@@ -10,7 +10,7 @@ from typing import Any
 from streamdbn.cli.streams import progress, writing
 from streamdbn.collector import collect_rarely
 from streamdbn.documents import merged, read_value
-from streamdbn.errors import ConfigError, EvidenceError, StreamDBNError, shown, suggest
+from streamdbn.errors import ConfigError, EvidenceError, StreamDBNError, printable, shown, suggest
 from streamdbn.files.parts import open_history
 from streamdbn.files.side_tables import Tables
 from streamdbn.learning.fit.rereading import saying_once
@@ -83,8 +83,9 @@ def _next_commands(setup: Setup, names: list[str], folder: Path) -> list[str]:
 
 def _summary(setup: Setup, folder: Path, commands: list[str]) -> str:
     def wrapped(text: str, first: str = "", rest: str = "") -> str:
-        printable = "".join(each if each.isprintable() else " " for each in text)
-        return textwrap.fill(printable, _WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+        return textwrap.fill(
+            printable(text), _WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+        )
 
     lines = ["Decided (the option in brackets changes each):"]
     lines += [wrapped(decision, "- ", "  ") for decision in setup.decisions]

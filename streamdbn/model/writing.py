@@ -10,6 +10,7 @@ import numpy as np
 import yaml
 
 from streamdbn.documents import as_yaml
+from streamdbn.errors import printable
 from streamdbn.model.distributions import Distribution
 from streamdbn.model.formats.conversion import Entry
 from streamdbn.model.marks import written_marks
@@ -39,8 +40,8 @@ def model_text(document: Mapping[str, Any], heading: Iterable[str], comments: Ma
         return text
     lines = text.splitlines(keepends=True)
     for name, line in reversed(_first_lines(text).items()):
-        printable = "".join(each if each.isprintable() else " " for each in comments.get(name, ""))
-        wrapped = textwrap.wrap(printable, _WIDTH - len(_COMMENT), break_on_hyphens=False, break_long_words=False)
+        comment = printable(comments.get(name, ""))
+        wrapped = textwrap.wrap(comment, _WIDTH - len(_COMMENT), break_on_hyphens=False, break_long_words=False)
         lines[line:line] = [f"{_COMMENT}{each}\n" for each in wrapped]
     return "".join(lines)
 

@@ -4,6 +4,7 @@ import json
 import textwrap
 from dataclasses import dataclass
 
+from streamdbn.errors import printable
 from streamdbn.learning.evaluate.layout import Layout
 from streamdbn.learning.evaluate.samples import AlertSamples, LifeSamples, Timeline
 from streamdbn.learning.evaluate.scores import Scores
@@ -51,7 +52,7 @@ class Report:
 
 def _printable(text: str) -> str:
     """A name must not be able to steer the terminal."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text)
+    return printable(text, "?")
 
 
 def _wrapped(text: str, indent: str = "") -> str:

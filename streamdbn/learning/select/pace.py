@@ -8,8 +8,8 @@ import numpy as np
 
 from streamdbn.arrays import Ints
 from streamdbn.config import Config
-from streamdbn.durations import DAY, SECOND, format_duration, parse_duration
-from streamdbn.errors import ConfigError, EvidenceError
+from streamdbn.durations import DAY, SECOND, format_duration
+from streamdbn.errors import EvidenceError
 from streamdbn.files.cells import Cells
 from streamdbn.files.parts import History
 from streamdbn.files.reading import Reader
@@ -36,8 +36,8 @@ class Pace:
     decisions: list[str]
 
 
-def find_pace(history: History, config: Config, given_slice: str | None) -> Pace:
-    """`config` reads the entities and times. Its slice says only whether they count steps."""
+def find_pace(history: History, config: Config, slice_is_given: bool) -> Pace:
+    """`config` reads the entities and times. Unless it was given, its slice says only whether they count steps."""
     entities, times = _reports(history, config)
     steps = np.diff(times)[(np.diff(entities) == 0) & (np.diff(times) > 0)]
     if not len(steps):
@@ -47,13 +47,13 @@ def find_pace(history: History, config: Config, given_slice: str | None) -> Pace
         )
     if config.time.slice is None:
         return _pace_of_steps(steps)
-    length = _given_length(given_slice) if given_slice else _usual_length(steps)
+    length = config.time.slice if slice_is_given else _usual_length(steps)
     time = {"slice": format_duration(length)}
     if offset := _best_offset(entities, times, length):
         time["offset"] = format_duration(offset)
     longest_usual = np.quantile(steps, 0.999)
     silence = format_duration(_round_up(max(_FEWEST_SILENT_SLICES * length, 2 * longest_usual)))
-    why = "" if given_slice else ", which is how often a machine reports"
+    why = "" if slice_is_given else ", which is how often a machine reports"
     decisions = [
         f"A slice lasts {time['slice']}{why} (--slice).",
         f"A machine is silent after {silence} with no record (--set alerts.silent.after).",
@@ -93,16 +93,6 @@ def _pace_of_steps(steps: Ints) -> Pace:
         return Pace({"slice": "step"}, None, ["The time counts steps, and each is a slice (--slice)."])
     decision = "The time counts steps, several at once, so each row is the next slice (--set time.gaps)."
     return Pace({"slice": "step", "gaps": "pause"}, None, [decision])
-
-
-def _given_length(text: str) -> int:
-    try:
-        length = parse_duration(text)
-    except ValueError as error:
-        raise ConfigError(f"--slice: {error}") from None
-    if length <= 0:
-        raise ConfigError(f"--slice: a slice cannot last {text}. Give a positive duration, such as 1m.")
-    return length
 
 
 def _usual_length(steps: Ints) -> int:

@@ -59,8 +59,8 @@ def survey(history: History, choices: Choices, keeps_gaps: bool, progress: Progr
     structure = {"variables": columns.stand_ins()}
     reading = Settings({**settings, "model": structure})
     outline = reading.outline()
-    given_slice = settings["time"]["slice"] if choices.slice or "slice" in choices.settings.get("time", {}) else None
-    pace = find_pace(history, reading.config(outline.model), given_slice)
+    slice_is_given = bool(choices.slice) or "slice" in choices.settings.get("time", {})
+    pace = find_pace(history, reading.config(outline.model), slice_is_given)
     settings["time"] = merged(pace.time, choices.settings.get("time", {}))
     progress(0.2)
 

@@ -4,6 +4,7 @@ import textwrap
 
 from streamdbn.documents import as_yaml
 from streamdbn.environment import as_literal
+from streamdbn.errors import printable
 from streamdbn.learning.select.setup import Setup
 from streamdbn.learning.select.verdict import verdict_on
 from streamdbn.model.writing import model_text
@@ -40,5 +41,4 @@ def config_file(setup: Setup) -> str:
 
 
 def _wrapped(paragraphs: list[str]) -> list[str]:
-    printable = ("".join(each if each.isprintable() else " " for each in text) for text in paragraphs)
-    return [line for text in printable for line in textwrap.wrap(text, _WIDTH, break_on_hyphens=False)]
+    return [line for text in paragraphs for line in textwrap.wrap(printable(text), _WIDTH, break_on_hyphens=False)]
