@@ -4,44 +4,74 @@ An active entity has a cached belief for each open slice, so that a record in or
 cache is full, all are packed away, and each is unpacked again when it is next needed.
 """
 
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import Protocol
-from weakref import WeakSet
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count, pairwise
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdbn import limits
 from streamdbn.arrays import Ints
 from streamdbn.errors import StateError, shown
+from streamdbn.native.memory import reserved_zeros
 from streamdbn.tracking.cache import EntityCache
 from streamdbn.tracking.lists import release_all, used_bytes, with_room
 from streamdbn.tracking.stored import rows
+from streamdbn.tracking.stored.columns import Column
 from streamdbn.tracking.stored.sections import words_of
 from streamdbn.tracking.stored.slices import SHORTEST_READING
+from streamdbn.tracking.stored.store import EntityStore
+from streamdbn.tracking.stored.table import NO_ENTRY
 from streamdbn.tracking.stored.tail_bytes import with_room_for_tails, words_for
 
-_PACKING_BYTES = 256 * 1024
+_PACKING_BYTES = 512 * 1024
 _MOST_LIST_BYTES = 256 * limits.MIB
+_MOST_UNMERGED = 64
 
 
-class Tenant(Protocol):
-    def release(self) -> None:
-        """Packs whatever has changed, and forgets which rows were active."""
+@dataclass
+class Tenant:
+    """A store that uses the cache. It is forgotten as soon as nothing else refers to it."""
+
+    number: int
+    store: EntityStore
+    rows: dict[str, int] = field(default_factory=dict)  # of its active entities
+
+
+class _Packed(NamedTuple):
+    active: Ints  # rows of the cache
+    stored: Column
+    living: NDArray[np.bool_]  # what is stored of any other is its trace
+
+    def select(self, chosen: slice) -> "_Packed":
+        return _Packed(self.active[chosen], self.stored.select(chosen), self.living[chosen])
 
 
 class ActiveEntities:
-    """Owns the cache, which all the trackers of a process share, and knows whose name each of its rows has."""
+    """Owns the cache, which all the trackers of a process share. Knows whose each row is, and which have changed."""
 
     def __init__(self, cache: EntityCache, form: rows.RowFormat, row_bytes: int) -> None:
         self.cache = cache
         self.capacity = len(cache.entities)
         self.names: list[str] = []  # replaced whenever the cache is emptied
-        self.tenants: WeakSet[Tenant] = WeakSet()
+        self._tenants: WeakValueDictionary[int, Tenant] = WeakValueDictionary()
+        self._tenant_numbers = count()
+        self._owners = reserved_zeros(self.capacity, np.int64)  # the number of each row's tenant
+        self._entries = reserved_zeros(self.capacity, np.int64)  # each row's entry in that tenant's store
+        self._touched: list[Ints] = []
+        self._places = reserved_zeros(self.capacity, np.int64)  # scratch
         self._form = form
         self._words = words_of(cache)
         self._row_bytes = row_bytes
-        self._packed = np.zeros(_PACKING_BYTES + row_bytes, np.uint8)
+        self._text = np.zeros(_PACKING_BYTES + row_bytes, np.uint8)
+
+    def new_tenant(self, store: EntityStore) -> Tenant:
+        tenant = Tenant(next(self._tenant_numbers), store)
+        self._tenants[tenant.number] = tenant
+        return tenant
 
     def has_room(self, entities: int) -> bool:
         list_bytes = used_bytes(self.cache.spans) + used_bytes(self.cache.logs) + used_bytes(self.cache.tails)
@@ -55,50 +85,115 @@ class ActiveEntities:
         )
 
     def evict(self) -> None:
-        for tenant in self.tenants:
-            tenant.release()
+        self.pack()
+        for tenant in self._tenants.values():
+            tenant.rows = {}
         self.names = []
         release_all(self.cache.spans)
         release_all(self.cache.logs)
         release_all(self.cache.tails)
 
-    def activate(self, entities: list[str], stored: list[bytes]) -> range:
-        """Unpacks the entities' stored rows, which are empty for new ones, and returns their rows in the cache."""
+    def bring_in(self, absent: Sequence[tuple[Tenant, list[str]]]) -> None:
+        """Activates each tenant's entities, for which there must be room."""
+        found = [tenant.store.get(entities) for tenant, entities in absent]
+        names = [entity for _, entities in absent for entity in entities]
         first = len(self.names)
-        self._unpack(first, entities, stored)
+        self._unpack(first, names, Column.joined([stored for _, stored in found]))
+        self.names += names
+        for (tenant, entities), (entries, _) in zip(absent, found, strict=True):
+            end = first + len(entities)
+            self._owners[first:end] = tenant.number
+            self._entries[first:end] = entries
+            tenant.rows.update(zip(entities, range(first, end), strict=True))
+            first = end
+
+    def activate(self, entities: list[str], stored: list[bytes]) -> range:
+        """Unpacks copies, which belong to no tenant and must not be touched. Returns their rows in the cache."""
+        first = len(self.names)
+        self._unpack(first, entities, Column.of(stored))
         self.names += entities
         return range(first, len(self.names))
+
+    def touch(self, active: Ints) -> None:
+        """Says that these rows may have changed."""
+        self._touched.append(active)
+        if len(self._touched) > _MOST_UNMERGED:
+            self._touched = [self._changed_rows()]
+
+    def pack(self) -> None:
+        """Brings every tenant's store up to date."""
+        if not self._touched:
+            return
+        changed = self._changed_rows()
+        self._touched = []
+        for packed in self._in_pieces(changed[self._owners[changed].argsort(kind="stable")]):
+            self._store(packed)
 
     def copies(self, active: Ints) -> list[bytes]:
         """Their rows as they are now, for some other use than to store them."""
         changed = self.cache.entities["changed"][active]
-        stored = list(self.pack(active))
+        stored = [row for packed in self._in_pieces(active) for row in packed.stored.tolist()]
         self.cache.entities["changed"][active] = changed
         return stored
 
     def put_back(self, row: int, stored: bytes) -> None:
         """Undoes all that has happened to an active entity since `copies` gave this."""
-        self._unpack(row, [self.names[row]], [stored])
+        self._unpack(row, [self.names[row]], Column.of([stored]))
         self.cache.entities["changed"][row] = 1
 
-    def _unpack(self, first: int, entities: list[str], stored: list[bytes]) -> None:
-        data = np.frombuffer(b"".join(stored), np.uint8)
+    def _unpack(self, first: int, entities: list[str], stored: Column) -> None:
+        """An empty row makes a new entity."""
         slicing = self._form.slices.slicing
-        readings = len(data) // SHORTEST_READING
+        readings = len(stored.text) // SHORTEST_READING
         spans = readings if slicing.most_spans else 0
         logged = readings if slicing.most_logged else 0
-        self.make_room(spans // 2, logged, words_for(len(data)) + len(stored))
-        damaged = rows.unpack(self._form, self.cache, self._words, first, data, np.cumsum([0, *map(len, stored)]))
+        self.make_room(spans // 2, logged, words_for(len(stored.text)) + len(entities))
+        damaged = rows.unpack(self._form, self.cache, self._words, first, stored)
         if damaged != rows.ALL_READ:
             raise StateError(
                 f"The stored state of the entity {shown(entities[damaged])} is damaged, or comes from a later release. "
                 "Use that release, or replay the input to rebuild the state."
             )
 
-    def pack(self, active: Ints) -> Iterator[bytes]:
-        ends = np.zeros(len(active) + 1, np.int64)
+    def _changed_rows(self) -> Ints:
+        touched = np.concatenate(self._touched)
+        places = np.arange(len(touched))
+        # Whichever of a row's places is written last stands for it: quicker than sorting out the repeats.
+        self._places[touched] = places
+        distinct: Ints = touched[self._places[touched] == places]
+        return distinct.compress(self.cache.entities["changed"][distinct])
+
+    def _in_pieces(self, active: Ints) -> Iterator[_Packed]:
+        """Each is small enough to stay in the CPU's cache, and lasts until the next is packed."""
+        room = Column(self._text, np.empty(len(active), np.int64), np.empty(len(active), np.int64))
+        living = np.empty(len(active), bool)
         while len(active):
-            count = rows.pack(self._form, self.cache, self._words, active, self._packed, self._row_bytes, ends)
-            data = self._packed[: ends[count]].tobytes()
-            yield from [data[start:end] for start, end in pairwise(ends[: count + 1].tolist())]
-            active = active[count:]
+            done = rows.pack(self._form, self.cache, self._words, active, self._row_bytes, room, living)
+            yield _Packed(active, room, living).select(slice(done))
+            active = active[done:]
+
+    def _store(self, packed: _Packed) -> None:
+        """Each tenant's rows must be together."""
+        owners = self._owners[packed.active]
+        entries = self._entries[packed.active]
+        all_stay = packed.living.all() and NO_ENTRY not in entries
+        boundaries = (owners[1:] != owners[:-1]).nonzero()[0] + 1
+        for first, end in pairwise([0, *boundaries.tolist(), len(owners)]):
+            if tenant := self._tenants.get(owners.item(first)):
+                if not all_stay:
+                    self._come_and_go(tenant.store, packed.select(slice(first, end)), entries[first:end])
+                tenant.store.rows.put(entries, packed.stored, first, end)
+
+    def _come_and_go(self, store: EntityStore, packed: _Packed, entries: Ints) -> None:
+        """Gives each new entity an entry, and each deleted one an empty row."""
+        new = np.flatnonzero(packed.living & (entries == NO_ENTRY))
+        entries[new] = store.admit(self._names_of(packed.active[new]))
+        self._entries[packed.active[new]] = entries[new]
+        gone = np.flatnonzero(~packed.living)
+        for entity, trace in zip(self._names_of(packed.active[gone]), packed.stored.select(gone).tolist(), strict=True):
+            store.note_deletion(entity, trace)
+        packed.stored.lengths[gone] = 0
+        self._entries[packed.active[gone]] = NO_ENTRY
+
+    def _names_of(self, active: Ints) -> list[str]:
+        return list(map(self.names.__getitem__, active.tolist()))

@@ -11,9 +11,9 @@ import msgspec
 from aiokafka import TopicPartition
 
 from streamdbn.errors import BrokerError
-from streamdbn.tracking.stored.deltas import replay_changes
+from streamdbn.tracking.stored.columns import Column
 from streamdbn.tracking.stored.page_store import PageStore
-from streamdbn.tracking.stored.store import RESERVED
+from streamdbn.tracking.stored.store import RESERVED, Replayed
 from streamdbn.worker.kafka.cluster import Cluster
 
 POSITIONS = RESERVED + b"positions"
@@ -23,7 +23,7 @@ _DOUBT_SECONDS = 5
 
 
 class Contents(NamedTuple):
-    entries: dict[bytes, bytes]  # the operator's
+    entries: Replayed  # the operator's
     positions: dict[TopicPartition, int]
     manifest: bytes | None
 
@@ -38,11 +38,11 @@ def decode_positions(data: bytes) -> dict[TopicPartition, int]:
 
 
 async def read_changelog(cluster: Cluster, partition: TopicPartition, offsets: range) -> Contents:
-    entries: dict[bytes, bytes] = {}
+    entries = Replayed()
     async for records in cluster.read(partition, offsets):
-        replay_changes(entries, [(record.key, record.value) for record in records])
-    positions = decode_positions(entries.pop(POSITIONS, b"[]"))
-    manifest = entries.pop(MANIFEST, None)
+        entries.take(Column.of([record.key for record in records]), Column.of([record.value for record in records]))
+    positions = decode_positions(entries.reserved.pop(POSITIONS, b"[]"))
+    manifest = entries.reserved.pop(MANIFEST, None)
     return Contents(entries, positions, manifest)
 
 

@@ -13,7 +13,7 @@ from streamdbn.publish.output import Output
 from streamdbn.tracking.commands import Command
 from streamdbn.tracking.signals.watermark import StoredWatermark
 from streamdbn.tracking.state import NEVER, Kind
-from streamdbn.tracking.stored.store import RESERVED, Changes
+from streamdbn.tracking.stored.store import RESERVED, Changes, Replayed
 
 _GOAL = RESERVED + b"rebuild"
 _EVENT = _GOAL + b" event "
@@ -37,11 +37,12 @@ class Rebuild:
         self._changes: Changes = {}
 
     @classmethod
-    def taken_from(cls, entries: dict[bytes, bytes]) -> "Rebuild | None":
+    def taken_from(cls, entries: Replayed) -> "Rebuild | None":
         """The one that a changelog shows to be unfinished. Its keys are removed from `entries`."""
-        if _GOAL not in entries:
+        reserved = entries.reserved
+        if _GOAL not in reserved:
             return None
-        return cls({key: entries.pop(key) for key in list(entries) if key.startswith(_GOAL)})
+        return cls({key: reserved.pop(key) for key in list(reserved) if key.startswith(_GOAL)})
 
     @classmethod
     def towards(cls, goal: Goal, held_back: list[str]) -> "Rebuild":

@@ -9,7 +9,7 @@ import pytest
 from streamdbn import Operator
 from streamdbn.learning.history.recording import Recorder
 from streamdbn.tracking.looks import Extent
-from streamdbn.tracking.stored.deltas import replay_changes
+from streamdbn.tracking.stored.store import Replayed
 from tests.support import models, unrolled
 from tests.support.changelog import Logged
 from tests.support.contract import Reference
@@ -308,10 +308,7 @@ def test_a_replica_that_missed_every_tombstone_recovers_the_same_state(compacted
     if compacted:
         last = {key: offset for offset, (key, _) in enumerate(kept)}
         kept = [kept[offset] for offset in sorted(last.values())]
-    whole, lossy = {}, {}
-    replay_changes(whole, log)
-    replay_changes(lossy, kept)
-    recovered = Operator.of_partition(processor, lossy)
+    recovered = Operator.of_partition(processor, Replayed.of(kept))
     assert len(kept) < len(log) and not recovered.store.waiting
-    assert recovered.store.rows == Operator.of_partition(processor, whole).store.rows
+    assert recovered.store.rows == Operator.of_partition(processor, Replayed.of(log)).store.rows
     assert recovered.process(reading(170)).lines == running.process(reading(170)).lines

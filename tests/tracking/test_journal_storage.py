@@ -6,8 +6,8 @@ import pytest
 import streamdbn
 from streamdbn.operator.processor import Processor
 from streamdbn.tracking.stored import page_store
-from streamdbn.tracking.stored.deltas import replay_changes
 from streamdbn.tracking.stored.page_store import JournalNotReadyError
+from streamdbn.tracking.stored.store import Replayed
 from tests.support import models
 from tests.support.changelog import Logged
 from tests.support.places import ROOT
@@ -59,9 +59,7 @@ def test_a_changelog_reads_the_same_whether_or_not_it_has_been_compacted():
         records += changes.items()
         compacted = [pair for k, pair in enumerate(records) if pair[0] not in dict(records[k + 1 :])]
         for log in (records, compacted):
-            entries = {}
-            replay_changes(entries, log)
-            recovered = streamdbn.Operator.of_partition(Processor(running.compiled), entries)
+            recovered = streamdbn.Operator.of_partition(Processor(running.compiled), Replayed.of(log))
             assert recovered.tree("p").record == running.operator.tree("p").record
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import streamdbn
+from streamdbn.tracking.stored.columns import Column
 from streamdbn.tracking.stored.snapshot import read_snapshot
 from tests.support import models, unrolled
 
@@ -56,7 +57,7 @@ def test_a_cut_or_later_row_is_refused_by_name():
     operator = models.operator(models.pump(), saved())
     row = operator.store.rows["p"]
     for damaged in [*(row[:length] for length in range(1, len(row))), b"\x04" + row[1:], row + b"\x01\x00"]:
-        operator.store.rows["p"] = damaged
+        operator.store.rows.replay(Column.of([b"p"]), Column.of([damaged]))
         with pytest.raises(streamdbn.StateError, match="entity 'p' is damaged"):
             operator.process({"entity": "p", "time": 9, "temperature": 60})
 
@@ -64,8 +65,8 @@ def test_a_cut_or_later_row_is_refused_by_name():
 def test_a_later_format_is_refused():
     from streamdbn.tracking.stored.descriptor import decode_descriptor
 
-    with pytest.raises(streamdbn.StateError, match="format 3, and this release reads formats up to 2"):
-        decode_descriptor(msgspec.json.encode({"format": 3}))
+    with pytest.raises(streamdbn.StateError, match="format 4, and this release reads formats up to 3"):
+        decode_descriptor(msgspec.json.encode({"format": 4}))
 
 
 def test_new_numbers_keep_retired_beliefs_and_recompute_open_slices():

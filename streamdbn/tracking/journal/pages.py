@@ -9,9 +9,9 @@ from streamdbn.arrays import Ints
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.state import NEVER
 from streamdbn.tracking.stored.deltas import Changes
+from streamdbn.tracking.stored.header import Header
 from streamdbn.tracking.stored.page_format import Page
 from streamdbn.tracking.stored.page_store import PageStore, page_key
-from streamdbn.tracking.stored.rows import Header
 from streamdbn.tracking.stored.slices import SHORTEST_SLICE, index_slices
 from streamdbn.tracking.work import PAGE_SLICES
 

@@ -6,7 +6,7 @@ so no one wrong time, and no one wrong device, can move it. An entity that has b
 kept, however old its own times are.
 """
 
-from itertools import compress, islice
+from itertools import compress, filterfalse, islice
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Expiry:
         if self._next_sweep is None:
             self._wait_from(present)
         elif present >= self._next_sweep and not self._unswept:
-            self._unswept = list(self._tracker.store.rows.keys() - self._heard)
+            self._unswept = list(filterfalse(self._heard.__contains__, self._tracker.store.rows))
             self._wait_from(present)
         part = [entity for entity in self._unswept[-_SWEPT_AT_ONCE:] if entity not in self._heard]
         del self._unswept[-_SWEPT_AT_ONCE:]
@@ -56,8 +56,9 @@ class Expiry:
         self._heard = set()
 
     def _present(self, changed: list[str]) -> int | None:
-        lately = dict.fromkeys([*islice(reversed(changed), _WITNESSES), *self._witnesses])
-        self._witnesses = [entity for entity in lately if entity in self._tracker.store.rows][:_WITNESSES]
+        lately = list(dict.fromkeys([*islice(reversed(changed), _WITNESSES), *self._witnesses]))
+        gone = self._tracker.store.rows.absent(lately)
+        self._witnesses = [entity for entity in lately if entity not in gone][:_WITNESSES]
         if len(self._witnesses) < _FEWEST_WITNESSES:
             return None
         slices = np.sort(self._tracker.reader.newest_slices(self._witnesses))

@@ -1,156 +1,243 @@
-"""Writes a row that has changed a little as a *delta*: the end of its body, from the first byte that differs.
+"""Between a table of rows and a changelog's records.
 
-An entity's deltas have the keys 1, 2, ... and apply in that order to the row that was last written whole. The last is
+A row that has changed a little is written as a *delta*: the end of its body, from the first byte that differs. An
+entity's deltas have the keys 1, 2, ... and apply in that order to the row that was last written whole. The last is
 written again, longer, for as long as it is small, so that a recovery has few to read. A whole row removes them.
 """
 
-from collections.abc import Iterable, Sequence
-from itertools import repeat
-from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdbn.arrays import Bytes, Ints, Record, Records, int_fields
 from streamdbn.native.jit import entry, inline
-from streamdbn.native.varints import get_bits
-from streamdbn.tracking.stored.rows import FORMAT, Header
+from streamdbn.tracking.stored.chunks import common_length, has_room, read
+from streamdbn.tracking.stored.columns import NULL, Column, item_of
+from streamdbn.tracking.stored.header import NO_EDITION, edition_and_body
+from streamdbn.tracking.stored.table import (
+    COMMITTED,
+    NO_ENTRY,
+    Table,
+    drop,
+    find,
+    has_room_for_entry,
+    prefetch_ahead,
+    replace_end,
+    replace_row,
+)
 
 Changes = dict[bytes, bytes | None]  # None removes the key
 
 # An entity's key is its name in UTF-8, in which this byte never occurs.
-RESERVED = b"\xff"
+_RESERVED_BYTE = 0xFF
+RESERVED = bytes([_RESERVED_BYTE])
 
 _MOST_DELTAS = 31  # their numbers come before any letter with which another reserved key begins
-_PREFIXES = [RESERVED + bytes([number]) for number in range(_MOST_DELTAS + 1)]
-_AFTER_DELTAS = RESERVED + bytes([_MOST_DELTAS + 1])
-_PREFIX_BYTES = len(_AFTER_DELTAS)
+_PREFIX_BYTES = 2  # of a delta's key
 _START_BYTES = 3
 _LAST_START = 256**_START_BYTES - 1
 _SMALL_DELTA = 128
-_NO_EDITION = -1
-_HALF_WORD = 2**32
-# What to write for a row. A *chain* is the number of an entity's last delta, times _HALF_WORD, plus that delta's start.
-_PLAN = int_fields("number", "cut", "start", "chain")  # `number` is 0 for the whole row
+_WHOLE = 0  # in place of a delta's number
+_ALL_CHANGED = -1  # in place of `unchanged`
+_PROGRESS = int_fields("records", "bytes")
 
 
-def is_delta(key: bytes) -> bool:
-    return RESERVED < key < _AFTER_DELTAS
+class ChangeWriter(NamedTuple):
+    """The keys and values share one text."""
+
+    keys: Column
+    values: Column
+    written: Records  # [1]
+
+    @classmethod
+    def with_room(cls, records: int, length: int) -> "ChangeWriter":
+        text = np.empty(length, np.uint8)
+        places = np.empty((4, records), np.int64)
+        return cls(Column(text, places[0], places[1]), Column(text, places[2], places[3]), np.zeros(1, _PROGRESS))
+
+    def add(self, key: bytes, value: bytes | None) -> None:
+        record, at = self.written.item(0)
+        both = key + (value or b"")
+        self.keys.text.data[at : at + len(both)] = both
+        self.keys.starts[record] = at
+        self.keys.lengths[record] = len(key)
+        self.values.starts[record] = at + len(key)
+        self.values.lengths[record] = NULL if value is None else len(value)
+        self.written[0] = record + 1, at + len(both)
 
 
-def _patched(row: bytes, delta: bytes) -> bytes:
-    return row[: Header.of(row).body + int.from_bytes(delta[:_START_BYTES])] + delta[_START_BYTES:]
-
-
-def replay_changes(entries: dict[bytes, bytes], changes: Iterable[tuple[bytes, bytes | None]]) -> None:
-    """Takes a changelog's records in order. A delta that another follows is final, so it is not kept apart.
-
-    A replica that was away can miss tombstones, so a delta counts only if it comes after its entity's whole row.
-    """
-    for key, value in changes:
-        if is_delta(key):
-            _replay_delta(entries, key, value)
-            continue
-        if entries.pop(key, None) is not None and not key.startswith(RESERVED):
-            for prefix in _PREFIXES[1:]:
-                entries.pop(prefix + key, None)
-        if value is not None:
-            entries[key] = value
-
-
-def _replay_delta(entries: dict[bytes, bytes], key: bytes, delta: bytes | None) -> None:
-    name = key[_PREFIX_BYTES:]
-    if delta is None or name not in entries:
-        entries.pop(key, None)
-        return
-    entries[key] = delta
-    if earlier := entries.pop(_PREFIXES[key[1] - 1] + name, None):
-        entries[name] = _patched(entries[name], earlier)
-
-
-class Deltas:
-    """Knows which deltas the changelog has of each entity."""
-
-    def __init__(self) -> None:
-        self._chains: dict[str, int] = {}
-
-    def recover(self, rows: dict[str, bytes], deltas: dict[bytes, bytes]) -> None:
-        """Brings the rows up to date."""
-        for key in sorted(deltas, key=itemgetter(1)):
-            entity = key[_PREFIX_BYTES:].decode()
-            if entity in rows:
-                rows[entity] = _patched(rows[entity], deltas[key])
-                self._chains[entity] = key[1] * _HALF_WORD + int.from_bytes(deltas[key][:_START_BYTES])
-
-    def changes(self, entities: Sequence[str], before: list[bytes], after: list[bytes]) -> Changes:
-        """`before` are the rows as the changelog has them. An empty row is none."""
-        chains = np.fromiter(map(self._chains.get, entities, repeat(0)), np.int64, len(entities))
-        plans = np.zeros(len(entities), _PLAN)
-        _plan_all(*_joined(before), *_joined(after), chains, plans)
-        changes: Changes = {}
-        for entity, row, (number, cut, start, chain) in zip(entities, after, plans.tolist(), strict=True):
-            name = entity.encode()
-            if number:
-                changes[_PREFIXES[number] + name] = start.to_bytes(_START_BYTES) + row[cut:]
-                self._chains[entity] = chain
-                continue
-            changes[name] = row or None
-            if chain:
-                del self._chains[entity]
-                for prefix in _PREFIXES[1 : chain // _HALF_WORD + 1]:
-                    changes[prefix + name] = None
-        return changes
-
-
-def _joined(rows: list[bytes]) -> tuple[Bytes, Ints]:
-    return np.frombuffer(b"".join(rows), np.uint8), np.fromiter(map(len, rows), np.int64, len(rows))
+def delta_key(name: bytes, number: int) -> bytes:
+    return RESERVED + bytes([number]) + name
 
 
 @inline
-def _edition_and_body(row: Bytes) -> tuple[int, int]:
-    if not len(row) or row[0] != FORMAT:
-        return _NO_EDITION, 0
-    word, _ = get_bits(row, 1)
-    return word % _HALF_WORD, word // _HALF_WORD
+def _most_bytes(own: Record) -> int:
+    """Of the entry's records in one commit."""
+    return int((own.deltas + 1) * (_PREFIX_BYTES + own.name_bytes) + _START_BYTES + own.row_bytes)
 
 
 @inline
-def _common_start(first: Bytes, second: Bytes) -> int:
-    length = min(len(first), len(second))
-    at = 0
-    while at + 8 <= length and get_bits(first, at)[0] == get_bits(second, at)[0]:
-        at += 8
-    while at < length and first[at] == second[at]:
-        at += 1
-    return at
-
-
-@inline
-def _plan(old: Bytes, new: Bytes, chain: int, plan: Record) -> None:
-    plan.chain = chain
-    old_edition, old_body = _edition_and_body(old)
-    edition, body = _edition_and_body(new)
-    if edition == _NO_EDITION or edition != old_edition:
-        return
-    start = _common_start(old[old_body:], new[body:])
-    number = chain // _HALF_WORD
-    last_start = chain % _HALF_WORD
-    if number and (start <= last_start or len(new) - body - last_start <= _SMALL_DELTA):
-        start = min(start, last_start)
-    else:
-        number += 1
-    saves_much = 2 * (len(new) - body - start) < len(new)
-    if saves_much and start <= _LAST_START and number <= _MOST_DELTAS:
-        plan.number = number
-        plan.cut = body + start
-        plan.start = start
-        plan.chain = number * _HALF_WORD + start
+def _unchanged_by(table: Table, own: Record, row: Bytes) -> int:
+    edition, body = edition_and_body(row)
+    if edition == NO_EDITION or edition != own.edition or own.unchanged == _ALL_CHANGED:
+        return _ALL_CHANGED
+    comparable = min(own.unchanged, own.row_bytes - own.body)
+    return common_length(table.chunks, own.string, own.name_bytes + own.body, row[body : body + comparable])
 
 
 @entry
-def _plan_all(before: Bytes, old_sizes: Ints, after: Bytes, new_sizes: Ints, chains: Ints, plans: Records) -> None:
-    old = 0
-    new = 0
-    for k in range(len(plans)):
-        _plan(before[old : old + old_sizes[k]], after[new : new + new_sizes[k]], chains[k], plans[k])
-        old += old_sizes[k]
-        new += new_sizes[k]
+def put_all(table: Table, numbers: Ints, rows: Column, first: int, end: int) -> int:
+    """Gives these entries their rows, as changes still to be written. Returns where it ran out of room, or `end`."""
+    counts = table.counts[0]
+    for k in range(first, end):
+        prefetch_ahead(table, numbers[k:end])
+        if numbers[k] == NO_ENTRY:
+            continue
+        row = item_of(rows, k)
+        if not has_room(table.chunks, len(row)):
+            return k
+        own = table.entries[numbers[k]]
+        if own.unchanged == COMMITTED:
+            table.changed[counts.changed] = numbers[k]
+            counts.changed += 1
+            counts.most_records += own.deltas + 1
+            counts.most_bytes += _most_bytes(own)
+        counts.most_bytes += len(row) - own.row_bytes
+        own.unchanged = _unchanged_by(table, own, row)
+        replace_row(table, own, row)
+    return end
+
+
+@inline
+def _allot(writer: ChangeWriter, column: Column, length: int) -> int:
+    """Makes the next bytes of the text the present record's key or value, and returns where they begin."""
+    written = writer.written[0]
+    start: int = written.bytes
+    column.starts[written.records] = start
+    column.lengths[written.records] = length
+    written.bytes += max(length, 0)
+    return start
+
+
+@inline
+def _write_key(table: Table, own: Record, number: int, writer: ChangeWriter) -> None:
+    text = writer.keys.text
+    at = _allot(writer, writer.keys, own.name_bytes + (0 if number == _WHOLE else _PREFIX_BYTES))
+    if number != _WHOLE:
+        text[at] = _RESERVED_BYTE
+        text[at + 1] = number
+        at += _PREFIX_BYTES
+    read(table.chunks, own.string, 0, text[at : at + own.name_bytes])
+
+
+@inline
+def _write_delta(table: Table, own: Record, writer: ChangeWriter) -> None:
+    text = writer.values.text
+    cut = own.body + own.delta_start
+    _write_key(table, own, own.deltas, writer)
+    at = _allot(writer, writer.values, _START_BYTES + own.row_bytes - cut)
+    for k in range(_START_BYTES):
+        text[at + k] = own.delta_start >> 8 * (_START_BYTES - 1 - k) & 0xFF
+    at += _START_BYTES
+    read(table.chunks, own.string, own.name_bytes + cut, text[at : at + own.row_bytes - cut])
+    writer.written[0].records += 1
+
+
+@inline
+def _write_whole(table: Table, own: Record, writer: ChangeWriter) -> None:
+    """Then the removal of each delta."""
+    for number in range(_WHOLE, own.deltas + 1):
+        has_value = number == _WHOLE and own.row_bytes > 0
+        _write_key(table, own, number, writer)
+        at = _allot(writer, writer.values, own.row_bytes if has_value else NULL)
+        if has_value:
+            read(table.chunks, own.string, own.name_bytes, writer.values.text[at : at + own.row_bytes])
+        writer.written[0].records += 1
+    own.deltas = 0
+
+
+@inline
+def _plan_delta(own: Record) -> bool:
+    """Says whether the change is worth a delta, which is then the entry's last."""
+    if own.unchanged == _ALL_CHANGED:
+        return False
+    body_bytes = own.row_bytes - own.body
+    start = own.unchanged
+    number = own.deltas
+    if number and (start <= own.delta_start or body_bytes - own.delta_start <= _SMALL_DELTA):
+        start = min(start, own.delta_start)
+    else:
+        number += 1
+    saves_much = 2 * (body_bytes - start) < own.row_bytes
+    if not saves_much or start > _LAST_START or number > _MOST_DELTAS:
+        return False
+    own.deltas = number
+    own.delta_start = start
+    return True
+
+
+@entry
+def write_changes(table: Table, writer: ChangeWriter) -> int:
+    """The writer must have room for the table's `most_records` and `most_bytes`. Returns the records that it has."""
+    counts = table.counts[0]
+    for number in table.changed[: counts.changed]:
+        own = table.entries[number]
+        if _plan_delta(own):
+            _write_delta(table, own, writer)
+        else:
+            _write_whole(table, own, writer)
+        own.unchanged = COMMITTED
+        if not own.row_bytes:
+            drop(table, number)
+    counts.changed = 0
+    counts.most_records = 0
+    counts.most_bytes = 0
+    return int(writer.written[0].records)
+
+
+@inline
+def _replay_row(table: Table, name: Bytes, row: Bytes) -> None:
+    number = find(table, name, len(row) > 0)
+    if number == NO_ENTRY:
+        return
+    own = table.entries[number]
+    own.deltas = 0
+    replace_row(table, own, row)
+    if not len(row):
+        drop(table, number)
+
+
+@inline
+def _replay_delta(table: Table, key: Bytes, delta: Bytes) -> None:
+    number = find(table, key[_PREFIX_BYTES:], False)
+    own = table.entries[number]
+    if number == NO_ENTRY or own.edition == NO_EDITION:
+        return
+    start = 0
+    for byte in delta[:_START_BYTES]:
+        start = start << 8 | byte
+    own.deltas = key[1]
+    own.delta_start = min(start, own.row_bytes - own.body)
+    replace_end(table, own, own.body + own.delta_start, delta[_START_BYTES:])
+
+
+@entry
+def replay(table: Table, keys: Column, values: Column, is_other: NDArray[np.bool_], first: int) -> int:
+    """Takes a changelog's records in order, and marks those that are no part of a row. Returns how far it had room.
+
+    A replica that was away can miss tombstones, so those of deltas count for nothing: a whole row ends the deltas
+    before it, and a delta counts only if it comes after its entity's whole row.
+    """
+    for k in range(first, len(is_other)):
+        key = item_of(keys, k)
+        value = item_of(values, k)
+        if not has_room_for_entry(table, len(key) + len(value)):
+            return k
+        if not len(key) or key[0] != _RESERVED_BYTE:
+            _replay_row(table, key, value)
+        elif len(key) < _PREFIX_BYTES or key[1] > _MOST_DELTAS:
+            is_other[k] = True
+        elif len(value):
+            _replay_delta(table, key, value)
+    return len(is_other)

@@ -15,7 +15,8 @@ from streamdbn.model import Model, Node
 from streamdbn.model.network import Feature
 from streamdbn.tracking.stored.meanings import Change, Meanings, changed_states, record_meanings, traits_of
 
-FORMAT = 2  # 1 is the same, but its rows have no journal
+# The rows of format 1 have no journal. Workers of format 2 re-key in another way, so they must be kept out.
+FORMAT = 3
 _MOST_BYTES = 900_000  # meanings never take a descriptor past this, so that it fits a Kafka message of the default size
 
 

@@ -9,6 +9,7 @@ from streamdbn.arrays import Ints, Records
 from streamdbn.tracking.cache import CacheShape, new_cache
 from streamdbn.tracking.lists import release_all
 from streamdbn.tracking.state import NEVER
+from streamdbn.tracking.stored.columns import Column
 from streamdbn.tracking.stored.descriptor import Descriptor
 from streamdbn.tracking.stored.row_formats import row_format
 from streamdbn.tracking.stored.rows import ALL_READ, unpack
@@ -37,14 +38,14 @@ def alert_counts(
         descriptor, Slicing(slicing.timing, none, none, none, 0, 0, none, np.zeros((0, 0), bool)), [], sections
     )
     shape = CacheShape(descriptor.window, 0, 0, form.checkpoints.belief.width, 0, len(sections), 1)
-    longest = max(map(len, rows.values()), default=0)
-    cache = with_room_for_tails(new_cache(shape, capacity=1), words_for(longest) + 1)
+    cache = new_cache(shape, capacity=1)
     words = words_of(cache)
     entity = cache.entities[0]
     changes = cache.alerts["changes"][0]
     for name, row in rows.items():
         release_all(cache.tails)
-        if unpack(form, cache, words, 0, np.frombuffer(row, np.uint8), np.array([0, len(row)])) != ALL_READ:
+        cache = with_room_for_tails(cache, words_for(len(row)) + 1)
+        if unpack(form, cache, words, 0, Column.of([row])) != ALL_READ:
             continue
         if not (changes.any() or entity["has_due"]):
             continue

@@ -9,16 +9,17 @@ from streamdbn.native.varints import LONGEST_VARINT, get_bits, get_varint, put_b
 from streamdbn.tape.belief import BeliefLayout
 from streamdbn.tracking.cache import EntityCache
 from streamdbn.tracking.stored.checkpoints import DAMAGED, most_checkpoint_bytes, pack_checkpoint, unpack_checkpoint
+from streamdbn.tracking.stored.columns import copy_bytes
+from streamdbn.tracking.stored.header import HALF_WORD
 from streamdbn.tracking.stored.rows import RowFormat
 from streamdbn.tracking.stored.sections import most_section_bytes, pack_scores, unpack_scores
 from streamdbn.tracking.stored.slices import most_slice_bytes
-from streamdbn.tracking.stored.tail_bytes import copy_bytes, tail_of
+from streamdbn.tracking.stored.tail_bytes import tail_of
 from streamdbn.tracking.window.slicing import Slicing
 from streamdbn.tracking.work import PAGE_BYTES
 
 _HEADER = struct.Struct("<IIq")
 _HEADER_BYTES = _HEADER.size
-_HALF_WORD = 2**32
 
 
 class Page(NamedTuple):
@@ -47,7 +48,7 @@ def pack_page(
     at = put_varint(data, start + _HEADER_BYTES, retired_count)
     at = pack_checkpoint(form.checkpoints, cache, slot, data, at)
     at = pack_scores(form.sections, cache, slot, data, at)
-    number_at = put_bits(data, start, at - start + cache.entities[row].tail_slices * _HALF_WORD)
+    number_at = put_bits(data, start, at - start + cache.entities[row].tail_slices * HALF_WORD)
     put_bits(data, number_at, cache.slots[slot].number)
     return copy_bytes(tail_of(cache, row), data, at)
 
@@ -56,7 +57,7 @@ def pack_page(
 def unpack_page_checkpoint(form: RowFormat, cache: EntityCache, slot: int, data: Bytes, start: int) -> int:
     """Returns the slices that had been retired by then, or DAMAGED."""
     word, _ = get_bits(data, start)
-    end = start + word % _HALF_WORD
+    end = start + word % HALF_WORD
     retired_count, at = get_varint(data, start + _HEADER_BYTES)
     at = unpack_checkpoint(form.checkpoints, cache, slot, data, at)
     if at == DAMAGED or unpack_scores(form.sections, cache, slot, data[:end], at) != end:

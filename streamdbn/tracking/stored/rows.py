@@ -4,8 +4,10 @@ A row has a *front*, with the checkpoint, and then a *body*: the tail's slices, 
 every record. While the edition stays the same, any earlier front with the present body is as good as the present row.
 """
 
-import struct
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from streamdbn.arrays import Bytes, Ints, Record, Records
 from streamdbn.native.jit import entry, inline
@@ -21,7 +23,10 @@ from streamdbn.tracking.stored.checkpoints import (
     pack_checkpoint,
     unpack_checkpoint,
 )
-from streamdbn.tracking.stored.sections import Words, most_section_bytes, pack_sections, unpack_sections
+from streamdbn.tracking.stored.columns import Column, copy_bytes, item_of, prefetch_all
+from streamdbn.tracking.stored.header import FORMAT, HALF_WORD, HEADER_BYTES
+from streamdbn.tracking.stored.header import Header as Header
+from streamdbn.tracking.stored.sections import Place, Words, most_section_bytes, pack_sections, unpack_sections
 from streamdbn.tracking.stored.slices import (
     SliceFormat,
     end_slices,
@@ -30,16 +35,12 @@ from streamdbn.tracking.stored.slices import (
     slice_contents,
     unpack_slice,
 )
-from streamdbn.tracking.stored.tail_bytes import append_to_tail, copy_bytes, tail_of
+from streamdbn.tracking.stored.tail_bytes import append_to_tail, tail_of
 from streamdbn.tracking.window.slicing import Slicing
 from streamdbn.tracking.work import PAGE_BYTES
 
 ALL_READ = -1
-FORMAT = 3
 
-_HEADER = struct.Struct("<BIIII")
-_HEADER_BYTES = _HEADER.size
-_HALF_WORD = 2**32
 _HAS_CHECKPOINT = 1
 _HAS_RESET = 2
 _HAS_FALLBACK = 4
@@ -48,33 +49,6 @@ _DELETED = 32
 _HAS_ORIGIN = 64
 _ALL_FLAGS = 127
 _OTHER_VARINTS = 16
-
-
-class Header(NamedTuple):
-    """The start of a row, which can be read with no descriptor."""
-
-    format: int
-    edition: int
-    body: int  # where it begins
-    first_page: int
-    last_page: int
-
-    @classmethod
-    def of(cls, row: bytes) -> "Header":
-        """A row of an earlier format has no body and no pages."""
-        if len(row) < _HEADER_BYTES or row[0] != FORMAT:
-            return cls(0, 0, len(row), 0, 0)
-        return cls(*_HEADER.unpack_from(row))
-
-    @property
-    def pages(self) -> range:
-        return range(max(self.first_page, 1), self.last_page + 1)
-
-
-def as_first_edition(row: bytes) -> bytes:
-    """Editions matter only to a changelog, and depend on when an entity was packed."""
-    header = Header.of(row)
-    return _HEADER.pack(*header._replace(edition=0)) + row[_HEADER_BYTES:] if header.format else row
 
 
 class RowFormat(NamedTuple):
@@ -87,7 +61,7 @@ def most_row_bytes(belief: BeliefLayout, slicing: Slicing, window: int, sections
     """The largest that a row can be."""
     checkpoints = 2 * most_checkpoint_bytes(belief)
     slices = PAGE_BYTES + window * most_slice_bytes(slicing)
-    return _HEADER_BYTES + _OTHER_VARINTS * LONGEST_VARINT + checkpoints + slices + most_section_bytes(sections)
+    return HEADER_BYTES + _OTHER_VARINTS * LONGEST_VARINT + checkpoints + slices + most_section_bytes(sections)
 
 
 @inline
@@ -126,7 +100,7 @@ def _pack_fallback(form: RowFormat, cache: EntityCache, row: int, data: Bytes, a
 def _pack_front(form: RowFormat, cache: EntityCache, words: Words, row: int, data: Bytes, start: int) -> int:
     entity = cache.entities[row]
     flags = _flags_of(entity)
-    at = put_varint(data, start + _HEADER_BYTES, flags)
+    at = put_varint(data, start + HEADER_BYTES, flags)
     if flags & _HAS_RESET:
         at = put_varint(data, at, entity.reset_at)
     if flags & _HAS_PENDING_RESET:
@@ -138,8 +112,8 @@ def _pack_front(form: RowFormat, cache: EntityCache, words: Words, row: int, dat
         at = _pack_fallback(form, cache, row, data, at)
     at = pack_sections(form.sections, cache, words, row, True, data, at)
     data[start] = FORMAT
-    pages_at = put_bits(data, start + 1, entity.edition % _HALF_WORD + (at - start) * _HALF_WORD)
-    put_bits(data, pages_at, entity.first_page + entity.last_page * _HALF_WORD)
+    pages_at = put_bits(data, start + 1, entity.edition % HALF_WORD + (at - start) * HALF_WORD)
+    put_bits(data, pages_at, entity.first_page + entity.last_page * HALF_WORD)
     return at
 
 
@@ -157,19 +131,40 @@ def _pack_row(form: RowFormat, cache: EntityCache, words: Words, row: int, data:
     return pack_sections(form.sections, cache, words, row, False, data, at)
 
 
+@inline
+def _prefetch_ahead(cache: EntityCache, words: Words, rows: Ints) -> None:
+    """For a loop that is at the first of these rows. It takes two steps, since the order says where the rest is."""
+    if len(rows) > 2:
+        prefetch_all(cache.order[rows[2]])
+        prefetch_all(words[Place.ENTITY.value][rows[2]])
+    if len(rows) > 1:
+        row = rows[1]
+        prefetch_all(tail_of(cache, row))
+        prefetch_all(cache.beliefs[cache.order[row, 0]])
+        for slot in cache.order[row, : cache.entities[row].length]:
+            prefetch_all(cache.slots[slot : slot + 1])
+            prefetch_all(cache.evidence[slot])
+            prefetch_all(cache.times[slot])
+
+
 @entry
-def pack(form: RowFormat, cache: EntityCache, words: Words, rows: Ints, data: Bytes, most: int, ends: Ints) -> int:
-    """Packs as many of `rows` as are sure to fit, and returns how many. Row k ends at `ends[k + 1]`.
+def pack(
+    form: RowFormat, cache: EntityCache, words: Words, rows: Ints, most: int, packed: Column, living: NDArray[np.bool_]
+) -> int:
+    """Packs as many of `rows` as are sure to fit, and returns how many. Each has at most so many bytes.
 
     That of an entity with nothing to keep is empty.
     """
     at = 0
     for k, row in enumerate(rows):
-        if at + most > len(data):
+        if at + most > len(packed.text):
             return k
-        if exists(cache.entities[row]) or _has_had_alerts(cache, row):
-            at = _pack_row(form, cache, words, row, data, at)
-        ends[k + 1] = at
+        _prefetch_ahead(cache, words, rows[k:])
+        packed.starts[k] = at
+        living[k] = exists(cache.entities[row])
+        if living[k] or _has_had_alerts(cache, row):
+            at = _pack_row(form, cache, words, row, packed.text, at)
+        packed.lengths[k] = at - packed.starts[k]
         cache.entities[row].changed = 0
     return len(rows)
 
@@ -216,10 +211,10 @@ def _unpack_front(form: RowFormat, cache: EntityCache, words: Words, row: int, d
     entity = cache.entities[row]
     word, at = get_bits(data, 1)
     pages, at = get_bits(data, at)
-    entity.edition = word % _HALF_WORD
-    entity.first_page = pages % _HALF_WORD
-    entity.last_page = pages // _HALF_WORD
-    body: int = word // _HALF_WORD
+    entity.edition = word % HALF_WORD
+    entity.first_page = pages % HALF_WORD
+    entity.last_page = pages // HALF_WORD
+    body: int = word // HALF_WORD
     at = _unpack_flags(entity, data, at)
     if at == DAMAGED or not at <= body < len(data):
         return DAMAGED
@@ -323,11 +318,11 @@ def _make_new(slicing: Slicing, cache: EntityCache, row: int) -> None:
 
 
 @entry
-def unpack(form: RowFormat, cache: EntityCache, words: Words, first_row: int, data: Bytes, ends: Ints) -> int:
+def unpack(form: RowFormat, cache: EntityCache, words: Words, first_row: int, packed: Column) -> int:
     """Fills rows from stored ones; an empty one is a new entity. Returns the first that is damaged, or ALL_READ."""
-    for k in range(len(ends) - 1):
+    for k in range(len(packed.starts)):
         _make_new(form.slices.slicing, cache, first_row + k)
-        stored = data[ends[k] : ends[k + 1]]
+        stored = item_of(packed, k)
         if not len(stored):
             continue
         if stored[0] == FORMAT:

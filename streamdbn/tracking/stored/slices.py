@@ -15,6 +15,7 @@ from streamdbn.tape.repeats import LIKELIHOOD
 from streamdbn.tracking.cache import EntityCache
 from streamdbn.tracking.lists import items_of, resize
 from streamdbn.tracking.stored.checkpoints import DAMAGED
+from streamdbn.tracking.stored.short_varints import get_short_varint, put_short_varint
 from streamdbn.tracking.window.means import add_span, add_to_mean, is_lone, settle_means
 from streamdbn.tracking.window.reading_logs import log_reading, settle_log
 from streamdbn.tracking.window.slicing import Repeats, Slicing, likelihood_count, takes_mean
@@ -90,7 +91,7 @@ def _put_reading(data: Bytes, at: int, skipped: int, elapsed: int, value: float)
         at = put_varint(data, at, elapsed)
     if form == Form.FLOAT:
         return put_float(data, at, value)
-    return put_varint(data, at, digits)
+    return put_short_varint(data, at, digits)
 
 
 @inline
@@ -231,7 +232,7 @@ def _read_early_head(form: SliceFormat, data: Bytes, at: int) -> _Head:
 def _read_value(data: Bytes, head: _Head) -> tuple[float, int]:
     if head.form == Form.FLOAT:
         return get_float(data, head.end)
-    digits, at = get_varint(data, head.end)
+    digits, at = get_short_varint(data, head.end)
     return digits / _POWERS_OF_TEN[head.form], at
 
 

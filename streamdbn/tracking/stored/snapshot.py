@@ -7,7 +7,7 @@ import msgspec
 
 from streamdbn.errors import StateError
 from streamdbn.tracking.stored.descriptor import Descriptor, decode_descriptor
-from streamdbn.tracking.stored.rows import as_first_edition
+from streamdbn.tracking.stored.header import as_first_edition
 from streamdbn.tracking.stored.store import EntityStore
 
 _MAGIC = b"streamdbn state\n"

@@ -4,9 +4,9 @@ import numpy as np
 
 from streamdbn.arrays import Bytes
 from streamdbn.native.jit import inline, shared, viewing
-from streamdbn.native.lanes import get_word, pointer, put_word
 from streamdbn.tracking.cache import EntityCache
 from streamdbn.tracking.lists import resize, with_room
+from streamdbn.tracking.stored.columns import copy_bytes
 
 _WORD_BYTES = 8
 
@@ -26,16 +26,6 @@ def with_room_for_tails(cache: EntityCache, words: int) -> EntityCache:
 def tail_of(cache: EntityCache, row: int) -> Bytes:
     start = _WORD_BYTES * cache.tails.heads[row].start
     return cache.tail_bytes[start : start + cache.entities[row].tail_bytes]
-
-
-@inline
-def copy_bytes(source: Bytes, target: Bytes, at: int) -> int:
-    whole = len(source) - len(source) % _WORD_BYTES
-    for k in range(0, whole, _WORD_BYTES):
-        put_word(pointer(target), at + k, get_word(pointer(source), k))
-    for k in range(whole, len(source)):
-        target[at + k] = source[k]
-    return at + len(source)
 
 
 @inline
