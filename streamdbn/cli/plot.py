@@ -57,8 +57,8 @@ class _Plot:
         self._recording = Recording(operator.processor, self._named)
         operator.processor.observer = self._observe
 
-    def _observe(self, tracker: Tracker, outcome: Outcome) -> None:
-        self._roster.observe(tracker, outcome)
+    def _observe(self, trackers: Sequence[Tracker], outcome: Outcome) -> None:
+        self._roster.observe(trackers, outcome)
         self._recording.observe(outcome)
 
     def write(self, file: BinaryIO, path: Path) -> None:

@@ -24,6 +24,7 @@ from streamdbn.tracking.tracker import Tracker
 from streamdbn.tracking.work import POSTERIOR
 
 REMOVES = np.isin(np.arange(max(Kind) + 1), [Kind.DELETE, Kind.EXPIRE, Kind.START_AFRESH])  # by kind
+_EMPTIES = REMOVES | (np.arange(len(REMOVES)) == Kind.RESET)
 _NOWHERE = -1
 
 
@@ -62,21 +63,24 @@ class Roster:
         no_places = np.zeros(0, np.int64)
         _keep_newest(self.newest, self.values, self.sources, no_places, np.zeros(0, POSTERIOR), np.zeros((0, 1)))
 
-    def observe(self, tracker: Tracker, outcome: Outcome) -> None:
-        places, new = self._locate(tracker, outcome)
+    def observe(self, trackers: Sequence[Tracker], outcome: Outcome) -> None:
+        places, new = self._locate(trackers, outcome)
         self._keep(places, outcome)
         if len(outcome.alert_events):
             self._note_changes(places, outcome.alert_events)
         # Neither a delete nor a reset need publish anything, and a repeated reset does nothing at all.
-        blank = new[self.newest[new] == NEVER]
-        emptied = places[REMOVES[outcome.kinds] | (outcome.kinds == Kind.RESET)]
-        if len(blank) or len(emptied):
-            self.survey(tracker, self.names[np.union1d(blank, emptied)].tolist())
+        doubtful = _EMPTIES[outcome.kinds]
+        if len(new):
+            doubtful |= np.isin(places, new[self.newest[new] == NEVER])
+        if doubtful.any():
+            for owner in np.unique(outcome.owners[doubtful]).tolist():
+                own = np.unique(places[doubtful & (outcome.owners == owner)])
+                self.survey(trackers[owner], self.names[own].tolist())
 
     def survey(self, tracker: Tracker, entities: Sequence[str]) -> None:
         """Takes these distinct entities' values from their state, and forgets those that have none."""
         for outcome in tracker.reader.look(entities, Extent.OPEN_SLICES):
-            places, _ = self._locate(tracker, outcome)
+            places, _ = self._locate([tracker], outcome)
             self._blank(places)
             self._keep(places, outcome)
             gone = np.flatnonzero(np.logical_not(exists(self._active.cache.entities[outcome.rows])))
@@ -108,7 +112,7 @@ class Roster:
         configured = events[events["alert"] < self.firing.shape[1]]
         self.firing[places[configured["record"]], configured["alert"]] = configured["changes"] % 2
 
-    def _locate(self, tracker: Tracker, outcome: Outcome) -> tuple[Ints, Ints]:
+    def _locate(self, trackers: Sequence[Tracker], outcome: Outcome) -> tuple[Ints, Ints]:
         """Each record's place, and the places that are new."""
         if self._active_names is not self._active.names:
             # The cache has been emptied, so its rows are other entities' now.
@@ -118,16 +122,24 @@ class Roster:
         new = np.zeros(0, np.int64)
         missing = places == _NOWHERE
         if missing.any():
-            known = self.places.setdefault(tracker, {})
-            names = list(compress(outcome.entities, missing.tolist()))
-            found = np.fromiter(map(known.get, names, repeat(_NOWHERE)), np.int64, len(names))
-            is_stranger = found == _NOWHERE
-            if strangers := list(compress(names, is_stranger.tolist())):
-                new = self._admit(tracker, list(dict.fromkeys(strangers)))
-                found[is_stranger] = list(map(known.__getitem__, strangers))
-            places[missing] = found
-            self._place_of_row[outcome.rows[missing]] = found
+            for owner in np.unique(outcome.owners[missing]).tolist():
+                records = np.flatnonzero(missing & (outcome.owners == owner))
+                names = list(map(outcome.entities.__getitem__, records.tolist()))
+                places[records], admitted = self._find_or_admit(trackers[owner], names)
+                new = np.append(new, admitted)
+            self._place_of_row[outcome.rows[missing]] = places[missing]
         return places, new
+
+    def _find_or_admit(self, tracker: Tracker, names: list[str]) -> tuple[Ints, Ints]:
+        """Each name's place, and the places that are new."""
+        known = self.places.setdefault(tracker, {})
+        found = np.fromiter(map(known.get, names, repeat(_NOWHERE)), np.int64, len(names))
+        new = np.zeros(0, np.int64)
+        is_stranger = found == _NOWHERE
+        if strangers := list(compress(names, is_stranger.tolist())):
+            new = self._admit(tracker, list(dict.fromkeys(strangers)))
+            found[is_stranger] = list(map(known.__getitem__, strangers))
+        return found, new
 
     def _admit(self, tracker: Tracker, names: list[str]) -> Ints:
         numbers = [self._free.pop() for _ in range(min(len(names), len(self._free)))]

@@ -3,7 +3,8 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import compress
+from itertools import compress, groupby
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,7 +17,7 @@ from streamdbn.ingest.messages import Messages
 from streamdbn.ingest.rejections import Rejection
 from streamdbn.ingest.unpacked import Unpacked
 from streamdbn.operator.queries import Queries
-from streamdbn.publish.alert_events import AlertEncoder, Event, in_order_of_moments
+from streamdbn.publish.alert_events import AlertEncoder, Event, order_of_moments
 from streamdbn.publish.json_posteriors import Encoder
 from streamdbn.publish.output import Output
 from streamdbn.publish.posteriors import PosteriorSchema
@@ -26,10 +27,26 @@ from streamdbn.tracking.journal.pages import read_all
 from streamdbn.tracking.outcomes import Outcome
 from streamdbn.tracking.state import NEVER, Batch, Kind
 from streamdbn.tracking.stored.page_store import JournalNotReadyError
+from streamdbn.tracking.together import apply_together
 from streamdbn.tracking.tracker import Tracker
 from streamdbn.tracking.window.explanations import Rejected
 
 log = logging.getLogger("streamdbn")
+
+# It sees every posterior, published or not. The outcome's `owners` count among the trackers.
+Observer = Callable[[Sequence[Tracker], Outcome], None]
+
+_NO_SOURCE = np.full(1, NO_RECORD)
+
+
+class _Job(NamedTuple):
+    """One call's records, and what has come of them so far."""
+
+    trackers: Sequence[Tracker]
+    unpacked: Unpacked
+    owners: Ints  # for each record, its tracker's place
+    now: int
+    output: Output
 
 
 class Processor:
@@ -48,7 +65,7 @@ class Processor:
         self.alert_encoder = AlertEncoder(compiled)
         self.queries = Queries(compiled, self.schema, self.encoder)
         self.screen: Callable[[Sequence[str], Batch], Batch] | None = None  # may change what the tracker is given
-        self.observer: Callable[[Tracker, Outcome], None] | None = None  # sees every posterior, published or not
+        self.observer: Observer | None = None
         self._mapped = mapped
         self._intake = Intake(compiled.config, compiled.columns, self.counts, mapped)
         self._warned_of_overwriting = False
@@ -62,10 +79,25 @@ class Processor:
         parts: Iterable[tuple[int, Decoded]] = self._intake.decode(unpacked, now, self.compiled.most_records)
         if not tracker.store.pages.restored:
             parts = self._needing_no_journal(tracker, parts)
-        output = self.obey(tracker, [])
+        output = self.obey(tracker, []) if tracker.pending else Output(self.encoder)
+        owners = np.zeros(len(unpacked.origins), np.int64)
+        return self._apply(_Job([tracker], unpacked, owners, now, output), parts)
+
+    def process_together(self, trackers: Sequence[Tracker], sizes: list[int], messages: Messages, now: int) -> Output:
+        """The first `sizes[0]` messages are for the first tracker, and so on. Each gets what `process` would give it.
+
+        Every tracker must have its journal, and nothing pending.
+        """
+        unpacked = self._intake.unpack(messages)
+        parts = self._intake.decode(unpacked, now, self.compiled.most_records)
+        owners = np.arange(len(trackers)).repeat(sizes)[unpacked.origins]
+        return self._apply(_Job(trackers, unpacked, owners, now, Output(self.encoder)), parts)
+
+    def _apply(self, job: _Job, parts: Iterable[tuple[int, Decoded]]) -> Output:
+        _, unpacked, owners, _, output = job
         rejected: list[tuple[int, Rejection]] = []
         for start, decoded in parts:
-            rejected += self._apply_part(tracker, unpacked, start, decoded, output, now)
+            rejected += self._apply_part(job, start, decoded)
         rejected.sort(key=lambda pair: pair[0])
         total = len(unpacked.origins)
         self.counts["accepted"] += total - sum(not rejection.withdrawn for _, rejection in rejected)
@@ -74,8 +106,12 @@ class Processor:
             total -= len(rejected) - len(reported)
             rejected = reported
         self.counts["records"] += total
-        self.reasons.update(rejection.reason for _, rejection in rejected)
-        output.rejected += unpacked.condense(rejected)
+        for owner, pairs in groupby(rejected, key=lambda pair: int(owners[pair[0]])):
+            own = list(pairs)
+            self.reasons.update(rejection.reason for _, rejection in own)
+            condensed = unpacked.condense(own)
+            output.rejected += condensed
+            output.rejection_owners += [owner] * len(condensed)
         return output
 
     def _needing_no_journal(self, tracker: Tracker, parts: Iterable[tuple[int, Decoded]]) -> list[tuple[int, Decoded]]:
@@ -89,28 +125,35 @@ class Processor:
     def obey(self, tracker: Tracker, commands: list[Command]) -> Output:
         """What comes of commands from the tracker's timers, or of deleting entities."""
         output = Output(self.encoder)
-        for outcome in self._publishing(tracker, tracker.obey(commands, self.counts), np.full(1, NO_RECORD), output):
+        for outcome in self._publishing([tracker], tracker.obey(commands, self.counts), _NO_SOURCE, output):
             output.rejected += [_withdrawn(outcome.entities[each.record], each) for each in outcome.rejections]
         if output.rejected:
+            output.rejection_owners = [0] * len(output.rejected)
             self.reasons.update(rejection.reason for rejection in output.rejected)
         return output
 
     def _publishing(
-        self, tracker: Tracker, outcomes: Iterator[Outcome], sources: Ints, output: Output
+        self, trackers: Sequence[Tracker], outcomes: Iterator[Outcome], sources: Ints, output: Output
     ) -> Iterator[Outcome]:
         """Adds each outcome to the output. `sources` has the index of each record's message, and last NO_RECORD."""
         events: list[Event] = []
         found: list[Records] = []
+        owners: list[int] = []
         for outcome in outcomes:
             self._publish_posteriors(outcome, sources, output)
-            events += self.alert_encoder.events(outcome)
-            found.append(outcome.alert_events)
+            if len(outcome.alert_events):
+                events += self.alert_encoder.events(outcome)
+                found.append(outcome.alert_events)
+                owners += outcome.owners[outcome.alert_events["record"]].tolist()
             if self.observer:
-                self.observer(tracker, outcome)
+                self.observer(trackers, outcome)
             yield outcome
         if events and self.compiled.rules.watches_silence:
-            events = in_order_of_moments(events, np.concatenate(found))
+            order = order_of_moments(events, np.concatenate(found))
+            events = [events[index] for index in order]
+            owners = [owners[index] for index in order]
         output.events += events
+        output.event_owners += owners
         self.counts["alerts"] += len(events)
 
     def _publish_posteriors(self, outcome: Outcome, sources: Ints, output: Output) -> None:
@@ -122,7 +165,9 @@ class Processor:
             results = results.compress(shown, axis=0)
         if len(posteriors):
             output.parts.append(self.schema.columns(outcome.entities, posteriors, results))
-        output.causes.append(sources[outcome.origins[posteriors["record"]]])
+        records = posteriors["record"]
+        output.causes.append(sources[outcome.origins[records]])
+        output.owners.append(outcome.owners[records])
         self.counts["posteriors"] += len(posteriors)
 
     def warm_up(self) -> None:
@@ -149,10 +194,9 @@ class Processor:
                 100 * overwritten / readings,
             )
 
-    def _apply_part(
-        self, tracker: Tracker, unpacked: Unpacked, start: int, decoded: Decoded, output: Output, now: int
-    ) -> list[tuple[int, Rejection]]:
+    def _apply_part(self, job: _Job, start: int, decoded: Decoded) -> list[tuple[int, Rejection]]:
         """Returns the rejections, each with its record's index."""
+        trackers, unpacked, owners, now, output = job
         entities, batch, unusable, _ = decoded
         rejected = [(start + record, unpacked.rejection(start + record, *why)) for record, why in unusable.items()]
         indices = np.arange(start, start + len(entities))
@@ -163,11 +207,14 @@ class Processor:
             batch = batch.select(tracked)
         if self.screen:
             batch = self.screen(entities, batch)
-        sources = np.append(unpacked.origins[indices], NO_RECORD)
-        for outcome in self._publishing(tracker, tracker.apply(entities, batch, self.counts, now), sources, output):
+        sources = np.concatenate([unpacked.origins[indices], _NO_SOURCE])
+        outcomes = apply_together(trackers, owners[indices], entities, batch, self.counts, now)
+        for outcome in self._publishing(trackers, outcomes, sources, output):
             for each in outcome.rejections:
                 origin = outcome.origins[each.record]
-                record = start if origin == NO_RECORD else indices[origin]
+                # What a command withdraws goes with its tracker's first record.
+                first = max(start, owners.searchsorted(outcome.owners[each.record]))
+                record = first if origin == NO_RECORD else indices[origin]
                 rejected.append((record, _rejection(unpacked, record, outcome.entities[each.record], each)))
         return rejected
 

@@ -159,7 +159,8 @@ class Queries:
 
     def _record(self, newest: Newest) -> bytes:
         outcome = newest.outcome
-        return self._encoder.write(self._schema.columns(outcome.entities, outcome.posteriors, outcome.results))[0].text
+        blocks = self._encoder.write(self._schema.columns(outcome.entities, outcome.posteriors, outcome.results))
+        return bytes(blocks[0].text)
 
     def open(self, tracker: Tracker, entity: str) -> ActiveTree | None:
         if (newest := tracker.reader.newest(entity)) is None:

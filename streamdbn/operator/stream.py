@@ -73,7 +73,7 @@ class Operator:
 
     def apply(self, messages: Messages | Unpacked, now: float | None = None) -> Output:
         """The same, for a batch from a topic or a file."""
-        return self.processor.process(self.tracker, messages, _microseconds(now))
+        return self.processor.process(self.tracker, messages, microseconds(now))
 
     def wait(self, seconds: float, now: float | None = None) -> Output:
         """Says that so long has passed with no record waiting.
@@ -82,7 +82,7 @@ class Operator:
         """
         if not 0 <= seconds <= 1e10:
             raise EvidenceError(f"A wait cannot last {shown(seconds)} seconds. Pass the time since the last call.")
-        return self.processor.obey(self.tracker, self.tracker.overdue(round(seconds * SECOND), _microseconds(now)))
+        return self.processor.obey(self.tracker, self.tracker.overdue(round(seconds * SECOND), microseconds(now)))
 
     def flush(self) -> Output:
         """Publishes every slice that `publish.when: slice` is holding back, or that waits for a revision."""
@@ -101,20 +101,26 @@ class Operator:
 
         The same commit must store what `store.pages.take_changes` gives next.
         """
+        output = self.settle() or Output()
+        return self.store.take_changes(), output
+
+    def settle(self) -> Output | None:
+        """Brings the store up to date for a commit. Gives what that must publish besides, if anything."""
         commands = []
         if self._expiry and self.store.pages.restored:
             self.tracker.pack()
             commands = self._expiry.sweep(self.store.changed)
             self.processor.counts["expired_entities"] += len({command.entity for command in commands})
-        output = self.processor.obey(self.tracker, commands)
-        return self.tracker.take_changes(), output
+        output = self.processor.obey(self.tracker, commands) if commands or self.tracker.pending else None
+        self.tracker.pack()
+        return output
 
     def save(self) -> bytes:
         self.tracker.pack()
         return write_snapshot(Snapshot(self.processor.compiled.descriptor, self._records, self.store))
 
 
-def _microseconds(now: float | None) -> int:
+def microseconds(now: float | None) -> int:
     if now is not None and not abs(now) < _LATEST_NOW:
         raise EvidenceError(f"`now` cannot be {shown(now)}. Pass a Unix time in seconds, or leave it out.")
     return round((time.time() if now is None else now) * SECOND)

@@ -100,7 +100,7 @@ class AlertEncoder:
         return [list(islice(drivers, count)) for count in counts.tolist()]
 
 
-def in_order_of_moments(events: list[Event], found: Records) -> list[Event]:
+def order_of_moments(events: list[Event], found: Records) -> list[int]:
     """At each record, the silences that ran out come first, oldest first. `found` has the events' own records."""
 
     def place(index: int) -> tuple[int, bool, int, str]:
@@ -108,4 +108,4 @@ def in_order_of_moments(events: list[Event], found: Records) -> list[Event]:
         silent = deadline != NEVER
         return int(found["moment"][index]), not silent, deadline, events[index].entity if silent else ""
 
-    return [events[index] for index in sorted(range(len(events)), key=place)]
+    return sorted(range(len(events)), key=place)

@@ -49,7 +49,7 @@ _FIRST_KEY = len(Fixed)
 class Block(NamedTuple):
     """Whole JSON lines."""
 
-    text: bytes
+    text: bytearray  # compiled code would be compiled a second time for read-only bytes
     lengths: Ints  # of the first record, its newline, the second record, and so on
 
     def records(self) -> list[bytes]:
@@ -99,7 +99,7 @@ class Encoder:
         start = 0
         while start < len(posteriors):
             end, size = _write_lines(self._template, rows, start, out, lengths)
-            blocks.append(Block(out[:size].tobytes(), lengths[2 * start : 2 * end]))
+            blocks.append(Block(bytearray(out.data[:size]), lengths[2 * start : 2 * end]))
             start = end
         return blocks
 

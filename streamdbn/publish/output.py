@@ -1,5 +1,7 @@
 """What the operator gives back from one call."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -24,6 +26,19 @@ class Output:
     causes: list[Ints] = field(default_factory=list)  # in pieces: for each posterior, its message's index, or -1
     events: list[Event] = field(default_factory=list)
     rejected: list["Rejection"] = field(default_factory=list)
+    # Which of a batch's trackers each came from.
+    owners: list[Ints] = field(default_factory=list, repr=False)  # of the posteriors, in the same pieces as `causes`
+    event_owners: list[int] = field(default_factory=list, repr=False)
+    rejection_owners: list[int] = field(default_factory=list, repr=False)
+
+    def notices_by_owner(self) -> Mapping[int, "Output"]:
+        """Each tracker's events and rejections, if it has any."""
+        notices: dict[int, Output] = defaultdict(Output)
+        for owner, event in zip(self.event_owners, self.events, strict=True):
+            notices[owner].events.append(event)
+        for owner, rejection in zip(self.rejection_owners, self.rejected, strict=True):
+            notices[owner].rejected.append(rejection)
+        return notices
 
     @cached_property
     def blocks(self) -> list[Block]:

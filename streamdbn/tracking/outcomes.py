@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from streamdbn.arrays import Floats, Ints, Records
 from streamdbn.config.forecasts import EXPECTED
+from streamdbn.tracking.commands import NO_RECORD
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.lists import read_items
 from streamdbn.tracking.waves import posteriors_in_order
@@ -28,6 +29,7 @@ class Outcome(NamedTuple):
 
     entities: Sequence[str]  # [records]
     origins: Ints  # [records]: the index in the batch, or NO_RECORD for a command
+    owners: Ints  # [records]: which of the batch's trackers it is for
     kinds: NDArray[np.int8]  # [records]
     rows: Ints  # [records]: the entity's row in the cache, until that is next emptied
     posteriors: Records  # those that are held back too
@@ -39,23 +41,26 @@ class Outcome(NamedTuple):
 
 
 def read_outcome(
-    compiled: CompiledModel, work: Work, entities: Sequence[str], origins: Ints, kinds: NDArray[np.int8], rows: Ints
+    compiled: CompiledModel, work: Work, entities: Sequence[str], kinds: NDArray[np.int8], rows: Ints
 ) -> Outcome:
+    """As of commands to one tracker. The caller knows if `origins` and `owners` are otherwise."""
     counts = work.counts[0]
     places = np.empty(counts["posteriors"], np.int64)
     places = places[: posteriors_in_order(work.outcomes[: len(rows)], places)]
     events = work.alert_events[: counts["alert_events"]]
     if len(events):
         _describe_events(compiled, work, events)
+    order = events["record"].argsort(kind="stable")
     return Outcome(
         entities,
-        origins,
-        kinds,
-        rows,
+        origins=np.full(len(rows), NO_RECORD),
+        owners=np.zeros(len(rows), np.int64),
+        kinds=kinds,
+        rows=rows,
         posteriors=work.posteriors.take(places),
         results=work.results.take(places, axis=0),
         rejections=_rejections(compiled, work, entities),
-        alert_events=events[events["record"].argsort(kind="stable")],
+        alert_events=events.take(order),
         departures=_departures(work) if work.hands_over else None,
         accepted=work.outcomes["accepted"][: len(rows)] > 0,
     )

@@ -1,14 +1,14 @@
 """Calls the compiled tracking for records whose entities are active, and gives it room when it asks."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from streamdbn.arrays import Bytes, Ints
 from streamdbn.errors import StateError
-from streamdbn.tracking.commands import NO_RECORD
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.journal.tails import room_for_tails
 from streamdbn.tracking.lists import with_room
@@ -32,19 +32,28 @@ class Part(NamedTuple):
     batch: Batch
     rows: Ints
     hearing: Hearing = NO_HEARING
+    owners: Ints | None = None  # which tracker each record is for, if there are several
 
     def select(self, records: Ints) -> "Part":
+        """Records of one tracker."""
         entities = [self.entities[record] for record in records.tolist()]
         return Part(entities, self.batch.select(records), self.rows[records], self.hearing.select(records))
+
+
+@dataclass
+class Paging:
+    """What a run has done to one tracker's journals."""
+
+    changes: Changes = field(default_factory=dict)
+    sealed: list[int] = field(default_factory=list)  # the rows of the entities that have a new page
 
 
 class Run(NamedTuple):
     """What came of a part. It has changed the cache, and nothing else yet."""
 
     outcome: Outcome
-    counts: Counter[str]
-    pages: Changes
-    sealed: list[int]  # the rows of the entities that have a new page
+    counts: dict[str, int]
+    pagings: dict[int, Paging]  # by owner
     stalls: Ints | None  # [records], or None if no record has stalled
 
 
@@ -62,23 +71,21 @@ class Runner(NamedTuple):
             work = work._replace(packed=packed, revises=True)
         work.counts.fill(0)
         work.departed_logs.heads["length"] = 0
-        pages: Changes = {}
-        sealed: list[int] = []
+        pagings: dict[int, Paging] = defaultdict(Paging)
         given = part.batch, part.rows, part.hearing
         while not track(native, compiled.form, compiled.active.cache, work, compiled.trials, *given):
-            _take_pages(work, part, pages, sealed)
+            _take_pages(work, part, pagings)
             work = self._with_room(work)
         counts = work.counts[0]
         if counts["damaged"]:
             raise StateError("A stored journal is damaged. Replay the input to rebuild the state.")
         if counts["page_changes"]:
-            _take_pages(work, part, pages, sealed)
-        origins = np.full(len(part.rows), NO_RECORD)
-        outcome = read_outcome(compiled, work, part.entities, origins, part.batch.kinds, part.rows)
+            _take_pages(work, part, pagings)
+        outcome = read_outcome(compiled, work, part.entities, part.batch.kinds, part.rows)
         if len(outcome.alert_events):
             keep_events(compiled, outcome.alert_events)
         stalls = work.outcomes["stall"][: len(part.rows)].copy() if counts["stalls"] else None
-        return Run(outcome, Counter({name: int(counts[name]) for name in _COUNTED}), pages, sealed, stalls)
+        return Run(outcome, {name: int(counts[name]) for name in _COUNTED}, pagings, stalls)
 
     def look(self, entities: Sequence[str], rows: Ints, extent: Extent) -> Outcome:
         """The posteriors of these distinct entities. It changes no state."""
@@ -90,9 +97,8 @@ class Runner(NamedTuple):
         compiled.work.counts.fill(0)
         native = compiled.native_for(rows, none[:1])
         look(native, compiled.active.cache, compiled.work, rows, extent.value)
-        origins = np.full(len(rows), NO_RECORD)
         kinds = np.full(len(rows), Kind.CHECK, np.int8)
-        return read_outcome(compiled, compiled.work, entities, origins, kinds, rows)
+        return read_outcome(compiled, compiled.work, entities, kinds, rows)
 
     def _with_room(self, work: Work) -> Work:
         compiled = self.compiled
@@ -103,15 +109,20 @@ class Runner(NamedTuple):
         return work._replace(departed_logs=departed_logs)
 
 
-def _take_pages(work: Work, part: Part, pages: Changes, sealed: list[int]) -> None:
+def _take_pages(work: Work, part: Part, pagings: dict[int, Paging]) -> None:
     counts = work.counts[0]
     changes = work.page_changes[: counts["page_changes"]]
     data = work.pages[: counts["page_bytes"]].tobytes()
-    for record, first, last, start, end in changes.tolist():
+    records = changes["record"]
+    owners = [0] * len(records) if part.owners is None else part.owners[records].tolist()
+    rows = part.rows[records].tolist()
+    for (record, first, last, start, end), owner, row in zip(changes.tolist(), owners, rows, strict=True):
+        paging = pagings[owner]
+        entity = part.entities[record]
         if start < end:
-            pages[page_key(part.entities[record], last)] = data[start:end]
+            paging.changes[page_key(entity, last)] = data[start:end]
+            paging.sealed.append(row)
         else:
-            pages.update({page_key(part.entities[record], number): None for number in range(first, last + 1)})
-    sealed += part.rows[changes["record"][changes["start"] < changes["end"]]].tolist()
+            paging.changes.update({page_key(entity, number): None for number in range(first, last + 1)})
     counts["page_changes"] = 0
     counts["page_bytes"] = 0

@@ -1,4 +1,4 @@
-"""The state of one set of entities, such as those of one partition, and the one path by which it changes."""
+"""The state of one set of entities, such as those of one partition."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,14 +6,14 @@ from itertools import compress
 
 import numpy as np
 
-from streamdbn.tracking.commands import NO_RECORD, Command, Merged, no_records, with_commands
+from streamdbn.tracking.commands import Command, no_records, with_commands
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.journal.revisions import Revisions
 from streamdbn.tracking.outcomes import Outcome
 from streamdbn.tracking.reader import EntityReader
 from streamdbn.tracking.residents import Residents
-from streamdbn.tracking.runner import Part, Runner
-from streamdbn.tracking.signals.silence import NO_HEARING, Hearing, date_events
+from streamdbn.tracking.running import run_parts
+from streamdbn.tracking.signals.silence import NO_HEARING
 from streamdbn.tracking.signals.timers import HeldSlices, SilenceTimer
 from streamdbn.tracking.state import Batch, Kind
 from streamdbn.tracking.stored.descriptor import Descriptor
@@ -23,7 +23,7 @@ from streamdbn.tracking.timing import slice_of
 
 
 class Tracker:
-    """Owns a store of entities and their timers. Records and commands go in, and outcomes come out.
+    """Owns a store of entities and their timers. Commands go to `obey`, and records to `apply_together`.
 
     If the store was written under the `outdated` descriptor, every entity starts afresh.
     """
@@ -40,70 +40,43 @@ class Tracker:
         self.infers = True  # if not, it only slices
         self.hands_over = False  # whether outcomes have departures
         self.was_holding: list[str] = []  # the entities whose outdated rows had a slice still to publish
-        self._residents = Residents(compiled.active, self.store, compiled.most_records)
-        self.reader = EntityReader(compiled, self.store, self._residents)
-        self._pending = self._start_afresh(outdated) if outdated else self._removed_alerts()
-        self._revisions = Revisions(compiled, self.store)
-        self._held: HeldSlices | None = None
-        self._silence: SilenceTimer | None = None
+        self.residents = Residents(compiled.active, self.store, compiled.most_records)
+        self.reader = EntityReader(compiled, self.store, self.residents)
+        # Commands that must come before any record.
+        self.pending = self._start_afresh(outdated) if outdated else self._removed_alerts()
+        self.revisions = Revisions(compiled, self.store)
+        self.held: HeldSlices | None = None
+        self.silence: SilenceTimer | None = None
         if compiled.config.publish.when == "slice":
             entities = list(self.store.rows)
-            self._held = HeldSlices(compiled.config, due=compress(entities, self.reader.field(entities, "has_due")))
+            self.held = HeldSlices(compiled.config, due=compress(entities, self.reader.field(entities, "has_due")))
         if compiled.rules.watches_silence:
             entities = list(self.store.rows)
             heard = dict(zip(entities, self.reader.field(entities, "heard").tolist(), strict=True))
-            self._silence = SilenceTimer(compiled.config, live, self.store.clock, heard)
-
-    def apply(self, entities: Sequence[str], batch: Batch, counts: Counter[str], now: int) -> Iterator[Outcome]:
-        """Takes the records in order, a part at a time. `obey` must have been called since the start."""
-        if not entities:
-            return
-        commands = self._held.take(entities, batch, now) if self._held else []
-        if self._silence:
-            yield from self._apply_hearing(self._silence, entities, batch, commands, counts)
-        else:
-            yield from self._run(with_commands(entities, batch, commands), NO_HEARING, counts)
-
-    def _apply_hearing(
-        self, timer: SilenceTimer, entities: Sequence[str], batch: Batch, commands: list[Command], counts: Counter[str]
-    ) -> Iterator[Outcome]:
-        checks, hearing = timer.take(entities, batch)
-        merged = with_commands(entities, batch, commands + checks)
-        unheard: dict[str, None] = {}
-        done = 0
-        for outcome in self._run(merged, hearing.select(merged.moments), counts):
-            rejected = ~outcome.accepted & (outcome.origins != NO_RECORD)
-            unheard |= dict.fromkeys(compress(outcome.entities, rejected.tolist()))
-            date_events(outcome.alert_events, merged.moments[done:], hearing.watermarks)
-            done += len(outcome.rows)
-            yield outcome
-        if unheard:
-            timer.put_back(unheard, self.reader.field(list(unheard), "heard"))
-            for outcome in self.obey(timer.overdue(), counts):
-                date_events(outcome.alert_events, np.full(len(outcome.rows), len(entities)), hearing.watermarks)
-                yield outcome
+            self.silence = SilenceTimer(compiled.config, live, self.store.clock, heard)
 
     def obey(self, commands: list[Command], counts: Counter[str]) -> Iterator[Outcome]:
         """Whatever has been waiting since the start goes first."""
-        commands = self._pending + commands
-        self._pending = []
+        commands = self.pending + commands
+        self.pending = []
         if commands:
             merged = with_commands([], no_records(), commands)
-            hearing = self._silence.hearing() if self._silence else NO_HEARING
-            yield from self._run(merged, hearing.select(merged.moments), counts)
+            hearing = self.silence.hearing() if self.silence else NO_HEARING
+            owners = np.zeros(len(commands), np.int64)
+            yield from run_parts([self], owners, merged, hearing.select(merged.moments), counts)
 
     def overdue(self, elapsed: int, now: int) -> list[Command]:
         """What is to be done after so many microseconds in which every record that came has been taken."""
         if not self.store.pages.restored:
-            return self._silence.wait(elapsed, now) if self._silence else []
-        commands = self._revisions.overdue(elapsed)
-        commands += self._held.overdue(now) if self._held else []
-        return commands + (self._silence.wait(elapsed, now) if self._silence else [])
+            return self.silence.wait(elapsed, now) if self.silence else []
+        commands = self.revisions.overdue(elapsed)
+        commands += self.held.overdue(now) if self.held else []
+        return commands + (self.silence.wait(elapsed, now) if self.silence else [])
 
     def held_back(self) -> list[Command]:
         """The commands that publish every slice that is held back, or that waits for a revision."""
         waiting = [Command(entity, Kind.FLUSH) for entity in sorted(self.store.waiting)]
-        return waiting + (self._held.flush() if self._held else [])
+        return waiting + (self.held.flush() if self.held else [])
 
     def may_need_journal(self, batches: Iterable[tuple[Sequence[str], Batch]]) -> bool:
         """Whether any of these records could have to read a page, if they were applied in turn."""
@@ -123,20 +96,13 @@ class Tracker:
 
     def pack(self) -> None:
         """Brings the store up to date."""
-        self._residents.pack()
-        self.store.put_clock(self._silence.save() if self._silence else None)
+        self.residents.pack()
+        self.store.put_clock(self.silence.save() if self.silence else None)
 
     def take_changes(self) -> Changes:
         """What has changed in the store since the last call."""
         self.pack()
         return self.store.take_changes()
-
-    def _run(self, merged: Merged, hearing: Hearing, counts: Counter[str]) -> Iterator[Outcome]:
-        for part, rows in self._residents.in_parts(merged.entities):
-            records = Part(merged.entities[part], merged.batch.select(part), rows, hearing.select(part))
-            outcome = self._revisions.apply(Runner(self.compiled, self.infers, self.hands_over), records, counts)
-            self._residents.touch(rows)
-            yield outcome._replace(origins=merged.origins[part])
 
     def _removed_alerts(self) -> list[Command]:
         """Checks for the entities on which an alert is firing that the config no longer has."""
@@ -157,9 +123,9 @@ class Tracker:
         self.was_holding = [each.entity for each in found if each.was_holding]
         alerted = [each for each in found if each.changes.any()]
         self.store.remove_all()
-        for part, rows in self._residents.in_parts([each.entity for each in alerted]):
+        for part, rows in self.residents.in_parts([each.entity for each in alerted]):
             cache = compiled.active.cache
             cache.alerts["changes"][rows] = np.array([each.changes for each in alerted[part]])
             cache.entities["changed"][rows] = 1
-            self._residents.touch(rows)
+            self.residents.touch(rows)
         return [Command(each.entity, Kind.START_AFRESH, each.time) for each in alerted]

@@ -1,8 +1,8 @@
 """Commits for all of a worker's partitions, in one transaction at a time.
 
 A transaction holds each partition's posteriors, rejections, changed rows and input positions, and so all of them or
-none: begin; send and await every batch; check that nobody else has written to those changelogs; now and then, the
-group's offsets; commit. If one fails, every partition's state is dropped, since the producer may be fenced.
+none: add the partitions; send and await every batch; check that nobody else has written to those changelogs; now and
+then, the group's offsets; commit. If one fails, every partition's state is dropped, since the producer may be fenced.
 
 The producer has the transactional id of one of the worker's own partitions. So if the worker dies, whoever claims that
 partition ends its open transaction, and no reader waits for it to time out.
@@ -15,16 +15,18 @@ from collections.abc import Callable, Iterator, Sequence
 
 from aiokafka import TopicPartition
 
+from streamdbn.worker.contents import take_contents
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka.cluster import KAFKA_ERRORS
-from streamdbn.worker.kafka.outbox import Outbox
 from streamdbn.worker.kafka.producer import COMMIT_SECONDS, Producer
+from streamdbn.worker.shard import Shard
 from streamdbn.worker.transactions import Transactions
 
-# Commits with no rest between them would fill the event loop, and every record would then queue at each of its steps.
-_SHORTEST_CYCLE_SECONDS = 0.015
-# A cycle costs something for each partition that it writes to. It grows longer with them, so that the CPU does not.
-_CYCLE_SECONDS_A_PARTITION = 0.003
+# Once caught up, a worker fetches and commits once a cycle. A record waits for half of one, on average.
+_USUAL_CYCLE_SECONDS = 0.032
+# The brokers write a marker to each partition of a transaction, so with very many a cycle is longer.
+_CYCLE_SECONDS_A_PARTITION = 0.0008
+_LEAST_REST = 0.5  # of a cycle, between two commits. With none, they would fill the event loop
 _LONGEST_CYCLE_SECONDS = 0.5
 # The group's offsets cost two round trips, which records should seldom wait for.
 _IDLE_OFFSET_SECONDS = 1.0
@@ -33,17 +35,14 @@ _BUSY_OFFSET_SECONDS = 5.0
 OpenProducer = Callable[[int], contextlib.AbstractAsyncContextManager[Producer]]  # with that partition's id
 
 
-async def commit(context: Context, producer: Producer, members: Sequence[Transactions], with_offsets: bool) -> None:
-    """One transaction. Beginning waits for the last one's markers, and records that come meanwhile still join."""
+async def commit(context: Context, producer: Producer, shards: Sequence[Shard], with_offsets: bool) -> None:
+    """One transaction."""
     now = context.clock.monotonic
     began = now()
-    await producer.begin([partition for member in members for partition in member.destinations])
-    members = [member for member in members if not member.ended]
-    parts = [member.take(with_offsets) for member in members]
-    outbox = Outbox(compression=context.cluster.settings.compression)
+    members = [shard.transactions for shard in shards]
+    outbox, parts = take_contents(context, shards, with_offsets)
     offsets: dict[TopicPartition, int] = {}
     for part in parts:
-        outbox.absorb(part.outbox)
         offsets |= part.offsets
     most_records = max((part.records for part in parts), default=0)
     try:
@@ -61,11 +60,11 @@ class Committer:
     """Owns the worker's producer, and decides when to commit, and for which partitions."""
 
     def __init__(self, context: Context, open_producer: OpenProducer) -> None:
-        self.cycle_seconds = _SHORTEST_CYCLE_SECONDS  # for how long input should be gathered, once caught up
+        self.cycle_seconds = _USUAL_CYCLE_SECONDS  # for how long input should be gathered, once caught up
         self._context = context
         self._open_producer = open_producer
         self._now = context.clock.monotonic
-        self._members: list[Transactions] = []
+        self._members: dict[Transactions, Shard] = {}
         self._in_flight: list[Transactions] = []
         self._flushes: list[asyncio.Future[None]] = []
         self._wake = asyncio.Event()
@@ -75,16 +74,17 @@ class Committer:
         self._reported_at = -math.inf
 
     @contextlib.contextmanager
-    def serving(self, member: Transactions) -> Iterator[None]:
+    def serving(self, shard: Shard) -> Iterator[None]:
         """The partition's transactions end with this, if they have not failed before."""
+        member = shard.transactions
         member.on_request = self._wake.set
-        self._members.append(member)
+        self._members[member] = shard
         self._wake.set()
         try:
             yield
         finally:
             member.end()
-            self._members.remove(member)
+            del self._members[member]
             self._wake.set()
 
     @contextlib.contextmanager
@@ -159,15 +159,14 @@ class Committer:
         due = min(member.due_at(self._gathering) for member in living)
         if due == math.inf and any(member.unreported for member in living):
             due = min(self._began_at + _IDLE_OFFSET_SECONDS, self._reported_at + self._offset_seconds())
-        return max(due, self._began_at + _SHORTEST_CYCLE_SECONDS)
+        return max(due, self._began_at + _LEAST_REST * self.cycle_seconds)
 
     async def _commit_those_due(self, producer: Producer, everything: bool) -> None:
         now = self._began_at = self._now()
         living = self._living()
         members = [member for member in living if member.due_at(self._gathering) <= now]
         if members:
-            written = sum(len(member.destinations) for member in members)
-            wanted = _SHORTEST_CYCLE_SECONDS + _CYCLE_SECONDS_A_PARTITION * written
+            wanted = max(_USUAL_CYCLE_SECONDS, _CYCLE_SECONDS_A_PARTITION * len(members))
             self.cycle_seconds = min(wanted, _LONGEST_CYCLE_SECONDS)
         with_offsets = everything or not members or now >= self._reported_at + self._offset_seconds()
         if with_offsets:
@@ -176,7 +175,7 @@ class Committer:
         if members:
             self._in_flight = members
             async with asyncio.timeout(COMMIT_SECONDS):
-                await commit(self._context, producer, members, with_offsets)
+                await commit(self._context, producer, [self._members[member] for member in members], with_offsets)
             self._in_flight = []
 
     def _offset_seconds(self) -> float:

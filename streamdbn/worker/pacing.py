@@ -40,6 +40,9 @@ class Pacer:
 
     async def end_turn(self, records: int, elapsed: float) -> None:
         """A part that was slower than a turn is followed by a pause."""
+        self.note(records, elapsed)
+        await asyncio.sleep(elapsed / 10 if elapsed > _TURN_SECONDS else 0)
+
+    def note(self, records: int, elapsed: float) -> None:
         fitting = int(records * _TURN_SECONDS / (elapsed + 1e-6))
         self.size = max(WIDE, min(2 * self.size, self._most, fitting))
-        await asyncio.sleep(elapsed / 10 if elapsed > _TURN_SECONDS else 0)

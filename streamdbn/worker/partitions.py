@@ -1,4 +1,4 @@
-"""Keeps a claimed shard for each assigned partition, and keeps the consumer fetching what each needs next."""
+"""Keeps a claimed shard for each assigned partition, and keeps fetching what each needs next."""
 
 import asyncio
 import contextlib
@@ -18,14 +18,16 @@ from streamdbn.worker.committer import Committer, commit
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka import topic_checks, topics
 from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, PERMANENT_ERRORS, in_words
-from streamdbn.worker.kafka.hooks import BatchApp, Fetching
-from streamdbn.worker.kafka.patches import Span
+from streamdbn.worker.kafka.fetching import Fetcher
+from streamdbn.worker.kafka.hooks import BatchApp
 from streamdbn.worker.kafka.producer import COMMIT_SECONDS, Producer, TopicGuard, fencing_producer
 from streamdbn.worker.kafka.rights import require_rights
+from streamdbn.worker.kafka.spans import Span
 from streamdbn.worker.kafka.table import TreeStore
 from streamdbn.worker.rekeying import Rekeyer
 from streamdbn.worker.shard import Shard
 from streamdbn.worker.transactions import Failure
+from streamdbn.worker.trickles import hold_trickles
 
 log = logging.getLogger("streamdbn")
 
@@ -45,7 +47,7 @@ class Partitions:
     def __init__(self, context: Context, app: BatchApp, trees: TreeStore, spawn: Spawn) -> None:
         """`spawn` starts a task whose failure ends the worker."""
         self.shards: dict[TopicPartition, Shard] = {}
-        self.fetching: dict[TopicPartition, Fetching] = {}
+        self.fetcher = Fetcher()
         self.ends: dict[TopicPartition, int] = {}  # the last high watermarks heard
         self._context = context
         self._app = app
@@ -54,8 +56,7 @@ class Partitions:
         watched = topics.foundations(context.processor.compiled.config)
         self._guard = TopicGuard(context.topics, watched, context.manifest.input)
         self._owners: dict[TopicPartition, asyncio.Task[None]] = {}
-        self._holes: set[TopicPartition] = set()  # being fetched again
-        self._stalled: dict[TopicPartition, tuple[int, int]] = {}  # the position and the commits, when last watched
+        self._reconciling: set[TopicPartition] = set()
         self._assigned_at = -math.inf
         self._troubled_at = time.monotonic()  # when the cluster was last seen to be unwell
         self._closing = False
@@ -80,8 +81,8 @@ class Partitions:
 
     @property
     def ready(self) -> bool:
-        answers = [each.answered for each in self.fetching.values() if each.answered]
-        heard = min(answers, default=math.inf) > time.time() - _SILENT_BROKER_SECONDS
+        answers = [each.answered for each in self.fetcher.partitions.values() if each.answered]
+        heard = min(answers, default=math.inf) > time.monotonic() - _SILENT_BROKER_SECONDS
         heard &= max(self._app.confirmed_at, self._assigned_at) > time.monotonic() - _SILENT_BROKER_SECONDS
         return (
             not (self._closing or self._app.rebalancing or self._context.registry.waiting)
@@ -91,6 +92,7 @@ class Partitions:
 
     async def revoke(self) -> None:
         """As a rebalance begins. A transaction that was open when its id changed hands would cost every shard."""
+        self.fetcher.pause()
         self._committer.pause()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_REVOKE_SHARE * self._context.cluster.settings.session_timeout / SECOND):
@@ -104,22 +106,23 @@ class Partitions:
         for partition in set(self._owners) - own:
             self._forget(partition)
             self._owners.pop(partition).cancel()
-        for partition in own:
-            if partition in self.shards:
-                self._spawn(self._app.fetch_from(partition, self.shards[partition].position))
-            elif partition not in self._owners:
-                self._owners[partition] = self._spawn(self._own(partition))
+        for partition in own - self._owners.keys():
+            self._owners[partition] = self._spawn(self._own(partition))
         if not (self._committing or self._closing):
             self._committing = self._spawn(self._committer.run())
         self._committer.resume()
+        self.fetcher.resume()
         self._assigned_at = time.monotonic()
         log.info("Assigned partitions: %s", ", ".join(map(str, sorted(each.partition for each in own))) or "none")
 
     async def apply_fetch(self, spans: dict[TopicPartition, Span]) -> None:
         """Each span is taken out of `spans`, so that its bytes are freed once it has been applied."""
+        self.fetcher.cycle_seconds = self._committer.cycle_seconds
         caught_up = all(span.exhaustive for span in spans.values())
-        self._app.gather_for(self._committer.cycle_seconds if caught_up else 0)
         with self._committer.gathering() if caught_up else contextlib.nullcontext():
+            if not self._closing:
+                async with self._applying:
+                    await hold_trickles(self._context, self.shards, spans)
             while spans:
                 await self.apply(*spans.popitem())
 
@@ -128,15 +131,15 @@ class Partitions:
         if shard is None or self._closing or span.end <= shard.position:
             return
         if shard.unfinished:
-            await self._app.stop_fetching(partition)
             return
         if span.start > shard.position:
-            # A rebalance can drop a fetched span. Nothing past the hole may be applied.
-            self._mend_hole(shard)
+            # It was fetched for a shard that has been lost since. Nothing past the hole may be applied.
+            self.fetcher.fetch_from(partition, shard.position)
             return
         async with self._applying:
             await shard.apply(span)
-        if not await self._finish(shard):
+        if not await self._finish(shard) and self.shards.get(partition) is shard:
+            self.fetcher.stop_fetching(partition)
             self._spawn(self._finish_aside(shard))
 
     async def _finish(self, shard: Shard) -> bool:
@@ -153,7 +156,6 @@ class Partitions:
 
     async def _finish_aside(self, shard: Shard) -> None:
         """Under a quota a span can take minutes, for which the agent and the other partitions must not wait."""
-        await self._app.stop_fetching(shard.source)
         try:
             while not await self._finish(shard):
                 pass
@@ -161,23 +163,20 @@ class Partitions:
             self.abandon()  # the state may be half changed
             raise
         if self.shards.get(shard.source) is shard:
-            await self._app.fetch_from(shard.source, shard.position)
+            self.fetcher.fetch_from(shard.source, shard.position)
 
     async def watch(self) -> None:
-        """Call every second. Runs the timers, and catches a dropped span that has none after it to show the hole."""
-        self.fetching = await self._app.fetching()
-        self.ends |= {source: each.end for source, each in self.fetching.items() if each.end is not None}
-        before, self._stalled = self._stalled, {}
+        """Call every second. Runs the timers, and looks into any position that its partition does not hold."""
+        await self._app.check()
         for partition, shard in list(self.shards.items()):
-            fetching = self.fetching.get(partition)
-            out_of_step = not fetching or fetching.position != shard.position
-            busy = self._applying.locked() or shard.unfinished
-            if out_of_step and not (busy or self._app.rebalancing or partition in self._holes):
-                self._stalled[partition] = shard.position, shard.transactions.commits
-                if before.get(partition) == self._stalled[partition]:
-                    self._mend_hole(shard)
+            fetching = self.fetcher.partitions.get(partition)
+            if fetching and fetching.end is not None:
+                self.ends[partition] = fetching.end
+            if fetching and fetching.out_of_range and partition not in self._reconciling:
+                self._reconciling.add(partition)
+                self._spawn(self._reconcile(shard, fetching.position))
             if not (self._closing or shard.transactions.ended):
-                shard.tick(fetching.fresh_end(time.time()) if fetching else None)
+                shard.tick(fetching.fresh_end(time.monotonic()) if fetching else None)
 
     async def check_membership(self) -> None:
         """Raises if the cluster has long been healthy and yet the group has not confirmed this worker."""
@@ -215,22 +214,17 @@ class Partitions:
         if tasks := self._tasks():
             await asyncio.wait(tasks, timeout=5)
 
-    def _mend_hole(self, shard: Shard) -> None:
-        if shard.source not in self._holes:
-            self._holes.add(shard.source)
-            self._spawn(self._refetch(shard))
-
-    async def _refetch(self, shard: Shard) -> None:
+    async def _reconcile(self, shard: Shard, position: int) -> None:
         with contextlib.suppress(*KAFKA_ERRORS):
-            position = shard.position
             (available,) = await self._context.cluster.bounds(shard.source)
             available = await believed(self._context.cluster, shard.source, position, available)
             if shard.position == position and not shard.unfinished and self.shards.get(shard.source) is shard:
                 shard.reconcile(available)
-                await self._app.fetch_from(shard.source, shard.position)
-        self._holes.discard(shard.source)
+                self.fetcher.fetch_from(shard.source, shard.position)
+        self._reconciling.discard(shard.source)
 
     def _forget(self, partition: TopicPartition) -> None:
+        self.fetcher.stop_fetching(partition)
         if shard := self.shards.pop(partition, None):
             shard.transactions.end()
         self._trees.partitions.pop(partition.partition, None)
@@ -282,8 +276,8 @@ class Partitions:
         entities = len(shard.operator.store.rows)
         log.info("Partition %d: %d entities, from offset %d", partition.partition, entities, shard.position)
         try:
-            with self._committer.serving(transactions):
-                await self._app.fetch_from(partition, shard.position)
+            with self._committer.serving(shard):
+                self.fetcher.fetch_from(partition, shard.position)
                 failure = await self._work(shard)
         except KAFKA_ERRORS as error:
             failure = Failure(error, to_blame=True)
@@ -301,7 +295,7 @@ class Partitions:
         async with self._open_producer(partition.partition) as producer:
             shard = await Shard.recover(self._context, partition)
             async with asyncio.timeout(COMMIT_SECONDS):
-                await commit(self._context, producer, [shard.transactions], with_offsets=True)
+                await commit(self._context, producer, [shard], with_offsets=True)
         self._context.metrics.recovery.observe(time.monotonic() - began)
         return shard
 

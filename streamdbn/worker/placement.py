@@ -15,6 +15,7 @@ from typing import Any
 
 from aiokafka import TopicPartition
 
+from streamdbn.arrays import Ints
 from streamdbn.config import Config
 from streamdbn.errors import shown
 from streamdbn.ingest.envelopes import Opener
@@ -97,6 +98,10 @@ class Placement:
                     self._take_notes(record.key for record in records)
             await asyncio.sleep(1)
 
+    def expects(self, partitions: Ints, keys: Sequence[bytes | None]) -> bool:
+        """Whether these keys, each in its partition, are known to be in place and have nothing to teach."""
+        return bool(self._possible) and all(self._explains(each, partitions, keys) for each in self._possible)
+
     async def learn(self, partition: int, keys: Sequence[bytes | None]) -> None:
         """Rules out the partitioners that would not have put these keys in this partition."""
         wrong = [each for each in self._possible if not self._explains(each, partition, keys)]
@@ -125,7 +130,7 @@ class Placement:
             return {}
         return {each.offset: self._rejection(each, partition, homes[each.key]) for each in records if each.key in homes}
 
-    def _explains(self, partitioner: Partitioner, partition: int, keys: Sequence[bytes | None]) -> bool:
+    def _explains(self, partitioner: Partitioner, partition: int | Ints, keys: Sequence[bytes | None]) -> bool:
         chosen = partitions_of(keys, partitioner, self._manifest.partitions)
         return bool(((chosen == partition) | (chosen < 0)).all())
 
@@ -143,7 +148,8 @@ class Placement:
         self, partition: int, store: EntityStore, keys: list[Any], records: list[Any]
     ) -> dict[bytes, int]:
         names = await self._registry.call(lambda: self._entity_names(keys))
-        strangers = [key for key, name in names.items() if name not in store.rows]
+        absent = set(store.rows.absent(list(names.values())))
+        strangers = [key for key, name in names.items() if name in absent]
         if self._clock.monotonic() > self._homes_expire:
             self._homes.clear()
         if unjudged := [key for key in strangers if (partition, key) not in self._homes]:

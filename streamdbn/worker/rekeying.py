@@ -28,8 +28,8 @@ from streamdbn.worker.changelog import believed
 from streamdbn.worker.clock import EndWatch
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka import topics
-from streamdbn.worker.kafka.patches import Span, gather_for
-from streamdbn.worker.kafka.spans import as_messages, records_in
+from streamdbn.worker.kafka.patches import gather_for
+from streamdbn.worker.kafka.spans import Span, as_messages, records_in
 from streamdbn.worker.merging import Merger
 from streamdbn.worker.transactions import Transactions
 

@@ -8,7 +8,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from aiokafka import TopicPartition
-from aiokafka.errors import InvalidSessionTimeoutError
+from aiokafka.errors import InvalidSessionTimeoutError, KafkaConnectionError
 
 from streamdbn.config import Config
 from streamdbn.durations import format_duration
@@ -117,6 +117,7 @@ class Worker:
         roster = await asyncio.to_thread(new_roster, context.processor) if watched else None
         tune_process()
         app = self._app = self._build_app(context, roster)
+        self._spawn(self._fetch())
         self._spawn(self._watch_topics(context))
         self._spawn(self._find_members(app))
         self._spawn(self._watch_membership())
@@ -133,14 +134,15 @@ class Worker:
     def _build_app(self, context: Context, roster: Roster | None) -> BatchApp:
         kafka = self._cluster.settings
         session = kafka.session_timeout // 1000
-        options = self._cluster.span_options(
+        options = self._cluster.options(
+            enable_auto_commit=False,
             group_id=kafka.app,
             auto_offset_reset="earliest",
             session_timeout_ms=session,
             rebalance_timeout_ms=session,
             request_timeout_ms=session + 30_000,
             heartbeat_interval_ms=int(HEARTBEAT_SECONDS * 1000),
-            fetch_max_wait_ms=500,
+            consumer_timeout_ms=60_000,  # how often its idle fetcher wakes
         )
         app = BatchApp(kafka.app, self.server.member_url, options, self._assign, self._revoke)
         table = add_table(app)
@@ -151,16 +153,25 @@ class Worker:
         self.server.attach(context, partitions, app, table, self._overview)
 
         async def filter_evidence(stream: Any) -> None:
-            async for event in stream.events():
-                try:
-                    await partitions.apply_fetch(event.value)
-                except Exception as error:
-                    # Faust would restart the agent and skip the span. The state may be half changed, so none is kept.
-                    partitions.abandon()
-                    self._fail(error)
+            try:
+                while True:
+                    await partitions.apply_fetch(await partitions.fetcher.take())
+            except Exception as error:
+                # Faust would restart the agent and skip the span. The state may be half changed, so none is kept.
+                partitions.abandon()
+                self._fail(error)
 
         app.agent(app.topic(context.manifest.input, acks=False), name="filter_evidence")(filter_evidence)
         return app
+
+    async def _fetch(self) -> None:
+        assert self.partitions
+        while True:
+            # Only the start raises this: the brokers may have gone since they were found up.
+            with contextlib.suppress(KafkaConnectionError):
+                async with self._cluster.client() as client:
+                    await self.partitions.fetcher.run(client)
+            await self._cluster.wait_until_up()
 
     async def _revoke(self) -> None:
         assert self.partitions

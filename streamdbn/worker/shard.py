@@ -22,11 +22,9 @@ from streamdbn.tracking.stored.store import Changes, EntityStore
 from streamdbn.worker.changelog import MANIFEST, believed, read_changelog, read_journal, require_within
 from streamdbn.worker.clock import EndWatch
 from streamdbn.worker.context import Context
-from streamdbn.worker.kafka.patches import Span
 from streamdbn.worker.kafka.producer import Tail
-from streamdbn.worker.kafka.spans import as_messages, records_in
+from streamdbn.worker.kafka.spans import Span, as_messages, records_in
 from streamdbn.worker.manifest import decode_manifest
-from streamdbn.worker.pacing import Pacer
 from streamdbn.worker.posteriors import add_posteriors
 from streamdbn.worker.rebuild import Goal, Rebuild, watermark_in
 from streamdbn.worker.rekeying import origin_of
@@ -37,7 +35,6 @@ log = logging.getLogger("streamdbn")
 _LONGEST_TICK_SECONDS = 2
 _PROGRESS_SECONDS = 10
 _GRACE_SECONDS = 1.5  # reaches back to the tick before
-_MOST_HELD = 256
 
 
 class _Rest(NamedTuple):
@@ -56,12 +53,12 @@ class Shard:
         self.source = source
         self.transactions = transactions
         self.operator = operator
+        self.held: list[Any] = []  # records that wait for the next commit
         self._context = context
         self._kafka = context.cluster.settings
-        self._pacer = Pacer(context.processor.compiled)
+        self._pacer = context.pacer
         self._end_watch = EndWatch(_GRACE_SECONDS)
         self._ticked_at = context.clock.monotonic()
-        self._held: list[Any] = []  # records that wait for the next commit
         self._held_until = 0  # the offset after them
         self._rest: _Rest | None = None
         self._misplaced: dict[int, Rejection] = {}  # by offset, of the records that have not been applied yet
@@ -70,7 +67,6 @@ class Shard:
         self._unread_journal = range(0)  # offsets
         self._needs_journal = False  # the rest of the span cannot go on until that has been read
         self._journal_read = asyncio.Event()
-        transactions.add_changed_rows = self._add_changed_rows
 
     @classmethod
     async def recover(cls, context: Context, source: TopicPartition) -> "Shard":
@@ -169,13 +165,6 @@ class Shard:
 
     async def apply(self, span: Span) -> None:
         """As much of it as the next transaction has room for. The span starts at or before the position."""
-        if self._can_hold(span):
-            trickle = list(chain.from_iterable(records_in(span, self.position)))
-            await self._screen(trickle)
-            self._held += trickle
-            self._held_until = span.end
-            self.transactions.expect(self._kafka.output)
-            return
         self._apply_held()
         self._rest = _Rest(span, self._pacer.parts(records_in(span, self.position), self.transactions.allowance))
         await self.apply_rest()
@@ -186,7 +175,7 @@ class Shard:
         span, parts = self._rest
         for records in parts:
             began = time.monotonic()
-            await self._screen(records)
+            await self.screen(records)
             try:
                 await self._context.registry.call(partial(self._apply_unless_ended, records))
             except JournalNotReadyError:
@@ -199,27 +188,34 @@ class Shard:
         self._rest = None
         self.transactions.advance(self.source, max(self.position, span.end), urgent=span.exhaustive)
 
-    async def _screen(self, records: list[Any]) -> None:
+    async def screen(self, records: list[Any]) -> bool:
+        """Notes those that are misplaced. Says whether none is waiting to be rejected."""
         if placement := self._context.placement:
             self._misplaced.update(await placement.screen(self.source.partition, self.operator.store, records))
+        return not self._misplaced
 
-    def _can_hold(self, span: Span) -> bool:
-        """A trickle is applied once for each commit, since a batch of one costs as much as a batch of a hundred.
+    def can_hold(self, span: Span) -> bool:
+        """Whether its records need nothing but the operator. A commit cannot wait for the journal."""
+        plain = not (self._rest or self._rebuild or self._misplaced or self.operator.tracker.pending)
+        return plain and span.start == self.position and self.operator.store.pages.restored
 
-        A commit cannot wait for a slow batch, for the journal, or for the schema registry.
-        """
-        if not self.operator.store.pages.restored:
-            return False
-        most = min(_MOST_HELD, self._pacer.size, self.transactions.allowance.records)
-        few = len(self._held) + span.end - self.position <= most
-        return few and span.exhaustive and not self._context.processor.compiled.config.reads_avro
+    def hold(self, records: list[Any], until: int) -> None:
+        self.held += records
+        self._held_until = until
+        self.transactions.hasten()
+
+    def release_held(self) -> None:
+        """Call once they have been applied."""
+        if self._held_until:
+            input_time = self.held[0].timestamp if self.held else None
+            self.transactions.advance(self.source, self._held_until, urgent=True, input_time=input_time)
+            self.held = []
+            self._held_until = 0
 
     def _apply_held(self) -> None:
-        records, self._held = self._held, []
-        if records:
-            self._apply_unless_ended(records)
-        if self._held_until > self.transactions.positions.get(self.source, 0):
-            self.transactions.advance(self.source, self._held_until, urgent=True)
+        if self.held:
+            self._apply_unless_ended(self.held)
+        self.release_held()
 
     def tick(self, end: int | None) -> None:
         """Call every second, with the input's high watermark if it is known.
@@ -280,7 +276,7 @@ class Shard:
     def _finish_rebuild(self) -> None:
         rebuild = self._rebuild
         assert rebuild
-        self._add_changes()  # brings the store up to date
+        self._bring_store_up_to_date()
         differing = rebuild.finish(self.operator, self._context.clock.unix())
         self._add_to_changelog(rebuild.take_changes())
         self._add_events([entity for entity, _ in differing], [event for _, event in differing])
@@ -299,6 +295,10 @@ class Shard:
             self._rebuild.withhold(output)
             return
         add_posteriors(self._context, self.transactions.outbox, self.source.partition, keys, output)
+        self.add_notices(output, records)
+
+    def add_notices(self, output: Output, records: Sequence[Any]) -> None:
+        """The rejections and alert events that have come of these records."""
         self._add_rejections(records, output)
         entities = [event.entity.encode() for event in output.events]
         self._add_events(entities, list(map(msgspec.json.encode, output.events)))
@@ -320,20 +320,17 @@ class Shard:
 
         self.transactions.reject(output.rejected, map(source_of, output.rejected))
 
-    def _add_changed_rows(self) -> None:
-        self._apply_held()
+    def settle(self) -> None:
+        """Call last before a commit takes the store's changes."""
         if self._rebuild and self.transactions.positions[self.source] >= self._rebuild.goal.until:
             self._finish_rebuild()
-        self._add_changes()
-
-    def _add_changes(self) -> None:
-        changes, output = self.operator.take_changes()
-        self._add_output(output)
-        self._add_to_changelog(changes)
-        if pages := self.operator.store.pages.take_changes():
-            self.transactions.add(self._kafka.journal, list(pages), list(pages.values()))
+        self._bring_store_up_to_date()
         if self._rebuild:
             self._add_to_changelog(self._rebuild.take_changes())
+
+    def _bring_store_up_to_date(self) -> None:
+        if output := self.operator.settle():
+            self._add_output(output)
 
     def _add_to_changelog(self, changes: Changes) -> None:
         self.transactions.add(self._kafka.changelog, list(changes), list(changes.values()))

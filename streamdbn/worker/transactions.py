@@ -11,7 +11,7 @@ from aiokafka import TopicPartition
 
 from streamdbn import limits
 from streamdbn.ingest.rejections import Rejection
-from streamdbn.worker.changelog import POSITIONS, encode_positions, require_within
+from streamdbn.worker.changelog import require_within
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka.outbox import Outbox
 from streamdbn.worker.kafka.producer import Tail
@@ -24,9 +24,8 @@ _LONGEST_WAIT_SECONDS = 0.5
 
 
 class Part(NamedTuple):
-    """What one partition puts in a transaction."""
+    """How far one partition had got when a transaction took its messages."""
 
-    outbox: Outbox
     positions: dict[TopicPartition, int]
     offsets: dict[TopicPartition, int]  # for the group
     records: int  # how much input it covers
@@ -59,7 +58,6 @@ class Transactions:
         self.commits = 0
         self.ended = False
         self.allowance = context.allowance
-        self.add_changed_rows: Callable[[], None] = _nothing  # called last before each commit
         self.on_request: Callable[[], None] = _nothing  # called when a commit may have become due sooner
         self._context = context
         self._now = context.clock.monotonic
@@ -87,9 +85,8 @@ class Transactions:
         self.unreported.add(source)
         self._request(urgent)
 
-    def expect(self, topic: str) -> None:
-        """Asks for a commit at once, which will have messages for this topic by the time that it takes the rows."""
-        self.outbox.reserve(self._context.topics[topic], self.partition)
+    def hasten(self) -> None:
+        """Asks for a commit at once."""
         self._request(urgent=True)
 
     def _request(self, urgent: bool) -> None:
@@ -130,19 +127,10 @@ class Transactions:
             self._room.clear()
             await self._room.wait()
 
-    @property
-    def destinations(self) -> list[TopicPartition]:
-        """The partitions that the next transaction is known to write to."""
-        return [self.tail.changelog, *self.outbox.partitions]
-
     def take(self, with_offsets: bool) -> Part:
-        """Nothing is awaited between taking the rows, the positions and the outbox, so they describe one moment."""
-        self.add_changed_rows()
-        positions = dict(self.positions)
-        self.add(self.tail.changelog.topic, [POSITIONS], [encode_positions(positions)])
+        """Call once the outbox has been emptied, with nothing awaited since, so that both describe one moment."""
         offsets = self._take_offsets() if with_offsets else {}
-        part = Part(self.outbox, positions, offsets, self._records, self._oldest_input)
-        self.outbox = Outbox()
+        part = Part(dict(self.positions), offsets, self._records, self._oldest_input)
         self._records = 0
         self._oldest_input = 0
         self._waiting_since = math.inf

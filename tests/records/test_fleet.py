@@ -50,8 +50,8 @@ class Watched:
         self.processor.observer = self.observe
         self.labels = [measure.label for measure in self.roster.layout.measures]
 
-    def observe(self, tracker, outcome):
-        self.roster.observe(tracker, outcome)
+    def observe(self, trackers, outcome):
+        self.roster.observe(trackers, outcome)
         self.recording.observe(outcome)
 
     def take(self, records, batch=1000, tracker=None):

@@ -24,6 +24,7 @@ from streamdbn.worker.manifest import Manifest
 from streamdbn.worker.rekeying import Rekeyer
 from streamdbn.worker.shard import Shard
 from streamdbn.worker.startup import build_context
+from streamdbn.worker.trickles import hold_trickles
 from streamdbn.worker.web.metrics import Metrics
 from tests.support import models
 from tests.support.memory_kafka import MemoryKafka, MemoryProducer, MemoryReader
@@ -58,19 +59,21 @@ class _Worker:
         """Fetches once for each partition, and commits."""
         if self.rekeyer:
             await self.rekeyer.step(self.reader)
+        fetched = {source: self.context.cluster.fetch(source, shard.position) for source, shard in self.shards.items()}
+        spans = {source: span for source, span in fetched.items() if span}
+        await hold_trickles(self.context, self.shards, spans)
         for source, shard in self.shards.items():
-            if span := self.context.cluster.fetch(source, shard.position):
-                await shard.apply(span)
+            if source in spans:
+                await shard.apply(spans[source])
             # As late as can be: only once a record has needed it, or a batch has gone by.
             await shard.read_journal()
             while shard.unfinished:
                 await self._commit([shard])
                 await shard.apply_rest()
-        await self._commit(self.shards.values())
+        await self._commit(list(self.shards.values()))
 
     async def _commit(self, shards):
-        members = [shard.transactions for shard in shards]
-        await commit(self.context, MemoryProducer(self.context.cluster), members, with_offsets=True)
+        await commit(self.context, MemoryProducer(self.context.cluster), shards, with_offsets=True)
 
 
 class Driver:

@@ -1,14 +1,13 @@
 """As much of Kafka as a partition's logic uses, in memory. It proves nothing about delivery: the real broker does."""
 
-import asyncio
 from collections import defaultdict
-from types import SimpleNamespace
 from typing import NamedTuple
 
 from aiokafka import TopicPartition
 from aiokafka.record.memory_records import MemoryRecords
 
-from streamdbn.worker.kafka.patches import Span
+from streamdbn.worker.kafka.batches import Author
+from streamdbn.worker.kafka.spans import Span
 from streamdbn.worker.kafka.topics import Topic
 
 _MESSAGE_BYTES = 1_048_588
@@ -85,18 +84,13 @@ class MemoryProducer:
     def throttled_seconds(self):
         return 0.0
 
-    async def begin(self, partitions):
-        pass
-
     async def commit(self, outbox, offsets, tails):
-        await outbox.send(self)
+        for partition, batches in outbox.batches.items():
+            for batch in batches:
+                sealed = b"".join(batch.seal(Author(1, 0, transactional=True), 0))
+                for record in MemoryRecords(sealed).next_batch():
+                    self._kafka.append(partition, record.key, record.value, record.headers)
         self._kafka.group.update(offsets)
-
-    async def send_batch(self, batch, topic, partition):
-        receipt = SimpleNamespace(offset=self._kafka.end(TopicPartition(topic, partition)))
-        for record in MemoryRecords(batch._build()).next_batch():
-            self._kafka.append(TopicPartition(topic, partition), record.key, record.value, record.headers)
-        return asyncio.sleep(0, receipt)
 
 
 class MemoryReader:

@@ -52,7 +52,7 @@ class Scene:
     def play(self, scenario):
         async def main():
             for claim, shard in zip(self.claims, self.shards, strict=True):
-                claim.enter_context(self.committer.serving(shard.transactions))
+                claim.enter_context(self.committer.serving(shard))
             running = asyncio.create_task(self.committer.run())
             await scenario(self)
             assert not running.done()

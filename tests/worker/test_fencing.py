@@ -29,21 +29,20 @@ class Writer:
     async def commit(self, *values):
         outbox = Outbox()
         outbox.add(self._topic, 0, [b"key"] * len(values), values)
-        await self.producer.begin(outbox.partitions)
         await self.producer.commit(outbox, {}, [self.tail])
 
     def hold_next_commit(self):
         """As if the process were paused after its check. Gives an event that says so, and one that wakes it."""
         paused, woken = asyncio.Event(), asyncio.Event()
-        client = self.producer._client
-        real = client.commit_transaction
+        sender = self.producer._sender
+        real = sender.commit
 
-        async def commit_transaction():
+        async def commit():
             paused.set()
             await woken.wait()
             await real()
 
-        client.commit_transaction = commit_transaction
+        sender.commit = commit
         return paused, woken
 
 
@@ -127,7 +126,7 @@ def test_of_two_open_transactions_the_second_commits_only_if_the_first_does_not(
                 await waiting
         else:
             committing.cancel()
-            await first.producer._client.abort_transaction()
+            await first.producer._sender.abort()
             await waiting
 
     assert committed_after(scenario) == [b"0", b"first" if first_commits else b"second"]

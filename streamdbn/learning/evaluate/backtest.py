@@ -22,6 +22,7 @@ from streamdbn.tracking.commands import NO_RECORD
 from streamdbn.tracking.outcomes import Outcome
 from streamdbn.tracking.signals.judging import Cause
 from streamdbn.tracking.state import Batch, Kind
+from streamdbn.tracking.together import apply_together
 from streamdbn.tracking.tracker import Tracker
 
 
@@ -81,10 +82,11 @@ class _Examiner:
         operator.processor.observer = self._observe
 
     def _withhold(self, entities: Sequence[str], batch: Batch) -> Batch:
-        for outcome in self._slicer.apply(entities, batch, Counter(), now=0):
+        owners = np.zeros(len(entities), np.int64)
+        for outcome in apply_together([self._slicer], owners, entities, batch, Counter(), now=0):
             if self._label_column is not None:
                 self._note_labels(outcome, batch.times, batch.evidence[:, self._label_column])
-            self.recorder.observe(self._slicer, outcome)
+            self.recorder.observe([self._slicer], outcome)
         evidence = batch.evidence.copy()
         evidence[:, self._withheld] = np.nan
         if self._label_column is not None:
@@ -99,7 +101,7 @@ class _Examiner:
         slices = (times[origins] - self._time.offset) // (self._time.slice or 1)
         self.labels.append(np.column_stack([entities, self.recorder.records + records, slices, labels[origins] != 0]))
 
-    def _observe(self, tracker: Tracker, outcome: Outcome) -> None:
+    def _observe(self, trackers: Sequence[Tracker], outcome: Outcome) -> None:
         entities = self.recorder.ids(list(outcome.entities))
 
         def places(found: Records) -> list[Ints]:

@@ -1,6 +1,7 @@
 """Collects the slices that a tracker hands over, so that what is learned from is just what the operator would use."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +60,7 @@ class Recorder:
             self._ids.setdefault(name, len(self._ids))
         return np.fromiter(map(self._ids.__getitem__, entities), np.int64, len(entities))
 
-    def observe(self, tracker: Tracker, outcome: Outcome) -> None:
+    def observe(self, trackers: Sequence[Tracker], outcome: Outcome) -> None:
         assert outcome.departures is not None
         entries = outcome.departures.entries
         self._entities.append(self.ids(list(outcome.entities))[entries["record"]])
@@ -70,7 +71,7 @@ class Recorder:
     def finish(self) -> Recording:
         """Takes the slices that are still open too."""
         for outcome in self._tracker.obey([Command(name, Kind.HAND_OVER) for name in self._ids], Counter()):
-            self.observe(self._tracker, outcome)
+            self.observe([self._tracker], outcome)
         entities = np.concatenate(self._entities)
         entries = np.concatenate([part.entries for part in self._parts])
         order = np.argsort(entities, kind="stable")

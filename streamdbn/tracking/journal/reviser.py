@@ -7,15 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdbn.arrays import Ints
+from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.journal.late_records import LateRecord, decode_late
 from streamdbn.tracking.journal.pages import drop_old_pages, read_stretch
 from streamdbn.tracking.journal.scripts import Revision, Script, write_script
 from streamdbn.tracking.journal.stalls import DEBT_LIMIT
 from streamdbn.tracking.outcomes import Outcome
-from streamdbn.tracking.runner import Part, Run, Runner
+from streamdbn.tracking.runner import Paging, Part, Run, Runner
 from streamdbn.tracking.stored.deltas import Changes
+from streamdbn.tracking.stored.header import Header
 from streamdbn.tracking.stored.page_store import page_key
-from streamdbn.tracking.stored.rows import Header
 from streamdbn.tracking.stored.store import EntityStore
 from streamdbn.tracking.timing import slice_of
 from streamdbn.tracking.window.explanations import Rejected, conflict_message
@@ -53,6 +54,11 @@ class _Attempt(NamedTuple):
         return [each for run, _ in self.runs for each in run.outcome.rejections if each.reason == "impossible"]
 
 
+def keep_pages(compiled: CompiledModel, store: EntityStore, paging: Paging) -> None:
+    store.pages.update(paging.changes)
+    drop_old_pages(compiled, store.pages, paging.sealed)
+
+
 class Reviser:
     """Serves one part of a batch, and owns the pieces of its outcome that come after the first."""
 
@@ -64,16 +70,15 @@ class Reviser:
         self._store = store
         self._counts = counts
 
-    def keep(self, run: Run) -> None:
+    def _keep(self, run: Run) -> None:
         self._counts.update(run.counts)
-        if run.pages:
-            self._store.pages.update(run.pages)
-            drop_old_pages(self._compiled, self._store.pages, run.sealed)
+        for paging in run.pagings.values():
+            keep_pages(self._compiled, self._store, paging)
 
     def apply(self, part: Part, records: Ints) -> Run:
         """`part` has these records of the batch, or commands in their place."""
         run = self._runner.run(part)
-        self.keep(run)
+        self._keep(run)
         self.pieces.append((run.outcome, records))
         self.rejections += [each._replace(record=int(records[each.record])) for each in run.outcome.rejections]
         return run
@@ -158,7 +163,7 @@ class Reviser:
         script = attempt.script
         records = np.array([task.request.record for task in attempt.tasks])[script.revisions]
         for run, commands in attempt.runs:
-            self.keep(run)
+            self._keep(run)
             for rejected in run.outcome.rejections:
                 command = commands[rejected.record]
                 task = attempt.tasks[script.revisions[command]]

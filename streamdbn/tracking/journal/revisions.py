@@ -22,7 +22,6 @@ from streamdbn.tracking.journal.late_records import LateRecord, encode_late
 from streamdbn.tracking.journal.pages import Stretch, read_all
 from streamdbn.tracking.journal.reviser import Request, Reviser
 from streamdbn.tracking.journal.stalls import DEBT_LIMIT
-from streamdbn.tracking.outcomes import Outcome, joined
 from streamdbn.tracking.runner import Part, Runner
 from streamdbn.tracking.state import NEVER, Kind
 from streamdbn.tracking.stored.store import EntityStore
@@ -44,14 +43,9 @@ class Revisions:
         self._idle = 0  # microseconds in which every record that came had been taken
         self._late_at = dict.fromkeys(store.waiting, 0)  # by that clock, oldest first
 
-    def apply(self, runner: Runner, part: Part, counts: Counter[str]) -> Outcome:
-        """Runs the part, and then in rounds whatever has stalled."""
+    def finish(self, runner: Runner, part: Part, stalls: Ints, counts: Counter[str]) -> Reviser:
+        """Applies, in rounds, this store's records that have stalled in a run. `stalls` must show no others."""
         reviser = Reviser(runner, self._store, counts)
-        run = runner.run(part)
-        reviser.keep(run)
-        if run.stalls is None:
-            return run.outcome
-        stalls = run.stalls
         lines: dict[int, Line] = defaultdict(deque)
         for record in np.flatnonzero(stalls).tolist():
             lines[int(part.rows[record])].append(record)
@@ -64,7 +58,7 @@ class Revisions:
             for record in records[stalls[records] == Stall.NOT_STALLED].tolist():
                 lines[int(part.rows[record])].popleft()
             lines = {row: line for row, line in lines.items() if line}
-        return joined(run.outcome, reviser.pieces, reviser.rejections)
+        return reviser
 
     def overdue(self, elapsed: int) -> list[Command]:
         """After so many microseconds in which every record that came has been taken."""

@@ -82,7 +82,6 @@ class _Changelog:
         await asyncio.sleep(self._producer.throttled_seconds())
         began = time.monotonic()
         async with asyncio.timeout(COMMIT_SECONDS):
-            await self._producer.begin(outbox.partitions)
             await self._producer.commit(outbox, {}, tails)
         self._allowance.note_commit(records, time.monotonic() - began + self._producer.throttled_seconds())
 

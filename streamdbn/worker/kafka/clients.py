@@ -1,31 +1,12 @@
 """What aiokafka's clients can do only through their private parts, each with its reason."""
 
 import asyncio
-import time
-from collections.abc import Iterable
 from typing import Any
 
 import aiokafka
 from aiokafka import TopicPartition, errors
 from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.group import HeartbeatRequest
-
-
-async def enlist(producer: Any, partitions: Iterable[TopicPartition]) -> None:
-    """Adds partitions to the transaction just begun. aiokafka does that only as part of sending to them."""
-    producer._sender.began_at = None  # its retries start quick again
-    manager = producer._txn_manager
-    manager.enlisted = asyncio.get_running_loop().create_future()
-    failed = manager._transaction_waiter
-    for partition in partitions:
-        manager.maybe_add_partition_to_txn(partition)
-    await asyncio.wait([manager.enlisted, failed], return_when=asyncio.FIRST_COMPLETED)
-    if failed.done():
-        failed.result()
-
-
-def throttled_seconds(producer: Any) -> float:
-    return max(float(producer._sender.throttled_until) - time.monotonic(), 0.0)
 
 
 async def close_client(client: Any) -> None:
@@ -40,15 +21,6 @@ async def close_client(client: Any) -> None:
             stopping.cancel()
             if isinstance(client, aiokafka.AIOKafkaProducer):
                 await _cut_off(client)
-
-
-async def abandon_transaction(producer: Any) -> None:
-    """Aborts if that can be done at once. An open transaction holds up every reader until the next claim."""
-    if producer._txn_manager.is_in_transaction():
-        aborting = asyncio.create_task(producer.abort_transaction())
-        aborting.add_done_callback(lambda task: task.cancelled() or task.exception())
-        await asyncio.wait([aborting], timeout=1)
-        aborting.cancel()
 
 
 async def _cut_off(producer: Any) -> None:

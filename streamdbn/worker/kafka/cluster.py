@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
@@ -20,8 +20,10 @@ from streamdbn.errors import ConfigError
 from streamdbn.limits import MIB
 from streamdbn.worker.kafka import clients, connections, patches, topics
 from streamdbn.worker.kafka.connections import first_answer
+from streamdbn.worker.kafka.fetching import FETCH_BYTES, PARTITION_BYTES
 from streamdbn.worker.kafka.metadata import read_topics
 from streamdbn.worker.kafka.security import NoTokenError, refuse_clear_secret, security_options
+from streamdbn.worker.kafka.sending import Sender
 from streamdbn.worker.kafka.spans import records_in
 
 log = logging.getLogger("streamdbn")
@@ -30,6 +32,7 @@ KAFKA_ERRORS = connections.KAFKA_ERRORS
 PERMANENT_ERRORS = patches.PERMANENT_ERRORS
 _REFUSED_LOGIN = (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError)
 _REMINDER_SECONDS = 30
+_START_SECONDS = 30
 _PATIENCE_SECONDS = 90  # longer than an abandoned transaction can stay open
 _IDLE_SECONDS = 180  # Event Hubs, and many a load balancer, silently drop a connection that has been idle for 240 s
 
@@ -66,7 +69,7 @@ class Cluster:
 
     def span_options(self, **more: Any) -> dict[str, Any]:
         """For a consumer of committed spans."""
-        sizes = {"max_partition_fetch_bytes": 2 * MIB, "fetch_max_bytes": 16 * MIB}
+        sizes = {"max_partition_fetch_bytes": PARTITION_BYTES, "fetch_max_bytes": FETCH_BYTES}
         return self.options(
             isolation_level="read_committed",
             enable_auto_commit=False,
@@ -147,6 +150,24 @@ class Cluster:
             yield client
         finally:
             await client.close()
+
+    @contextlib.asynccontextmanager
+    async def client(self) -> AsyncIterator[AIOKafkaClient]:
+        """Connections and metadata, for a Fetcher or a Sender."""
+        client = AIOKafkaClient(**self.options())
+        try:
+            await client.bootstrap()
+            yield client
+        finally:
+            await client.close()
+
+    @contextlib.asynccontextmanager
+    async def sender(self, transactional_id: str | None = None) -> AsyncIterator[Sender]:
+        async with self.client() as client:
+            sender = Sender(client, transactional_id, self.settings.max_request_bytes)
+            async with asyncio.timeout(_START_SECONDS):
+                await sender.start()
+            yield sender
 
     def producer(self, **more: Any) -> contextlib.AbstractAsyncContextManager[AIOKafkaProducer]:
         return _running(AIOKafkaProducer(**self.options(**more)))
@@ -230,7 +251,7 @@ class _NoAnswerError(OSError):
 @contextlib.asynccontextmanager
 async def _running(client: Any) -> AsyncIterator[Any]:
     try:
-        await asyncio.wait_for(client.start(), 30)
+        await asyncio.wait_for(client.start(), _START_SECONDS)
         yield client
     finally:
         await clients.close_client(client)

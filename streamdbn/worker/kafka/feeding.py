@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from streamdbn.config import Config
@@ -29,15 +28,13 @@ async def feeder(config: Config) -> AsyncIterator[Send]:
         topic = topics.within_requests(found, kafka)[kafka.input]
 
         async def send(keys: Sequence[bytes], values: Sequence[bytes]) -> None:
-            outbox = Outbox(transactional=False)
-            chosen = defaultdict(list)
-            for index, partition in enumerate(partitions_of(keys, Partitioner.MURMUR2, topic.partitions).tolist()):
-                chosen[partition].append(index)
-            for partition, indices in chosen.items():
-                outbox.add(topic, partition, [keys[k] for k in indices], [values[k] for k in indices])
-            await asyncio.wait_for(outbox.send(producer, singly=bool(kafka.max_request_bytes)), 60)
+            partitions = partitions_of(keys, Partitioner.MURMUR2, topic.partitions)
+            order = partitions.argsort(kind="stable").tolist()
+            outbox = Outbox()
+            outbox.add(topic, partitions[order], [keys[k] for k in order], [values[k] for k in order])
+            await asyncio.wait_for(sender.send(outbox), 60)
 
-        async with cluster.producer(enable_idempotence=True) as producer:
+        async with cluster.sender() as sender:
             yield send
     except KAFKA_ERRORS as error:
         raise BrokerError(

@@ -7,9 +7,9 @@ import numpy as np
 
 from streamdbn.arrays import Bytes, Ints
 from streamdbn.native.jit import entry, inline
-from streamdbn.native.lanes import copy, pointer, shift
 from streamdbn.native.varints import put_varint
 from streamdbn.publish.json_posteriors import Block
+from streamdbn.tracking.stored.columns import Column, copy_bytes, item_of
 
 # The most that a record takes beside its key, value and header, and that a header takes beside its name and value.
 RECORD_OVERHEAD = 21
@@ -17,22 +17,16 @@ _HEADER_OVERHEAD = 10
 _FIXED_BYTES = 3  # of a record: its attributes, its timestamp's delta and its count of headers
 
 
-class Column(NamedTuple):
-    text: Bytes
-    starts: Ints
-    lengths: Ints  # -1 for null
+Values = Sequence[bytes | None] | Block | Column
 
-    @classmethod
-    def of(cls, values: "Sequence[bytes | None] | Block") -> "Column":
-        if isinstance(values, Block):
-            starts = values.lengths.cumsum() - values.lengths
-            return cls(np.frombuffer(values.text, np.uint8), starts[::2].copy(), values.lengths[::2].copy())
-        present = [value or b"" for value in values] if None in values else values
-        lengths = np.fromiter(map(len, present), np.int64, len(values))  # type: ignore[arg-type]
-        starts = lengths.cumsum() - lengths
-        if present is not values:
-            lengths[[value is None for value in values]] = -1
-        return cls(np.frombuffer(b"".join(present), np.uint8), starts, lengths)  # type: ignore[arg-type]
+
+def column_of(values: Values) -> Column:
+    if isinstance(values, Column):
+        return values
+    if isinstance(values, Block):
+        starts = values.lengths.cumsum() - values.lengths
+        return Column(np.frombuffer(values.text, np.uint8), starts[::2].copy(), values.lengths[::2].copy())
+    return Column.of(values)
 
 
 class Table(NamedTuple):
@@ -41,12 +35,16 @@ class Table(NamedTuple):
     header: Column  # one name
     headers: Column  # its value in each record; empty if there is none
 
-    def most_bytes(self) -> Ints:
-        """For each record."""
-        sizes: Ints = RECORD_OVERHEAD + np.maximum(self.keys.lengths, 0) + np.maximum(self.values.lengths, 0)
-        if len(self.headers.lengths):
-            sizes += self.headers.lengths + (len(self.header.text) + _HEADER_OVERHEAD)
-        return sizes
+
+@entry
+def measure(table: Table, before: Ints) -> None:
+    """Fills in the most bytes that the records before each can take, and last that for them all."""
+    before[0] = 0
+    for index in range(len(table.keys.lengths)):
+        size = RECORD_OVERHEAD + max(table.keys.lengths[index], 0) + max(table.values.lengths[index], 0)
+        if len(table.headers.lengths):
+            size += _HEADER_OVERHEAD + table.header.lengths[0] + table.headers.lengths[index]
+        before[index + 1] = before[index] + size
 
 
 @inline
@@ -67,31 +65,37 @@ def _field_bytes(column: Column, index: int) -> int:
 @inline
 def _put_field(column: Column, index: int, out: Bytes, at: int) -> int:
     at = put_varint(out, at, column.lengths[index])
-    length = max(column.lengths[index], 0)
-    copy(shift(pointer(column.text), column.starts[index]), shift(pointer(out), at), length)
-    return int(at + length)
+    return copy_bytes(item_of(column, index), out, at)
+
+
+@inline
+def _put_record(table: Table, index: int, offset: int, out: Bytes, at: int) -> int:
+    has_header = len(table.headers.lengths) > 0
+    size = _FIXED_BYTES + _varint_bytes(offset) + _field_bytes(table.keys, index) + _field_bytes(table.values, index)
+    if has_header:
+        size += _field_bytes(table.header, 0) + _field_bytes(table.headers, index)
+    at = put_varint(out, at, size)
+    out[at] = 0  # no attributes
+    out[at + 1] = 0  # the batch's own timestamp
+    at = put_varint(out, at + 2, offset)
+    at = _put_field(table.keys, index, out, at)
+    at = _put_field(table.values, index, out, at)
+    at = put_varint(out, at, int(has_header))
+    if has_header:
+        at = _put_field(table.header, 0, out, at)
+        at = _put_field(table.headers, index, out, at)
+    return at
 
 
 @entry
-def frame(table: Table, start: int, end: int, offset: int, out: Bytes) -> int:
-    """Writes these records, the first at that offset in its batch, and returns their length."""
-    has_header = len(table.headers.lengths) > 0
+def frame(table: Table, runs: Ints, out: Bytes, ends: Ints) -> None:
+    """Each of `runs` is where a run of records ends, and its first offset in its batch. Run k ends at `ends[k + 1]`."""
+    start = 0
     at = 0
-    for index in range(start, end):
-        size = (
-            _FIXED_BYTES + _varint_bytes(offset) + _field_bytes(table.keys, index) + _field_bytes(table.values, index)
-        )
-        if has_header:
-            size += _field_bytes(table.header, 0) + _field_bytes(table.headers, index)
-        at = put_varint(out, at, size)
-        out[at] = 0  # no attributes
-        out[at + 1] = 0  # the batch's own timestamp
-        at = put_varint(out, at + 2, offset)
-        at = _put_field(table.keys, index, out, at)
-        at = _put_field(table.values, index, out, at)
-        at = put_varint(out, at, int(has_header))
-        if has_header:
-            at = _put_field(table.header, 0, out, at)
-            at = _put_field(table.headers, index, out, at)
-        offset += 1
-    return at
+    for run in range(len(runs)):
+        end = runs[run, 0]
+        first_offset = runs[run, 1]
+        for index in range(start, end):
+            at = _put_record(table, index, first_offset + index - start, out, at)
+        ends[run + 1] = at
+        start = end

@@ -1,12 +1,12 @@
 """The Faust app, and every use of a private part of Faust, each with its reason.
 
-Faust does membership, assignment, the agent and the table. Its own commits, producer and recovery are off.
+Faust does membership, assignment, the agent and the table. Its own fetching, commits, producer and recovery are off.
 """
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
 
 import aiokafka
 import faust
@@ -15,32 +15,10 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaConnectionError, KafkaError
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
-from faust.transport.utils import DefaultSchedulingStrategy
 from mode.threads import WorkerThread
 
 from streamdbn.errors import BrokerError
 from streamdbn.worker.kafka.assignor import Assignor
-from streamdbn.worker.kafka.patches import Span, gather_for
-
-
-class _WholeFetches(DefaultSchedulingStrategy):  # type: ignore[misc]
-    """Faust spends over 100 µs and several turns of the loop on each message, so it gets one for each fetch."""
-
-    def iterate(self, fetched: Mapping[TopicPartition, list[Span]]) -> Iterator[tuple[TopicPartition, Any]]:
-        if spans := {partition: span for partition, (span,) in fetched.items()}:
-            first = next(iter(spans))
-            # The offset is constant because Faust drops any message below the last offset that it saw.
-            yield first, aiokafka.ConsumerRecord(*first, 2**62, 0, 0, None, spans, None, 0, 1, ())
-
-
-class Fetching(NamedTuple):
-    position: int  # of the next fetch
-    end: int | None  # the high watermark, as of the last answer. Records behind an open transaction are before it
-    answered: float | None  # when that was, as a Unix time
-
-    def fresh_end(self, now: float) -> int | None:
-        """None unless the answer is recent. An idle fetch is answered twice a second."""
-        return self.end if (self.answered or 0) > now - 2 else None
 
 
 class _DaemonThread(WorkerThread):  # type: ignore[misc]
@@ -69,34 +47,21 @@ class _Thread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
         return aiokafka.AIOKafkaConsumer(partition_assignment_strategy=[self._assignor], **self.app.consumer_options)
 
     async def on_partitions_assigned(self, assigned: set[Any], generation_id: int = 0) -> None:
-        """Nothing is fetched until its partition has been claimed. The changelog never is."""
+        """This consumer is only a member of the group. The agent's own Fetcher reads the partitions."""
         self._consumer.pause(*self._consumer.assignment())
         await super().on_partitions_assigned(assigned, generation_id)
 
-    async def fetch_from(self, partition: TopicPartition, offset: int) -> None:
-        if partition in self._consumer.assignment() and not self._consumer._subscription.reassignment_in_progress:
-            self._consumer.seek(partition, offset)
-            self._consumer.resume(partition)
-
-    async def stop_fetching(self, partition: TopicPartition) -> None:
-        if partition in self._consumer.assignment() and not self._consumer._subscription.reassignment_in_progress:
-            self._consumer.pause(partition)
-
-    async def fetching(self) -> dict[TopicPartition, Fetching]:
-        """Also raises what has stopped the consumer's own tasks, which Faust never looks at."""
+    async def check(self) -> None:
+        """Raises what has stopped the consumer's own tasks, which Faust never looks at."""
         self._consumer._coordinator.check_errors()
         for task in (self._consumer._fetcher._fetch_task, self._consumer._client._sync_task):
             if task.done():
                 raise BrokerError(
                     f"The consumer has stopped: {task.cancelled() or task.exception()!r}. Start the worker again."
                 )
-        assignment = self._consumer._subscription.subscription and self._consumer._subscription.subscription.assignment
-        states = {partition: assignment.state_value(partition) for partition in assignment.tps} if assignment else {}
-        return {
-            partition: Fetching(state.position, state.highwater, state.timestamp and state.timestamp / 1000)
-            for partition, state in states.items()
-            if state.has_valid_position and not state.paused
-        }
+        # aiokafka leaves the group if this has not been entered for five minutes, as is right for a worker that hangs.
+        with self._consumer._subscription.fetch_context():
+            pass
 
 
 class _Consumer(driver.Consumer):  # type: ignore[misc]
@@ -105,13 +70,6 @@ class _Consumer(driver.Consumer):  # type: ignore[misc]
 
     async def perform_seek(self) -> None:
         """The group's offsets are for lag monitors only. A partition's position is in its changelog."""
-
-    def highwater(self, partition: Any) -> int:
-        """Faust asks on every message, from the wrong thread, and fails if a rebalance has just begun."""
-        return 0
-
-    def on_buffer_full(self, partition: Any) -> None:
-        """A full queue holds up the next event anyway. Pausing one partition would stall aiokafka's fetches of all."""
 
     def verify_event_path(self, now: float, partition: Any) -> None:
         """Faust would warn that it has never committed."""
@@ -136,11 +94,7 @@ class _Tables(TableManager):  # type: ignore[misc]
     async def on_rebalance(
         self, assigned: set[Any], revoked: set[Any], added: set[Any], generation_id: int = 0
     ) -> None:
-        """This runs within the rebalance, so no other can begin while the flow is resumed."""
-        self.app.consumer.resume_partitions(assigned)
-        self.app.flow_control.resume()
-        self.app.consumer.resume_flow()
-        await self.app._fetcher.maybe_start()
+        """This runs within the rebalance, so no other can begin meanwhile."""
         self.app.on_rebalance_end()
         self.app.on_assigned({TopicPartition(*each) for each in assigned})
 
@@ -151,7 +105,7 @@ class _Boot(faust.App.BootStrategy):  # type: ignore[misc]
 
 
 class BatchApp(faust.App):  # type: ignore[misc]
-    """Each event's value is a dict with a Span for some of the partitions."""
+    """Its agent takes whole fetches. Faust's own streams spend over 100 µs on each message."""
 
     BootStrategy = _Boot
 
@@ -178,8 +132,6 @@ class BatchApp(faust.App):  # type: ignore[misc]
             table_standby_replicas=0,
             value_serializer="raw",
             stream_wait_empty=False,
-            stream_buffer_maxsize=1,
-            ConsumerScheduler=_WholeFetches,
             TableManager=_Tables,
             PartitionAssignor=Assignor,
         )
@@ -191,13 +143,8 @@ class BatchApp(faust.App):  # type: ignore[misc]
         """Nothing is kept on disk."""
 
     async def _on_partitions_revoked(self, revoked: set[Any]) -> None:
-        """Faust stops the flow of events first."""
         await super()._on_partitions_revoked(revoked)
         await self.on_revoked()
-
-    def gather_for(self, seconds: float) -> None:
-        """Sets the least time from one fetch to the next."""
-        gather_for(self.consumer._thread._consumer, seconds)
 
     @property
     def confirmed_at(self) -> float:
@@ -205,23 +152,14 @@ class BatchApp(faust.App):  # type: ignore[misc]
         consumer = self.consumer._thread._consumer
         return float(consumer._coordinator.confirmed_at) if consumer and consumer._coordinator else 0.0
 
-    async def fetch_from(self, partition: TopicPartition, offset: int) -> None:
-        await self.consumer._thread.call_thread(self.consumer._thread.fetch_from, partition, offset)
-
-    async def stop_fetching(self, partition: TopicPartition) -> None:
-        """Until the next `fetch_from`."""
-        await self.consumer._thread.call_thread(self.consumer._thread.stop_fetching, partition)
-
-    async def fetching(self) -> dict[TopicPartition, Fetching]:
+    async def check(self) -> None:
         """Raises if any part of Faust has crashed. Left alone, it would log that and hang."""
-        for service in (self, self.consumer, self._fetcher):
+        for service in (self, self.consumer):
             if isinstance(service.crash_reason, KafkaError):
                 raise service.crash_reason
             if service.crashed:
                 raise BrokerError(f"Faust has stopped: {service.crash_reason!r}. Start the worker again.")
-        if self._fetcher.started and self._fetcher._shutdown.is_set():
-            raise BrokerError("Faust has stopped fetching. Start the worker again.")
-        return dict(await self.consumer._thread.call_thread(self.consumer._thread.fetching))
+        await self.consumer._thread.call_thread(self.consumer._thread.check)
 
     async def leave(self) -> None:
         """Leaves the group at once. Faust's own shutdown does so last, after waiting out its polls."""

@@ -5,6 +5,7 @@ aiokafka stops at version 5, and its public call lets the broker create a missin
 
 import base64
 from collections.abc import Sequence
+from functools import lru_cache
 from io import BytesIO
 from typing import Any, NamedTuple
 
@@ -35,8 +36,13 @@ async def read_topics(
 
 async def read_layouts(client: AIOKafkaClient, node: int, topics: Sequence[str], create: bool) -> dict[str, Layout]:
     """Of those topics that exist."""
+    return dict(_layouts_in(await client.send(node, _Metadata(topics, create, with_rights=False))))
+
+
+@lru_cache(4)
+def _layouts_in(response: Any) -> dict[str, Layout]:
     layouts = {}
-    for entry in await read_topics(client, node, topics, create):
+    for entry in response.to_object()["topics"]:
         if errors.for_code(entry["error_code"]) is errors.TopicAuthorizationFailedError:
             raise ConfigError(
                 f"This user may not use the topic {entry['topic']}. Grant the rights that docs/clusters.md lists."

@@ -1,22 +1,22 @@
 """The messages of a transaction that have not been sent yet, already packed into Kafka's batches."""
 
-import asyncio
-from collections import deque
-from collections.abc import Sequence
-from itertools import starmap
-from typing import Any
+from functools import cache
+from itertools import pairwise
 
 import numpy as np
-from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka import TopicPartition
 
+from streamdbn.arrays import Ints
 from streamdbn.config.kafka import Compression
-from streamdbn.publish.json_posteriors import Block
+from streamdbn.tracking.stored.columns import Column
 from streamdbn.worker.kafka.batches import Batch
-from streamdbn.worker.kafka.framing import Column, Table, frame
+from streamdbn.worker.kafka.framing import Table, Values, column_of, frame, measure
 from streamdbn.worker.kafka.topics import Topic
 
 _MOST_BATCH_BYTES = 1_000_000
 _NOTHING = Column.of([])
+
+_place = cache(TopicPartition)
 
 
 def warm_up() -> None:
@@ -25,73 +25,85 @@ def warm_up() -> None:
 
 
 class Outbox:
-    def __init__(self, transactional: bool = True, compression: Compression = "none") -> None:
-        self._compression = compression
-        self._transactional = transactional
-        self._batches: dict[tuple[str, int], list[Any]] = {}
+    """Owns each partition's batches, in order."""
+
+    def __init__(self, compression: Compression = "none") -> None:
+        self.compression = compression
+        self.batches: dict[TopicPartition, list[Batch]] = {}
         self.bytes = 0
 
-    def reserve(self, topic: Topic, partition: int) -> list[Any]:
-        """Counts it among `partitions`, and gives its batches."""
-        return self._batches.setdefault((topic.name, partition % topic.partitions), [])
+    @property
+    def partitions(self) -> list[TopicPartition]:
+        return list(self.batches)
 
     def add(
         self,
         topic: Topic,
-        partition: int,
-        keys: Sequence[bytes | None],
-        values: Sequence[bytes | None] | Block,
-        header: tuple[str, Sequence[bytes]] | None = None,
+        partition: int | Ints,
+        keys: Values,
+        values: Values,
+        header: tuple[str, Values] | None = None,
     ) -> None:
-        """`header` is a name, and its value in each message."""
-        if not keys:
-            return
-        headers = (Column.of([header[0].encode()]), Column.of(header[1])) if header else (_NOTHING, _NOTHING)
-        table = Table(Column.of(keys), Column.of(values), *headers)
-        room = min(topic.message_bytes, _MOST_BATCH_BYTES)
-        batches = self.reserve(topic, partition)
-        ends = table.most_bytes().cumsum()
-        start = used = 0
-        while start < len(keys):
-            if not batches or batches[-1].size() + ends[start] - used > room:
-                batches.append(Batch(self._transactional))
-            batch = batches[-1]
-            end = max(start + 1, int(ends.searchsorted(used + room - batch.size(), "right")))
-            out = np.empty(ends[end - 1] - used, np.uint8)
-            batch.extend(out[: frame(table, start, end, batch.record_count(), out)], end - start)
-            start = end
-            used = int(ends[end - 1])
-        self.bytes += used
+        """`partition` is that of all the messages, or of each. It is quickest if each partition's are together.
 
-    @property
-    def partitions(self) -> list[TopicPartition]:
-        return list(starmap(TopicPartition, self._batches))
+        `header` is a name, and its value in each message.
+        """
+        key_column = column_of(keys)
+        count = len(key_column.lengths)
+        if not count:
+            return
+        headers = (Column.of([header[0].encode()]), column_of(header[1])) if header else (_NOTHING, _NOTHING)
+        table = Table(key_column, column_of(values), *headers)
+        before = np.empty(count + 1, np.int64)  # the most bytes that the messages before each can take
+        measure(table, before)
+        batches, runs = self._fill(topic, _stretches(partition, count), before)
+        out = np.empty(before[count], np.uint8)
+        ends = np.zeros(len(runs) + 1, np.int64)
+        frame(table, np.array(runs), out, ends)
+        framed = out.data
+        for batch, (start, end) in zip(batches, pairwise(ends.tolist()), strict=True):
+            batch.records.append(framed[start:end])
+        self.bytes += len(out)
+
+    def _fill(
+        self, topic: Topic, stretches: list[tuple[int, int]], before: Ints
+    ) -> tuple[list[Batch], list[tuple[int, int]]]:
+        """Shares the messages out among batches. Gives each run's batch, and its end and first offset."""
+        room = min(topic.message_bytes, _MOST_BATCH_BYTES)
+        chosen = []
+        runs = []
+        start = 0
+        used = 0
+        for partition, last in stretches:
+            batches = self.batches.setdefault(_place(topic.name, partition % topic.partitions), [])
+            while start < last:
+                if not batches or batches[-1].most_bytes + before.item(start + 1) - used > room:
+                    batches.append(Batch())
+                batch = batches[-1]
+                reach = used + room - batch.most_bytes
+                end = last
+                if before.item(last) > reach:
+                    end = max(start + 1, int(before.searchsorted(reach, "right")) - 1)
+                chosen.append(batch)
+                runs.append((end, batch.count))
+                batch.count += end - start
+                batch.most_bytes += before.item(end) - used
+                start = end
+                used = before.item(end)
+        return chosen, runs
 
     def absorb(self, other: "Outbox") -> None:
         """Takes over its messages, which go after these."""
-        for place, batches in other._batches.items():
-            self._batches.setdefault(place, []).extend(batches)
+        for place, batches in other.batches.items():
+            self.batches.setdefault(place, []).extend(batches)
         self.bytes += other.bytes
-        other._batches = {}
+        other.batches = {}
+        other.bytes = 0
 
-    async def send(self, producer: AIOKafkaProducer, singly: bool = False) -> dict[tuple[str, int], range]:
-        """Gives the offsets from each partition's first message to its last. `singly` sends one batch a request.
 
-        It awaits every send, since a commit does not look at their results.
-        """
-        written: dict[tuple[str, int], range] = {}
-        waiting = {place: deque(batches) for place, batches in self._batches.items() if batches}
-        self._batches = {}
-        while waiting:
-            places = [next(iter(waiting))] if singly else list(waiting)
-            batches = [waiting[place].popleft() for place in places]
-            deliveries = []
-            for (topic, partition), batch in zip(places, batches, strict=True):
-                batch.compression = self._compression
-                deliveries.append(await producer.send_batch(batch, topic, partition=partition))
-            for place, batch, receipt in zip(places, batches, await asyncio.gather(*deliveries), strict=True):
-                first = written[place].start if place in written else receipt.offset
-                written[place] = range(first, receipt.offset + batch.record_count())
-                if not waiting[place]:
-                    del waiting[place]
-        return written
+def _stretches(partition: int | Ints, count: int) -> list[tuple[int, int]]:
+    """For each run of messages to one partition: that partition, and where the run ends."""
+    if not isinstance(partition, np.ndarray):
+        return [(partition, count)]
+    (lasts,) = (partition[1:] != partition[:-1]).nonzero()
+    return [*zip(partition[lasts].tolist(), (lasts + 1).tolist(), strict=True), (partition.item(-1), count)]

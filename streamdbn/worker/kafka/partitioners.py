@@ -7,7 +7,7 @@ import numpy as np
 
 from streamdbn.arrays import Bytes, Ints
 from streamdbn.native.jit import entry, inline
-from streamdbn.worker.kafka.framing import Column
+from streamdbn.tracking.stored.columns import Column
 
 _WORD = 0xFFFFFFFF
 _SIGN = 0x80000000

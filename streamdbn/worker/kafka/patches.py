@@ -3,19 +3,19 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Awaitable
+from typing import Any
 
 import aiokafka
-from aiokafka import TopicPartition, errors
+from aiokafka import errors
 from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.fetcher import Fetcher, FetchResult
 from aiokafka.consumer.group_coordinator import GroupCoordinator
-from aiokafka.producer import sender
-from aiokafka.producer.transaction_manager import TransactionManager
+from aiokafka.protocol.struct import Struct
 
 from streamdbn.limits import MIB
-from streamdbn.worker.kafka import connections
+from streamdbn.worker.kafka import connections, wire
+from streamdbn.worker.kafka.spans import read_span
 
 log = logging.getLogger("streamdbn")
 
@@ -35,17 +35,16 @@ PERMANENT_ERRORS = (
     errors.IncompatibleBrokerVersion,
 )
 
-RETRY_BACKOFF_MS = 2
-_LONGEST_BACKOFF_SECONDS = 0.5
-_BACKOFF_SHARE = 0.05  # of the time that the transaction has taken so far
 _REJOIN_SECONDS = 1
+_JOINED_BYTES = 256 * 1024  # a smaller request is quicker to copy than to write piece by piece
 _FETCH_SECONDS = 0.005  # the least from one fetch to the next
 
 
 def apply_patches() -> None:
     """Changes aiokafka for the whole process. Calling it again changes nothing more."""
     connections.apply_patches()
-    AIOKafkaConnection.send = _send_unless_closed
+    AIOKafkaConnection.send = _send_in_pieces
+    Struct.decode = classmethod(wire.read_message)
     FetchResult.getall = _take_span
     Fetcher._proc_fetch_request = _paced_fetch
     Fetcher.asked_at = 0.0
@@ -53,45 +52,8 @@ def apply_patches() -> None:
     GroupCoordinator._do_heartbeat = _noted_heartbeat
     GroupCoordinator.confirmed_at = 0.0
     GroupCoordinator._push_error_to_user = _rejoin_unless_permanent
-    sender.BaseHandler.__init__ = _with_growing_backoff
-    sender.Sender.began_at = None
-    sender.SendProduceReqHandler.handle_response = _noted_throttle
-    sender.Sender.throttled_until = 0.0
-    TransactionManager.increment_sequence_number = _next_sequence
-    TransactionManager.partition_added = _noted_addition
-    TransactionManager.enlisted = None
-    # A transaction that follows another at once is often told to try again. aiokafka's 20 ms wait shows in latency.
-    sender.BACKOFF_OVERRIDE = RETRY_BACKOFF_MS / 1000
     # At its default of 64 KiB, the socket is paused and resumed many times for each fetch.
     aiokafka.conn.READER_LIMIT = 32 * MIB
-
-
-class Span(NamedTuple):
-    """One partition's share of a fetch. It covers the offsets [start, end), markers and aborted records included."""
-
-    start: int
-    end: int
-    batches: list[Any]  # of committed records, not yet unpacked; the first may begin before `start`
-    exhaustive: bool  # whether it reached the end of what can be read, which an open transaction may cut short
-
-
-def _committed_batches(source: Any) -> Iterator[Any]:
-    while source._records.has_next():
-        batch = source._records.next_batch()
-        if batch.producer_id is not None:
-            source._consume_aborted_up_to(batch.base_offset)
-        if batch.is_control_batch:
-            # Compaction can leave a marker with no record, on which aiokafka's own loop raises.
-            marker = next(iter(batch), None)
-            if marker is not None and marker.key[2:4] == b"\0\0":
-                source._aborted_producers.discard(batch.producer_id)
-        elif not batch.validate_crc():
-            raise errors.CorruptRecordException(
-                f"{source._tp.topic}[{source._tp.partition}] fails its checksum at offset {batch.base_offset}"
-            )
-        elif not (batch.is_transactional and batch.producer_id in source._aborted_producers):
-            yield batch
-        source.next_fetch_offset = batch.next_offset
 
 
 def _take_span(result: Any, max_records: int | None = None, stock: Any = FetchResult.getall) -> list[Any]:
@@ -101,13 +63,14 @@ def _take_span(result: Any, max_records: int | None = None, stock: Any = FetchRe
         return stock(result, max_records)  # type: ignore[no-any-return]
     if not result.check_assignment(result._topic_partition):
         return []
-    start = source.next_fetch_offset
-    batches = list(_committed_batches(source))
+    partition = result._topic_partition
+    stable = result._assignment.state_value(partition).lso or 0
+    span = read_span(partition, source._records, source.next_fetch_offset, stable, source._aborted_transactions)
+    source.next_fetch_offset = span.end
     result._update_position()
     # Its unused generator refers back to it, which would keep the fetched bytes until the next, rare, collection.
     result._partition_records = source._records_iterator = None
-    stable = result._assignment.state_value(result._topic_partition).lso
-    return [Span(start, source.next_fetch_offset, batches, source.next_fetch_offset >= (stable or 0))]
+    return [span]
 
 
 def as_spans(value: bytes) -> bytes:
@@ -131,16 +94,28 @@ async def _paced_fetch(fetcher: Any, *arguments: Any, stock: Any = Fetcher._proc
     return await stock(fetcher, *arguments)
 
 
-def _next_sequence(manager: Any, partition: TopicPartition, increment: int) -> None:
-    """Kafka's sequence numbers wrap to 0. aiokafka's wrap to -2**31, which the broker refuses."""
-    manager._sequence_numbers[partition] = (manager._sequence_numbers[partition] + increment) % 2**31
-
-
-def _send_unless_closed(connection: Any, *arguments: Any, stock: Any = AIOKafkaConnection.send, **keywords: Any) -> Any:
-    """uvloop raises RuntimeError on a socket that has just been reset. That would silently end aiokafka's own tasks."""
-    if connection._writer is not None and connection._writer.is_closing():
+def _send_in_pieces(connection: Any, request: Any, expect_response: bool = True) -> Awaitable[Any]:
+    """Without copying its records. Every request of ours has a response."""
+    # uvloop raises RuntimeError on a socket that has just been reset. That would silently end aiokafka's own tasks.
+    if connection._writer is None or connection._writer.is_closing():
         connection.close()
-    return stock(connection, *arguments, **keywords)
+        raise errors.KafkaConnectionError(f"No connection to the broker at {connection.host}:{connection.port}")
+    message = request.prepare(connection._versions)
+    number = connection._next_correlation_id()
+    pieces: wire.Pieces = []
+    wire.write_message(message.build_request_header(number, connection._client_id), pieces)
+    wire.write_message(message, pieces)
+    size = sum(map(len, pieces))
+    pieces.insert(0, size.to_bytes(4))
+    connection._writer.writelines(pieces if size > _JOINED_BYTES else [b"".join(pieces)])
+    response = connection._loop.create_future()
+    connection._requests.append((number, message, response))
+    return _within(connection._request_timeout, response)
+
+
+async def _within(seconds: float, response: Awaitable[Any]) -> Any:
+    async with asyncio.timeout(seconds):
+        return await response
 
 
 async def _noted_heartbeat(coordinator: Any, stock: Any = GroupCoordinator._do_heartbeat) -> bool:
@@ -163,26 +138,3 @@ async def _rejoin_unless_permanent(
     await asyncio.wait([coordinator._closing], timeout=_REJOIN_SECONDS)
     coordinator.coordinator_dead()
     coordinator.request_rejoin()
-
-
-def _with_growing_backoff(handler: Any, owner: Any, stock: Any = sender.BaseHandler.__init__) -> None:
-    """A producer's first retries must be quick, for latency. Kept up through an outage, they would flood the broker."""
-    stock(handler, owner)
-    now = time.monotonic()
-    owner.began_at = owner.began_at or now
-    grown = min(_BACKOFF_SHARE * (now - owner.began_at), _LONGEST_BACKOFF_SECONDS)
-    handler._default_backoff = max(handler._default_backoff, grown)
-
-
-def _noted_throttle(handler: Any, response: Any, stock: Any = sender.SendProduceReqHandler.handle_response) -> None:
-    """A broker that enforces a quota answers at once, and then reads nothing for as long as its answer says."""
-    if response.throttle_time_ms:
-        until = time.monotonic() + response.throttle_time_ms / 1000
-        handler._sender.throttled_until = max(handler._sender.throttled_until, until)
-    stock(handler, response)
-
-
-def _noted_addition(manager: Any, partition: TopicPartition, stock: Any = TransactionManager.partition_added) -> None:
-    stock(manager, partition)
-    if manager.enlisted and not manager.enlisted.done() and not manager.partitions_to_add():
-        manager.enlisted.set_result(None)

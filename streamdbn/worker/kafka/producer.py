@@ -9,19 +9,20 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from aiokafka import AIOKafkaClient, AIOKafkaProducer, TopicPartition, errors
+from aiokafka import AIOKafkaClient, TopicPartition, errors
 
-from streamdbn.worker.kafka import clients, patches
-from streamdbn.worker.kafka.cluster import Cluster
+from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, Cluster
 from streamdbn.worker.kafka.metadata import Layout, read_layouts
 from streamdbn.worker.kafka.outbox import Outbox
+from streamdbn.worker.kafka.sending import TRANSACTION_SECONDS, Sender
 from streamdbn.worker.kafka.topics import Topics
 
-COMMIT_SECONDS = 30
+COMMIT_SECONDS = TRANSACTION_SECONDS
+_ABORT_SECONDS = 1
 # Less than it takes to delete a topic, make it again and fill it, and for a consumer to find it.
 _CONFIRMED_SECONDS = 0.25
 _RETRY_SECONDS = 0.05
@@ -42,9 +43,6 @@ class Producer(Protocol):
     def throttled_seconds(self) -> float:
         """For how much longer a quota keeps a broker from reading this producer's requests."""
 
-    async def begin(self, partitions: Iterable[TopicPartition]) -> None:
-        """`partitions` are those that the transaction is known to write to."""
-
     async def commit(self, outbox: Outbox, offsets: Mapping[TopicPartition, int], tails: Sequence[Tail]) -> None:
         """Commits the messages and the group's offsets, or raises. The outbox must write to each of the `tails`."""
 
@@ -52,7 +50,7 @@ class Producer(Protocol):
 class TopicGuard:
     """Stops a commit if a topic that state is built on is not the one that the worker started with.
 
-    aiokafka knows topics by name alone, so it would read on from the old offset in a topic that was made again.
+    A fetch knows a topic by name alone, so it would read on from the old offset in a topic that was made again.
     One guard serves all of a worker's partitions.
     """
 
@@ -62,14 +60,14 @@ class TopicGuard:
         self._confirmed_at = -math.inf
         self._asking = asyncio.Lock()
 
-    async def confirm(self, producer: AIOKafkaProducer, written: TopicPartition) -> None:
+    async def confirm(self, client: AIOKafkaClient, written: TopicPartition) -> None:
         """Asks the leader of a partition that the commit has to wait for anyway."""
         oldest = time.monotonic() - _CONFIRMED_SECONDS
         async with self._asking:
             if self._confirmed_at >= oldest:
                 return
             asked_at = time.monotonic()
-            layouts = await self._ask(producer.client, written)
+            layouts = await self._ask(client, written)
             ids = {name: layout.id for name, layout in layouts.items()}
             if ids != self._ids or layouts[self._tracked.name].partitions != self._tracked.partitions:
                 # The broker may only be behind. The failed commit is followed by a closer look.
@@ -87,31 +85,26 @@ class TopicGuard:
 
 
 class _KafkaProducer:
-    def __init__(self, client: AIOKafkaProducer, cluster: Cluster, guard: TopicGuard) -> None:
-        self._client = client
+    def __init__(self, sender: Sender, cluster: Cluster, guard: TopicGuard) -> None:
+        self._sender = sender
         self._cluster = cluster
         self._guard = guard
 
     def throttled_seconds(self) -> float:
-        return clients.throttled_seconds(self._client)
-
-    async def begin(self, partitions: Iterable[TopicPartition]) -> None:
-        await self._client.begin_transaction()
-        await clients.enlist(self._client, partitions)
+        return self._sender.throttled_seconds()
 
     async def commit(self, outbox: Outbox, offsets: Mapping[TopicPartition, int], tails: Sequence[Tail]) -> None:
-        kafka = self._cluster.settings
         if tails:
-            # First, since aiokafka would retry a send to a deleted topic until the deadline.
-            await self._guard.confirm(self._client, tails[0].changelog)
-        written = await outbox.send(self._client, singly=kafka.max_request_bytes is not None)
+            # First, since a send to a deleted topic would be tried again until the deadline.
+            await self._guard.confirm(self._sender.client, tails[0].changelog)
+        written = await self._sender.send(outbox)
         await self._require_sole_writer(tails, written)
         if offsets:
             # After the records: sent side by side, the broker makes the records wait and try again.
-            await self._client.send_offsets_to_transaction(dict(offsets), kafka.app)
-        await self._client.commit_transaction()
+            await self._sender.send_offsets(offsets, self._cluster.settings.app)
+        await self._sender.commit()
 
-    async def _require_sole_writer(self, tails: Sequence[Tail], written: Mapping[tuple[str, int], range]) -> None:
+    async def _require_sole_writer(self, tails: Sequence[Tail], written: Mapping[TopicPartition, range]) -> None:
         """Raises if anything was committed between a tail and this transaction's first write. Moves the tails on."""
         checks = []
         for tail in tails:
@@ -122,7 +115,8 @@ class _KafkaProducer:
                 checks.append(self._require_no_commit(tail.changelog, tail.end, own.start))
             tail.end = own.stop
             tail.writer = self
-        await asyncio.gather(*checks)
+        if checks:
+            await asyncio.gather(*checks)
 
     async def _require_no_commit(self, changelog: TopicPartition, start: int, end: int) -> None:
         """Waits for the transactions that are open between those offsets."""
@@ -134,13 +128,11 @@ class _KafkaProducer:
 @contextlib.asynccontextmanager
 async def fencing_producer(cluster: Cluster, partition: int, guard: TopicGuard) -> AsyncIterator[Producer]:
     """Starting it fences whichever producer had this partition's id, and ends that one's transaction."""
-    kafka = cluster.settings
-    async with cluster.producer(
-        transactional_id=kafka.transactional_id(partition),
-        transaction_timeout_ms=COMMIT_SECONDS * 1000,
-        retry_backoff_ms=patches.RETRY_BACKOFF_MS,
-    ) as client:
+    async with cluster.sender(cluster.settings.transactional_id(partition)) as sender:
         try:
-            yield _KafkaProducer(client, cluster, guard)
+            yield _KafkaProducer(sender, cluster, guard)
         finally:
-            await clients.abandon_transaction(client)
+            # If it can be done at once. An open transaction holds up every reader until the next claim.
+            with contextlib.suppress(*KAFKA_ERRORS):
+                async with asyncio.timeout(_ABORT_SECONDS):
+                    await sender.abort()

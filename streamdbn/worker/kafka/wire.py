@@ -1,0 +1,165 @@
+"""Reads and writes the messages of Kafka's protocol, from aiokafka's own schemas of them.
+
+aiokafka makes several calls for each field, and copies a request's records once for each level that they are nested in.
+Here a run of numbers is one call, and a request is a list of pieces that the socket takes as they are.
+"""
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from io import BytesIO
+from itertools import groupby, starmap
+from typing import Any
+
+from aiokafka.protocol import types
+from aiokafka.protocol.metadata import MetadataRequest
+
+Pieces = list[Any]  # of bytes, or views of them
+Writer = Callable[[Any, Pieces], None]
+Reader = Callable[[BytesIO], Any]
+
+_CODES = {types.Int8: "b", types.Int16: "h", types.Int32: "i", types.Int64: "q", types.Boolean: "?"}
+_LENGTH = struct.Struct(">i")
+_NULL = -1
+
+
+def _runs(fields: Sequence[Any]) -> list[tuple[Any, int]]:
+    """Neighbouring numbers become one `struct.Struct`. Each entry comes with how many fields it stands for."""
+    runs: list[tuple[Any, int]] = []
+    for are_numbers, group in groupby(fields, key=_CODES.__contains__):
+        kinds = list(group)
+        if are_numbers:
+            runs.append((struct.Struct(">" + "".join(map(_CODES.__getitem__, kinds))), len(kinds)))
+        else:
+            runs += [(kind, 1) for kind in kinds]
+    return runs
+
+
+def _row_of_numbers(kind: Any) -> struct.Struct | None:
+    """If that is what this is."""
+    if isinstance(kind, types.Schema) and kind.fields and all(field in _CODES for field in kind.fields):
+        row: struct.Struct = _runs(kind.fields)[0][0]
+        return row
+    return None
+
+
+@cache
+def writer(kind: Any) -> Writer:
+    """A function that appends a value of this type. For `Bytes`, the value may itself be a list of pieces."""
+    if isinstance(kind, types.Schema):
+        return _row_writer(kind.fields)
+    if type(kind) is types.Array:
+        return _array_writer(kind.array_of)
+    if kind is types.Bytes:
+        return _write_bytes
+    encode = lru_cache(64)(kind.encode) if isinstance(kind, types.String) else kind.encode
+    return lambda value, pieces: pieces.append(encode(value))
+
+
+def _row_writer(fields: Sequence[Any]) -> Writer:
+    steps: list[tuple[int, int, Any, Any]] = []
+    start = 0
+    for kind, count in _runs(fields):
+        numbers = isinstance(kind, struct.Struct)
+        steps.append((start, start + count, kind.pack if numbers else None, None if numbers else writer(kind)))
+        start += count
+
+    def write(row: Sequence[Any], pieces: Pieces) -> None:
+        for start, end, pack, write_field in steps:
+            if pack:
+                pieces.append(pack(*row[start:end]))
+            else:
+                write_field(row[start], pieces)
+
+    return write
+
+
+def _array_writer(item_kind: Any) -> Writer:
+    numbers = _row_of_numbers(item_kind)
+    write_item = writer(item_kind)
+
+    def write(items: Sequence[Any] | None, pieces: Pieces) -> None:
+        pieces.append(_LENGTH.pack(_NULL if items is None else len(items)))
+        if not items:
+            return
+        if numbers:
+            pieces += starmap(numbers.pack, items)
+        elif item_kind in _CODES:
+            pieces.append(struct.pack(f">{len(items)}{_CODES[item_kind]}", *items))
+        else:
+            for item in items:
+                write_item(item, pieces)
+
+    return write
+
+
+def _write_bytes(value: bytes | Pieces | None, pieces: Pieces) -> None:
+    if isinstance(value, list):
+        pieces.append(_LENGTH.pack(sum(map(len, value))))
+        pieces += value
+    else:
+        pieces.append(types.Bytes.encode(value))
+
+
+@cache
+def reader(kind: Any) -> Reader:
+    """A function that reads a value of this type."""
+    if isinstance(kind, types.Schema):
+        return _row_reader(kind.fields)
+    if type(kind) is types.Array:
+        return _array_reader(kind.array_of)
+    decode: Reader = kind.decode
+    return decode
+
+
+def _row_reader(fields: Sequence[Any]) -> Reader:
+    steps: list[tuple[Any, Any]] = [
+        (kind, None) if isinstance(kind, struct.Struct) else (None, reader(kind)) for kind, _ in _runs(fields)
+    ]
+
+    def read(data: BytesIO) -> tuple[Any, ...]:
+        row: tuple[Any, ...] = ()
+        for numbers, read_field in steps:
+            row += numbers.unpack(data.read(numbers.size)) if numbers else (read_field(data),)
+        return row
+
+    return read
+
+
+def _array_reader(item_kind: Any) -> Reader:
+    numbers = _row_of_numbers(item_kind)
+    read_item = reader(item_kind)
+
+    def read(data: BytesIO) -> list[Any] | None:
+        (count,) = _LENGTH.unpack(data.read(_LENGTH.size))
+        if count <= 0:
+            return None if count == _NULL else []
+        if not numbers:
+            return [read_item(data) for _ in range(count)]
+        rows = list(numbers.iter_unpack(data.read(count * numbers.size)))
+        if len(rows) < count:
+            raise ValueError("a message from Kafka ends too soon")
+        return rows
+
+    return read
+
+
+def write_message(message: Any, pieces: Pieces) -> None:
+    """A request, or its header."""
+    schema = message.SCHEMA
+    writer(schema)([vars(message)[name] for name in schema.names], pieces)
+
+
+def read_message(kind: Any, data: BytesIO | bytes) -> Any:
+    """A response of this class, or its header."""
+    if isinstance(data, bytes):
+        data = BytesIO(data)
+    if getattr(kind, "API_KEY", None) == MetadataRequest.API_KEY:
+        return _read_metadata(kind, data.read())
+    return kind(*reader(kind.SCHEMA)(data))
+
+
+@lru_cache(8)
+def _read_metadata(kind: Any, data: bytes) -> Any:
+    """It is asked for several times a second, lists every partition, and is nearly always the same as before."""
+    return kind(*reader(kind.SCHEMA)(BytesIO(data)))

@@ -1,0 +1,59 @@
+"""A *trickle* is the few records that a partition has in one fetch, once it has caught up.
+
+A batch of one record costs about as much as a batch of a hundred. So trickles are held until the next commit, and then
+those of all the partitions are one batch.
+"""
+
+import time
+from collections.abc import Mapping, Sequence
+from itertools import chain
+
+import numpy as np
+from aiokafka import TopicPartition
+
+from streamdbn.operator.stream import microseconds
+from streamdbn.worker.context import Context
+from streamdbn.worker.kafka.outbox import Outbox
+from streamdbn.worker.kafka.spans import Span, as_messages, records_in
+from streamdbn.worker.posteriors import add_posteriors
+from streamdbn.worker.shard import Shard
+
+
+async def hold_trickles(
+    context: Context, shards: Mapping[TopicPartition, Shard], spans: dict[TopicPartition, Span]
+) -> None:
+    """Takes out of `spans` those that can be held. A commit cannot wait for a slow batch or the schema registry."""
+    if context.processor.compiled.config.reads_avro:
+        return
+    room = min(context.pacer.size, context.allowance.records) - sum(len(shard.held) for shard in shards.values())
+    trickles = {}
+    for partition, span in spans.items():
+        shard = shards.get(partition)
+        if shard and span.exhaustive and span.end - span.start <= room and shard.can_hold(span):
+            room -= span.end - span.start
+            trickles[shard] = list(chain.from_iterable(records_in(span, span.start)))
+    if trickles and context.placement:
+        keys = [record.key for records in trickles.values() for record in records]
+        numbers = np.repeat([shard.source.partition for shard in trickles], list(map(len, trickles.values())))
+        if not context.placement.expects(numbers, keys):
+            trickles = {shard: records for shard, records in trickles.items() if await shard.screen(records)}
+    for shard, records in trickles.items():
+        shard.hold(records, spans.pop(shard.source).end)
+
+
+def apply_trickles(context: Context, shards: Sequence[Shard], outbox: Outbox) -> None:
+    """Their posteriors go in `outbox`, and anything else in each shard's own."""
+    if holding := [shard for shard in shards if shard.held]:
+        began = time.monotonic()
+        sizes = [len(shard.held) for shard in holding]
+        messages = as_messages([record for shard in holding for record in shard.held])
+        trackers = [shard.operator.tracker for shard in holding]
+        output = context.processor.process_together(trackers, sizes, messages, microseconds(context.clock.unix()))
+        if output.parts:
+            numbers = np.array([shard.source.partition for shard in holding])
+            add_posteriors(context, outbox, numbers[np.concatenate(output.owners)], messages.keys or [], output)
+        for owner, notices in output.notices_by_owner().items():
+            holding[owner].add_notices(notices, holding[owner].held)
+        context.pacer.note(sum(sizes), time.monotonic() - began)
+    for shard in shards:
+        shard.release_held()
