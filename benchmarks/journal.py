@@ -1,7 +1,8 @@
 """What the journal costs, with no broker: CPU, bytes of state, uploads and memory.
 
 python -m benchmarks.journal            # under a minute
-python -m benchmarks.journal memory     # 100,000 entities with 300 slices each, and a million with 40: ten minutes
+python -m benchmarks.journal memory     # 100,000 entities with 300 slices each, and a million with 40: three minutes
+python -m benchmarks.journal memory 0.1 # a tenth as many entities
 """
 
 import resource
@@ -20,8 +21,11 @@ from streamdbn.operator.processor import Processor
 from streamdbn.operator.stream import Operator
 from streamdbn.simulation import Simulation
 from streamdbn.tracking.compiled import CompiledModel
+from streamdbn.tracking.stored.store import collect_changes
 
 _BATCH = 8192
+_GROUP = 250  # entities
+_LIVE_SLICES = 3
 _KAFKA_RECORD_BYTES = 9  # that Kafka adds to a key and a value
 
 
@@ -40,7 +44,6 @@ class Partition:
 
     def apply(self, values, records_a_commit):
         began = time.process_time()
-        written = []
         for start in range(0, len(values), _BATCH):
             batch = values[start : start + _BATCH]
             output = self.operator.apply(Messages(batch, self.records + np.arange(len(batch))))
@@ -48,12 +51,16 @@ class Partition:
             commits = (self.records + len(batch)) // records_a_commit > self.records // records_a_commit
             self.records += len(batch)
             if commits:
-                written += [self.operator.take_changes()[0], self.operator.store.pages.take_changes()]
+                self._commit()
         self.seconds += time.process_time() - began
-        for changes in written:
-            self.state_bytes += sum(
-                len(key) + len(value or b"") + _KAFKA_RECORD_BYTES for key, value in changes.items()
-            )
+
+    def _commit(self):
+        self.operator.tracker.pack()
+        keys, values, _ = collect_changes([self.operator.store])
+        pages = self.operator.store.pages.take_changes()
+        self.state_bytes += int(keys.lengths.sum() + np.maximum(values.lengths, 0).sum())
+        self.state_bytes += sum(map(len, pages)) + sum(map(len, filter(None, pages.values())))
+        self.state_bytes += _KAFKA_RECORD_BYTES * (len(keys.lengths) + len(pages))
 
     def slices(self, entities, count, seed):
         return (chunk.values for chunk in Simulation(self.config, entities, count, seed).chunks(1))
@@ -93,19 +100,32 @@ def uploads(seed):
     return table(["Slices uploaded, after as many live ones", "CPU µs a late record", "Posteriors for each"], rows)
 
 
+def _renamed(text, groups):
+    """The records of one group of entities, under the names of each of these groups."""
+    return [value for group in groups for value in text.replace(b'"fleet-', b'"%d-' % group).split(b"\n")]
+
+
 def _peak_bytes(entities, slices, seed):
+    """Each group sends its past in turn, which is quick. Then all send live records, whose CPU is measured."""
     partition = Partition()
-    for values in partition.slices(min(entities, 10_000), slices, seed):
-        for group in range(0, entities, len(values)):
-            # Renaming keeps the simulation's own memory small.
-            partition.apply([value.replace(b'"fleet-', b'"%d-' % group) for value in values], _BATCH)
+    texts = [b"\n".join(values) for values in partition.slices(_GROUP, slices, seed)]
+    groups = range(entities // _GROUP)
+    past = b"\n".join(texts[:-_LIVE_SLICES])
+    for group in groups:
+        partition.apply(_renamed(past, [group]), 40_000)
+    partition.seconds = 0.0
+    at_once = _BATCH // _GROUP
+    for text in texts[-_LIVE_SLICES:]:
+        for first in groups[::at_once]:
+            partition.apply(_renamed(text, groups[first : first + at_once]), _BATCH)
     assert len(partition.operator.store.rows) == entities
-    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, partition.seconds / partition.records
+    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, partition.seconds / (entities * _LIVE_SLICES)
 
 
-def memory(seed):
+def memory(seed, share=1.0):
     rows = []
-    for entities, slices in [(100_000, 300), (1_000_000, 40)]:
+    for most, slices in [(100_000, 300), (1_000_000, 40)]:
+        entities = round(share * most / _GROUP) * _GROUP
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             peak, seconds = pool.submit(_peak_bytes, entities, slices, seed).result()
         rows.append([f"{entities:,} x {slices}", f"{peak / 1e6:,.0f} MB", f"{1e6 * seconds:.1f}"])
@@ -113,5 +133,8 @@ def memory(seed):
 
 
 if __name__ == "__main__":
-    for part in [memory] if sys.argv[1:] == ["memory"] else [in_order, uploads]:
-        print(part(seed=1), end="\n\n", flush=True)
+    if sys.argv[1:2] == ["memory"]:
+        print(memory(1, *map(float, sys.argv[2:])))
+    else:
+        for part in (in_order, uploads):
+            print(part(seed=1), end="\n\n", flush=True)

@@ -43,8 +43,10 @@ def _recover(program, broker, directory, app):
         return time.monotonic() - began, process.memory_info().rss
 
 
-def million(broker, directory, seed):
-    count, inputs, found = ENTITIES * SLICES, throughput.fill(broker, directory, "million", ENTITIES, SLICES, seed), {}
+def million(broker, directory, seed, entities=ENTITIES):
+    count = entities * SLICES
+    inputs = throughput.fill(broker, directory, "million", entities, SLICES, seed)
+    found = {}
     for program, app, changelog in [
         (programs.STREAMDBN, "ours", "ours-trees-changelog"),
         (programs.STREAMS, "theirs", "theirs-beliefs-changelog"),
@@ -56,7 +58,7 @@ def million(broker, directory, seed):
             "peak_bytes": samples[:, 3].max(),
             "recovery_seconds": seconds,
             "recovered_bytes": resident,
-            "compacted_bytes": _log_bytes(broker, changelog) / ENTITIES,
+            "compacted_bytes": _log_bytes(broker, changelog) / entities,
         }
         print(program, found[program], flush=True)
         broker.admin.delete_topics([changelog])[changelog].result()

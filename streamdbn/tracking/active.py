@@ -18,6 +18,7 @@ from streamdbn.arrays import Ints
 from streamdbn.errors import StateError, shown
 from streamdbn.native.memory import reserved_zeros
 from streamdbn.tracking.cache import EntityCache
+from streamdbn.tracking.cache_limit import CacheLimit
 from streamdbn.tracking.lists import release_all, used_bytes, with_room
 from streamdbn.tracking.stored import rows
 from streamdbn.tracking.stored.columns import Column
@@ -57,6 +58,7 @@ class ActiveEntities:
         self.cache = cache
         self.capacity = len(cache.entities)
         self.names: list[str] = []  # replaced whenever the cache is emptied
+        self._limit = CacheLimit(self.capacity)
         self._tenants: WeakValueDictionary[int, Tenant] = WeakValueDictionary()
         self._tenant_numbers = count()
         self._owners = reserved_zeros(self.capacity, np.int64)  # the number of each row's tenant
@@ -74,8 +76,9 @@ class ActiveEntities:
         return tenant
 
     def has_room(self, entities: int) -> bool:
+        """An empty cache takes as many as its capacity, whatever this says."""
         list_bytes = used_bytes(self.cache.spans) + used_bytes(self.cache.logs) + used_bytes(self.cache.tails)
-        return len(self.names) + entities <= self.capacity and list_bytes <= _MOST_LIST_BYTES
+        return len(self.names) + entities <= self._limit.rows and list_bytes <= _MOST_LIST_BYTES
 
     def make_room(self, spans: int, logged: int, tail_words: int) -> None:
         """For so many more items in the cache's lists."""
@@ -86,6 +89,7 @@ class ActiveEntities:
 
     def evict(self) -> None:
         self.pack()
+        self._limit.note_eviction(self.names)
         for tenant in self._tenants.values():
             tenant.rows = {}
         self.names = []
