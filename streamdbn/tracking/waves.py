@@ -18,6 +18,7 @@ from streamdbn.tracking.journal.stalls import pay_debt, stall, why_stalled
 from streamdbn.tracking.journal.tails import extend_tail, has_room_for_pages, room_for_tails
 from streamdbn.tracking.lists import has_room
 from streamdbn.tracking.native_model import NativeModel
+from streamdbn.tracking.prefetching import AHEAD, prefetch_outline, prefetch_window
 from streamdbn.tracking.signals.drivers import find_drivers
 from streamdbn.tracking.signals.judging import (
     Cause,
@@ -269,6 +270,16 @@ def _settle(model: NativeModel, form: RowFormat, cache: EntityCache, work: Work,
     job.record = outcome.successor
 
 
+@inline
+def _look_ahead(cache: EntityCache, work: Work, rows: Ints, index: int) -> None:
+    """To the records that are next to be claimed, one for each job that is opened."""
+    record = work.counts[0].claimed + index
+    if record < len(rows):
+        prefetch_outline(cache, rows[record])
+    if index + AHEAD < work.counts[0].jobs:
+        prefetch_window(cache, rows[work.jobs[index + AHEAD].record])
+
+
 @entry
 def track(
     model: NativeModel,
@@ -294,6 +305,7 @@ def track(
         if not _has_room_for_wave(model.slicing, cache, work):
             return False
         for index in range(counts.jobs):
+            _look_ahead(cache, work, rows, index)
             work.jobs[index].row = rows[work.jobs[index].record]
             _open(model, form, cache, work, index, batch, hearing)
         if work.infers:
