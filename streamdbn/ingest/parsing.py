@@ -9,7 +9,7 @@ import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import repeat
+from itertools import compress, repeat, starmap
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -81,6 +81,13 @@ def as_floats(values: Sequence[float | None]) -> Floats:
         return np.fromiter(values, float, len(values))
 
 
+def _as_matrix(columns: list[Sequence[float | None]], count: int) -> Floats:
+    try:
+        return np.frombuffer(b"".join(starmap(struct.Struct(f"{count}d").pack, columns))).reshape(len(columns), count)
+    except struct.error:
+        return np.array(list(map(as_floats, columns)))
+
+
 class Parser:
     def __init__(self, columns: Columns, counts: Counter[str]) -> None:
         self._counts = counts
@@ -104,6 +111,7 @@ class Parser:
             *((name, _Shallow | msgspec.UnsetType, msgspec.UNSET) for name in self._unknown.values()),
         ]
         self._numeric = [default is np.nan for _, _, default in fields]
+        self._other = [not numeric for numeric in self._numeric]
         names = {name: field for field, (name, _) in self._columns.items()} | {a: f for f, a in self._unknown.items()}
         self._struct = msgspec.defstruct("Record", fields, rename=names, gc=False, forbid_unknown_fields=True)
         self._decode = msgspec.json.Decoder(self._struct).decode
@@ -116,13 +124,17 @@ class Parser:
         if max(map(len, messages)) > limits.RECORD_BYTES:
             messages = [self._unless_too_large(record, message, rejections) for record, message in enumerate(messages)]
         count = len(messages)
-        columns: list[Any] = [np.empty(count) if numeric else [] for numeric in self._numeric]
-        step = max(_FIELDS_AT_ONCE // len(columns), _FEWEST_AT_ONCE)
+        numbers = np.empty((sum(self._numeric), count))
+        lists: list[list[Any]] = [[] for _ in range(len(self._numeric) - len(numbers))]
+        step = max(_FIELDS_AT_ONCE // len(self._numeric), _FEWEST_AT_ONCE)
         for start in range(0, count, step):
             rows = self._rows(messages[start : start + step], start, rejections)
-            for column, values in zip(columns, zip(*rows, strict=True), strict=True):
-                column[start : start + len(rows)] = values if type(column) is list else as_floats(values)
-        entities, times, resets, deletes, *rest = columns
+            fields = list(zip(*rows, strict=True))
+            numbers[:, start : start + len(rows)] = _as_matrix(list(compress(fields, self._numeric)), len(rows))
+            for column, values in zip(lists, compress(fields, self._other), strict=True):
+                column += values
+        by_kind: dict[bool, Iterator[Any]] = {True: iter(numbers), False: iter(lists)}
+        entities, times, resets, deletes, *rest = map(next, map(by_kind.__getitem__, self._numeric))
         for unknown in rest[len(self._numbers) :]:
             self._counts["unknown_fields"] += count - unknown.count(msgspec.UNSET)
         return Fields(entities, times, resets, deletes, dict(zip(self._numbers, rest, strict=False)))

@@ -1,5 +1,6 @@
 """The times at which slices start."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from streamdbn.config import Time
 from streamdbn.durations import SECOND
 
 _UNITS: list[tuple[Any, int]] = [("s", SECOND), ("ms", 1000), ("us", 1)]
+_MOST_REMEMBERED = 64
 
 
 def slice_starts(time: Time, slices: Ints) -> Ints:
@@ -25,11 +27,21 @@ def iso_starts(time: Time, slices: Ints) -> tuple[list[str], Ints]:
         return [], np.zeros(0, np.int64)
     first = int(slices.min())
     last = int(slices.max())
+    if last - first < min(len(slices), _MOST_REMEMBERED):
+        return _remembered(time.slice, time.offset, first, last), slices - first
     if last - first < len(slices):
-        distinct = np.arange(first, last + 1)
-        places = slices - first
-    else:
-        distinct, places = np.unique(slices, return_inverse=True)
-    unit = next(unit for unit, length in _UNITS if time.slice % length == time.offset % length == 0)
-    starts = slice_starts(time, distinct).astype("M8[us]")
-    return np.datetime_as_string(starts, unit, "UTC").tolist(), places
+        return _formatted(time.slice, time.offset, np.arange(first, last + 1)), slices - first
+    distinct, places = np.unique(slices, return_inverse=True)
+    return _formatted(time.slice, time.offset, distinct), places
+
+
+@lru_cache(16)
+def _remembered(length: int, offset: int, first: int, last: int) -> list[str]:
+    """A live stream asks for the same few slices again and again."""
+    return _formatted(length, offset, np.arange(first, last + 1))
+
+
+def _formatted(length: int, offset: int, slices: Ints) -> list[str]:
+    unit = next(unit for unit, step in _UNITS if length % step == offset % step == 0)
+    starts: list[str] = np.datetime_as_string((slices * length + offset).astype("M8[us]"), unit, "UTC").tolist()
+    return starts
