@@ -132,3 +132,21 @@ def test_a_worker_that_the_group_no_longer_answers_ends_only_on_a_healthy_cluste
     asyncio.run(check(healthy=False))
     with pytest.raises(BrokerError, match="has not answered"):
         asyncio.run(check(healthy=True))
+
+
+def test_every_unanswered_request_times_out():
+    async def send():
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            connection = AIOKafkaConnection(*listener.getsockname(), request_timeout_ms=50)
+            connection._reader, connection._writer = await asyncio.open_connection(*listener.getsockname())
+            connection._versions = {MetadataRequest.API_KEY: (0, 5)}
+            first = connection.send(MetadataRequest([]))
+            connection._request_timeout = 0.3
+            second = connection.send(MetadataRequest([]))
+            for response in (first, second):
+                await asyncio.wait([response], timeout=30)
+                assert isinstance(response.exception(), TimeoutError)
+            connection._writer.close()
+            connection._reader = None
+
+    uvloop.run(send())

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+import weakref
 from collections.abc import Awaitable
 from typing import Any
 
@@ -44,6 +45,7 @@ def apply_patches() -> None:
     """Changes aiokafka for the whole process. Calling it again changes nothing more."""
     connections.apply_patches()
     AIOKafkaConnection.send = _send_in_pieces
+    AIOKafkaConnection.timed = False
     Struct.decode = classmethod(wire.read_message)
     FetchResult.getall = _take_span
     Fetcher._proc_fetch_request = _paced_fetch
@@ -102,20 +104,30 @@ def _send_in_pieces(connection: Any, request: Any, expect_response: bool = True)
         raise errors.KafkaConnectionError(f"No connection to the broker at {connection.host}:{connection.port}")
     message = request.prepare(connection._versions)
     number = connection._next_correlation_id()
-    pieces: wire.Pieces = []
-    wire.write_message(message.build_request_header(number, connection._client_id), pieces)
-    wire.write_message(message, pieces)
+    pieces = wire.write_request(message, number, connection._client_id)
     size = sum(map(len, pieces))
     pieces.insert(0, size.to_bytes(4))
     connection._writer.writelines(pieces if size > _JOINED_BYTES else [b"".join(pieces)])
-    response = connection._loop.create_future()
+    response: asyncio.Future[Any] = connection._loop.create_future()
     connection._requests.append((number, message, response))
-    return _within(connection._request_timeout, response)
+    message.deadline = time.monotonic() + connection._request_timeout
+    if not connection.timed:
+        _enforce_deadlines(weakref.ref(connection))
+    return response
 
 
-async def _within(seconds: float, response: Awaitable[Any]) -> Any:
-    async with asyncio.timeout(seconds):
-        return await response
+def _enforce_deadlines(reference: "weakref.ref[Any]") -> None:
+    """One timer for a connection, and not one for each request."""
+    if connection := reference():
+        connection.timed = False
+        for _, message, response in connection._requests:
+            if response.done() or message is None:  # a step of a login has no message, and a timer of its own
+                continue
+            if (left := message.deadline - time.monotonic()) > 0:
+                connection.timed = True
+                connection._loop.call_later(left, _enforce_deadlines, reference)
+                return
+            response.set_exception(TimeoutError())
 
 
 async def _noted_heartbeat(coordinator: Any, stock: Any = GroupCoordinator._do_heartbeat) -> bool:

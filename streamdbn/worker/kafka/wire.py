@@ -21,6 +21,9 @@ Reader = Callable[[BytesIO], Any]
 _CODES = {types.Int8: "b", types.Int16: "h", types.Int32: "i", types.Int64: "q", types.Boolean: "?"}
 _LENGTH = struct.Struct(">i")
 _NULL = -1
+_HEADER = struct.Struct(">hhi")
+_TEXT = types.String("utf-8")
+_NO_TAGS = b"\0"
 
 
 def _runs(fields: Sequence[Any]) -> list[tuple[Any, int]]:
@@ -144,10 +147,15 @@ def _array_reader(item_kind: Any) -> Reader:
     return read
 
 
-def write_message(message: Any, pieces: Pieces) -> None:
-    """A request, or its header."""
+def write_request(message: Any, correlation_id: int, client_id: str) -> Pieces:
+    """With its header."""
+    pieces = [_HEADER.pack(message.API_KEY, message.API_VERSION, correlation_id)]
+    writer(_TEXT)(client_id, pieces)
+    if message.FLEXIBLE_VERSION:
+        pieces.append(_NO_TAGS)
     schema = message.SCHEMA
-    writer(schema)([vars(message)[name] for name in schema.names], pieces)
+    writer(schema)(list(map(vars(message).__getitem__, schema.names)), pieces)
+    return pieces
 
 
 def read_message(kind: Any, data: BytesIO | bytes) -> Any:
