@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,16 +14,30 @@ from benchmarks.pages import machine, table
 from benchmarks.workloads import ROOT
 
 TURBOFANS = Path(os.environ.get("STREAMDBN_PUBLIC_DATA", ROOT)) / "data/cmapss"
-# States, sensors, entities, slices, and how many of each state's transitions are zero
-SHAPES = [(*size, zeros) for zeros in (0, 1) for size in [(4, 3, 100, 1000), (20, 14, 100, 200)]]
-SHAPES += [(4, 3, 1, 100_000, 0)]
+
+
+class Shape(NamedTuple):
+    states: int
+    sensors: int
+    entities: int
+    slices: int
+    zeros: int = 0  # among each state's transitions
+    absorbing: bool = False  # each state leads only to the next, so the chain never forgets how it began
+
+    def __str__(self):
+        size = f"{self.states} states, {self.sensors} sensors, {self.entities:,} x {self.slices:,}"
+        return size + ", with zeros" * bool(self.zeros) + ", left to right" * self.absorbing
+
+
+SHAPES = [Shape(*size, zeros) for zeros in (0, 1) for size in [(4, 3, 100, 1000), (20, 14, 100, 200)]]
+SHAPES += [Shape(4, 3, 1, 100_000), Shape(20, 14, 3, 10_000), Shape(4, 3, 1, 100_000, absorbing=True)]
 _FEW, _MANY, _REPEATS = 2, 22, 3
 
 
-def gaussian_hmm(transitions, means, sd):
+def gaussian_hmm(initial, transitions, means, sd):
     """Its numbers are a start for `fit`."""
     states = len(transitions)
-    first = {"table": np.full(states, 1 / states), "learn": True}
+    first = {"table": initial, "learn": True}
     hidden = {"states": states, "parents": ["x@t-1"], "table": transitions, "initial": first, "learn": True}
     sensors = {
         f"y{k}": {"parents": ["x"], "gaussian": {"mean": mean, "sd": sd}, "learn": True}
@@ -41,14 +56,22 @@ def each_iteration(run):
     return (best[_MANY] - best[_FEW]) / (_MANY - _FEW), found
 
 
-def compare(states, sensors, entities, slices, zeros, seed):
+def compare(shape, seed):
     from hmmlearn.hmm import GaussianHMM
 
+    states, sensors, entities, slices, zeros, absorbing = shape
     random = np.random.default_rng(seed)
     means = random.normal(0, 1, (states, sensors))
     allowed = (np.arange(states) - np.arange(states)[:, None]) % states < states - zeros
+    leaving = 0.2
+    initial = np.full(states, 1 / states)
+    if absorbing:
+        allowed = np.eye(states) + np.eye(states, k=1)
+        leaving = 2 * states / slices
+        initial = np.eye(states)[0]
     moves = random.dirichlet(np.ones(states), states) * allowed
-    truth = gaussian_hmm(0.8 * np.eye(states) + 0.2 * moves / moves.sum(axis=1, keepdims=True), means, 1)
+    moves /= moves.sum(axis=1, keepdims=True)
+    truth = gaussian_hmm(initial, (1 - leaving) * np.eye(states) + leaving * moves, means, 1)
     drawn = streamdbn.sample(streamdbn.build_model(truth), entities, slices, seed)
     readings = {name: values.ravel() for name, values in drawn.items() if name != "x"}
     history = {
@@ -57,17 +80,18 @@ def compare(states, sensors, entities, slices, zeros, seed):
         **readings,
     }
     stacked, lengths = np.column_stack(list(readings.values())), [slices] * entities
-    transitions, guess = allowed / (states - zeros), means + random.normal(0, 0.5, means.shape)
+    transitions = allowed / allowed.sum(axis=1, keepdims=True)
+    guess = means + random.normal(0, 0.5, means.shape)
 
     def ours(iterations):
         learn = {"iterations": iterations, "tolerance": 0, "prior": 1e-6}
-        config = {"model": gaussian_hmm(transitions, guess, 2), "time": {"slice": "step"}, "learn": learn}
+        config = {"model": gaussian_hmm(initial, transitions, guess, 2), "time": {"slice": "step"}, "learn": learn}
         return streamdbn.fit(config, history).log_likelihood
 
     def peer(implementation):
         def run(iterations):
             model = GaussianHMM(states, n_iter=iterations, tol=-np.inf, init_params="", implementation=implementation)
-            model.startprob_, model.transmat_, model.means_ = np.full(states, 1 / states), transitions, guess
+            model.startprob_, model.transmat_, model.means_ = initial, transitions, guess
             model.covars_ = np.full(guess.shape, 4.0)
             return model.fit(stacked, lengths).score(stacked, lengths)
 
@@ -90,10 +114,9 @@ def measure(directory, seed):
     # The runs are cut short on purpose, and need not say so.
     logging.getLogger("streamdbn").setLevel(logging.ERROR)
     rows = []
-    for states, sensors, entities, slices, zeros in SHAPES:
-        own, *peers = compare(states, sensors, entities, slices, zeros, seed)
-        shape = f"{states} states, {sensors} sensors, {entities:,} x {slices:,}" + ", with zeros" * bool(zeros)
-        rows.append([shape, *(f"{seconds * 1e3:,.0f}" for seconds in (own, *peers)), f"{min(peers) / own:.1f}"])
+    for shape in SHAPES:
+        own, *peers = compare(shape, seed)
+        rows.append([str(shape), *(f"{seconds * 1e3:,.0f}" for seconds in (own, *peers)), f"{min(peers) / own:.1f}"])
         print(rows[-1], flush=True)
     headings = ["Milliseconds an iteration; entities x slices", "streamdbn", "hmmlearn, scaling", "hmmlearn, log"]
     whole = turbofan_times(directory) if TURBOFANS.exists() else ""

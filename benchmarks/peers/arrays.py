@@ -35,25 +35,33 @@ def numpy_filter(model):
     return run
 
 
-def dynamax_filter(model):
+def jax_in_float64():
     import jax
 
     jax.config.update("jax_enable_x64", True)
+    return jax
+
+
+def for_dynamax(model, readings):
+    """The first slice's distribution, the transitions, and the log densities of one sequence."""
     import jax.numpy as jnp
+
+    if len(model.tables):
+        chosen = readings.astype(int)
+        log_density = sum(jnp.asarray(np.log(table))[chosen[:, k]] for k, table in enumerate(model.tables))
+    else:
+        z = ((readings[:, model.sensor] - model.mean) * model.inverse) ** 2
+        z = jnp.concatenate([jnp.log1p(z[:, : model.student]), z[:, model.student :]], axis=1)
+        log_density = z @ model.weights + model.offset
+    return jnp.asarray(model.initial), jnp.asarray(model.transition), log_density
+
+
+def dynamax_filter(model):
+    jax = jax_in_float64()
     from dynamax.hidden_markov_model import hmm_filter
 
     def one(readings):
-        if len(model.tables):
-            chosen = readings.astype(int)
-            log_density = sum(jnp.asarray(np.log(table))[chosen[:, k]] for k, table in enumerate(model.tables))
-        else:
-            z = ((readings[:, model.sensor] - model.mean) * model.inverse) ** 2
-            z = jnp.concatenate([jnp.log1p(z[:, : model.student]), z[:, model.student :]], axis=1)
-            log_density = z @ model.weights + model.offset
-        return (
-            hmm_filter(jnp.asarray(model.initial), jnp.asarray(model.transition), log_density).filtered_probs
-            @ model.marginals
-        )
+        return hmm_filter(*for_dynamax(model, readings)).filtered_probs @ model.marginals
 
     compiled = jax.jit(jax.vmap(one))
     return lambda readings: np.concatenate(

@@ -1,13 +1,15 @@
 """Checks the arrays that are given to an Engine, and describes them to compiled code without copying them."""
 
+import copy
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamdbn.arrays import Floats, int_fields
+from streamdbn.arrays import Floats, Records, int_fields
 from streamdbn.errors import EvidenceError
+from streamdbn.inference.pieces import Pieces, with_inputs_held
 from streamdbn.model import Model, Variable
 from streamdbn.tape.evidence import Columns
 from streamdbn.tape.operations import SOFT
@@ -42,6 +44,8 @@ class Readings:
         if unset := [name for name, variable in model.variables.items() if variable.scheduled and name not in given]:
             raise EvidenceError(f"{unset[0]} follows the clock, and an Engine has none. Pass its state in each slice.")
         self.entities, self.slices = next(iter(shapes))
+        self.names = frozenset(given)
+        self.columns = columns
         self.streams: list[Stream] = []
         for name, array in given.items():
             column = columns.number[name]
@@ -51,7 +55,29 @@ class Readings:
             self.streams.append(Stream(_soft_markers(name, array), column, screened=False))
             for state in range(array.shape[2]):
                 self.streams.append(Stream(array[..., state], columns.soft_at[column] + state, screened=False))
-        self.records = np.array([stream.record for stream in self.streams], STREAM)
+
+    @property
+    def records(self) -> Records:
+        return np.array([stream.record for stream in self.streams], STREAM)
+
+    def of_first(self, entities: int) -> "Readings":
+        return self._with_arrays([stream.array[:entities] for stream in self.streams])
+
+    def in_pieces(self, entity: int, pieces: Pieces) -> "Readings":
+        """Each piece of one entity's readings, as an entity."""
+        arrays = []
+        for stream in self.streams:
+            values = stream.array[entity, : pieces.slices]
+            if stream.screened:
+                values = with_inputs_held(self.columns.variables[stream.column], values)
+            arrays.append(pieces.cut(values))
+        return self._with_arrays(arrays)
+
+    def _with_arrays(self, arrays: list[Floats]) -> "Readings":
+        other = copy.copy(self)
+        other.streams = [stream._replace(array=array) for stream, array in zip(self.streams, arrays, strict=True)]
+        other.entities, other.slices = arrays[0].shape
+        return other
 
 
 def _as_array(variable: Variable, values: ArrayLike) -> Floats:

@@ -7,8 +7,10 @@ import math
 from enum import IntEnum
 from typing import NamedTuple
 
-from streamdbn.arrays import Floats, Ints, Records
-from streamdbn.inference.viterbi import Trace, clamp_interface, trace_back
+from streamdbn.arrays import Floats, Records
+from streamdbn.inference.pieces import Seams, note_seams
+from streamdbn.inference.staged import backward_in_stages, forward_in_stages
+from streamdbn.inference.viterbi import Trace, TracedBlock, clamp_interface, trace_back
 from streamdbn.native.extended import NEARLY_ZERO
 from streamdbn.native.jit import entry, inline
 from streamdbn.native.lanes import WIDE, Pointer, as_wide, copy, floats_at, pointer, prefetch, shift
@@ -16,7 +18,7 @@ from streamdbn.native.transposing import transpose
 from streamdbn.tape.evidence import Rules, plain_range, screen
 from streamdbn.tape.operations import EVIDENCE
 from streamdbn.tape.program import Pools, Program, lanes_for, run
-from streamdbn.tape.stages import Stage, Stages
+from streamdbn.tape.stages import Stages
 
 TILE = 32
 _FLOATS_IN_CACHE_LINE = 8
@@ -50,7 +52,9 @@ class Sweep(NamedTuple):
     outputs: Floats  # [TILE * results * lanes]
     history: Floats  # [slices * belief * lanes], or empty if there is no backward pass
     results: Floats  # [entities, slices, results]
-    stages: Stages
+    forward_stages: Stages
+    backward_stages: Stages
+    seams: Seams  # if the entities are the pieces of one
     approximate: Floats  # [entities]: 1 where a Gaussian block has been inexact
 
 
@@ -144,57 +148,7 @@ def _store_tile(sweep: Sweep, block: _Block, start: int, end: int, backward: boo
 
 
 @inline
-def _to_lane(cells: Ints, narrow: Pointer, wide: Pointer, lane: int) -> None:
-    listed = pointer(cells)
-    for k in range(len(cells)):
-        wide[listed[k] * WIDE + lane] = narrow[listed[k]]
-
-
-@inline
-def _from_lane(cells: Ints, narrow: Pointer, wide: Pointer, lane: int) -> None:
-    listed = pointer(cells)
-    for k in range(len(cells)):
-        narrow[listed[k]] = wide[listed[k] * WIDE + lane]
-
-
-@inline
-def _remember(program: Program, sweep: Sweep, pools: Pools, t: int, in_tile: int, count: int) -> None:
-    """Takes the parts of the belief that follow its tables through so many slices."""
-    layout = program.layout
-    narrow = pointer(pools.narrow)
-    first = layout.belief.tables.width
-    width = layout.belief.width - first
-    handed_on = shift(narrow, layout.next + first)
-    for lane in range(count):
-        _enter_evidence(sweep, narrow, 1, in_tile + lane)
-        copy(handed_on, shift(narrow, layout.prior + first), width)
-        run(program, sweep.stages.first_family + Stage.REMEMBER.value, t, pools.narrow, 1)
-        _to_lane(sweep.stages.remembered, narrow, pointer(pools.wide), lane)
-        if len(sweep.history):
-            copy(handed_on, shift(pointer(sweep.history), (t + lane) * layout.belief.width + first), width)
-
-
-@inline
-def _carry(program: Program, sweep: Sweep, pools: Pools, t: int, count: int) -> None:
-    """Takes the belief's tables through so many slices."""
-    layout = program.layout
-    narrow = pointer(pools.narrow)
-    wide = pointer(pools.wide)
-    for lane in range(count):
-        _from_lane(sweep.stages.likelihoods, narrow, wide, lane)
-        # Cell by cell, as they were stored: a wider load would wait for the stores to reach the cache.
-        for k in range(layout.belief.cells):
-            narrow[layout.prior + k] = narrow[layout.next + k]
-            narrow[layout.prior + layout.belief.cells + k] = narrow[layout.next + layout.belief.cells + k]
-        run(program, sweep.stages.first_family + Stage.CARRY.value, t, pools.narrow, 1)
-        _to_lane(sweep.stages.carried, narrow, wide, lane)
-        if len(sweep.history):
-            kept = shift(pointer(sweep.history), (t + lane) * layout.belief.width)
-            copy(shift(narrow, layout.next), kept, layout.belief.tables.width)
-
-
-@inline
-def _in_stages(program: Program, sweep: Sweep, pools: Pools, t: int, in_tile: int, count: int) -> None:
+def _in_stages(program: Program, sweep: Sweep, pools: Pools, t: int, in_tile: int, count: int, backward: bool) -> None:
     """Up to WIDE steady slices of one entity, from the slice `t` on."""
     layout = program.layout
     wide = pointer(pools.wide)
@@ -202,14 +156,22 @@ def _in_stages(program: Program, sweep: Sweep, pools: Pools, t: int, in_tile: in
     for s in range(len(sweep.streams)):
         readings = shift(pointer(sweep.inputs), s * TILE + in_tile)
         copy(readings, shift(wide, (EVIDENCE + sweep.streams[s].column) * WIDE), count)
-    if len(sweep.stages.remembered):
-        _remember(program, sweep, pools, t, in_tile, count)
-    run(program, sweep.stages.first_family + Stage.LIKELIHOODS.value, t, pools.wide, WIDE)
-    _carry(program, sweep, pools, t, count)
-    run(program, sweep.stages.first_family + Stage.REPORT.value, t, pools.wide, WIDE)
+    if backward:
+        backward_in_stages(program, sweep.backward_stages, pools, sweep.history, t, count)
+    else:
+        forward_in_stages(program, sweep.forward_stages, pools, sweep.history, t, count)
     for k in range(layout.result_width):
         for lane in range(count):
             outputs[lane * layout.result_width + k] = wide[(layout.results + k) * WIDE + lane]
+
+
+@inline
+def _tile_in_stages(program: Program, sweep: Sweep, pools: Pools, start: int, end: int, backward: bool) -> None:
+    slices = end - start
+    for done in range(0, slices, WIDE):
+        count = min(WIDE, slices - done)
+        in_tile = slices - done - count if backward else done
+        _in_stages(program, sweep, pools, start + in_tile, in_tile, count, backward)
 
 
 @inline
@@ -227,6 +189,7 @@ def _forward_tile(program: Program, sweep: Sweep, pool: Floats, lanes: int, star
         _enter_evidence(sweep, cells, lanes, t - start)
         _copy_cells(cells, layout.next, cells, layout.prior, belief, lanes)
         run(program, TapeFamily.FORWARD.value, t, pool, lanes)
+        note_seams(sweep.seams, t, shift(cells, layout.next * lanes), False)
         if len(sweep.history):
             _copy_cells(cells, layout.next, pointer(sweep.history), t * belief, belief, lanes)
         _keep_results(program, sweep, cells, lanes, t - start)
@@ -244,6 +207,7 @@ def _backward_tile(program: Program, sweep: Sweep, pool: Floats, lanes: int, sta
         _copy_cells(history, t * belief, cells, layout.filtered, belief, lanes)
         _copy_cells(history, max(t - 1, 0) * belief, cells, layout.prior, belief, lanes)
         run(program, TapeFamily.BACKWARD.value, t, pool, lanes)
+        note_seams(sweep.seams, t, shift(cells, layout.next * lanes), True)
         _keep_results(program, sweep, cells, lanes, t - start)
 
 
@@ -251,7 +215,8 @@ def _backward_tile(program: Program, sweep: Sweep, pool: Floats, lanes: int, sta
 def _pass(program: Program, sweep: Sweep, pools: Pools, block: _Block, backward: bool) -> Fault:
     pool = pools.narrow if block.lanes == 1 else pools.wide
     slices = sweep.results.shape[1]
-    staged = block.lanes == 1 and sweep.stages.first_family > 0
+    stages = sweep.backward_stages if backward else sweep.forward_stages
+    staged = block.lanes == 1 and stages.first_family > 0
     for done in range(0, slices, TILE):
         size = min(TILE, slices - done)
         start = slices - done - size if backward else done
@@ -260,11 +225,10 @@ def _pass(program: Program, sweep: Sweep, pools: Pools, block: _Block, backward:
         if fault.kind != FaultKind.NONE:
             return fault
         steady = start >= program.tapes.shape[1]
-        if backward:
+        if staged and steady:
+            _tile_in_stages(program, sweep, pools, start, end, backward)
+        elif backward:
             _backward_tile(program, sweep, pool, block.lanes, start, end)
-        elif staged and steady:
-            for t in range(start, end, WIDE):
-                _in_stages(program, sweep, pools, t, t - start, min(WIDE, end - t))
         else:
             _forward_tile(program, sweep, pool, block.lanes, start, end)
         fault = _store_tile(sweep, block, start, end, backward)
@@ -306,6 +270,7 @@ def decode(program: Program, sweep: Sweep, pools: Pools, first: int, end: int, t
     pool = pools.narrow if block.lanes == 1 else pools.wide
     cells = pointer(pool)
     belief = layout.belief.width
+    traced = TracedBlock(cells, block.lanes, block.size, pointer(trace.paths[first]))
     for t in range(slices - 1, -1, -1):
         last = t == slices - 1
         if last or t % TILE == TILE - 1:
@@ -313,11 +278,10 @@ def decode(program: Program, sweep: Sweep, pools: Pools, first: int, end: int, t
         _enter_evidence(sweep, cells, block.lanes, t % TILE)
         _copy_cells(pointer(sweep.history), max(t - 1, 0) * belief, cells, layout.prior, belief, block.lanes)
         if not last:
-            for lane in range(block.size):
-                clamp_interface(layout, trace, shift(cells, lane), block.lanes, first + lane, t)
+            clamp_interface(layout, trace, traced, t)
         run(program, TapeFamily.LAST.value if last else TapeFamily.BACKWARD.value, t, pool, block.lanes)
-        for lane in range(block.size):
-            trace_back(program, trace, shift(cells, lane), block.lanes, first + lane, t, last)
-            if last:
-                # The forward tape also maximised over any tables advanced from the slice that never comes.
+        trace_back(program, trace, traced, t, last)
+        if last:
+            # The forward tape also maximised over any tables advanced from the slice that never comes.
+            for lane in range(block.size):
                 sweep.results[first + lane, t, -1] = pool[(layout.end - 1) * block.lanes + lane]

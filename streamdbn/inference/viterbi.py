@@ -3,7 +3,6 @@
 Each choice is made given those before it, so the path is consistent even where several are equally likely.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +12,10 @@ from streamdbn.arrays import Record, Records, int_fields
 from streamdbn.compiler.template import Template
 from streamdbn.compiler.terms import Contraction, Term, in_order
 from streamdbn.model import Node
-from streamdbn.native.extended import ZERO
+from streamdbn.native.extended import ZERO, weight
 from streamdbn.native.jit import inline
-from streamdbn.native.lanes import Pointer
+from streamdbn.native.lane_sums import across
+from streamdbn.native.lanes import Pointer, bits_of, one_lane, pointer, shift
 from streamdbn.tape.arithmetic import ONE, Known
 from streamdbn.tape.assembler import View
 from streamdbn.tape.lowering import Lowering
@@ -31,6 +31,8 @@ _STEP = np.dtype(
         ("first", np.int64),
         ("eliminated", np.int64),
         ("end", np.int64),
+        ("offsets", np.int64),  # in the index table: [configurations of the eliminated nodes, views]
+        ("configurations", np.int64),
         ("bases", np.int64, _VIEWS),
         ("is_constant", np.int64, _VIEWS),
     ]
@@ -47,6 +49,15 @@ class Trace(NamedTuple):
     paths: NDArray[np.int16]  # [entities, variables, slices]; a static variable uses slice 0
 
 
+class TracedBlock(NamedTuple):
+    """The entities that share a pool."""
+
+    cells: Pointer
+    lanes: int
+    size: int
+    paths: Pointer  # from the first one's on
+
+
 class TraceWriter:
     """Lowers the backward tapes, and lists the contractions in them that choose a state."""
 
@@ -54,6 +65,7 @@ class TraceWriter:
         self._template = template
         self._lowering = lowering
         self.number = {name: number for number, name in enumerate(template.network.variables)}
+        self.statics = [self.number[name] for name, variable in template.network.variables.items() if variable.static]
         self._steps: list[tuple[object, ...]] = []
         self._nodes: list[tuple[object, ...]] = []
         self._spans: list[tuple[object, ...]] = []
@@ -102,65 +114,87 @@ class TraceWriter:
             strides = [view.strides.get(node, 0) for view in views]
             self._nodes.append((self.number[node.name], node.lag, static, self._template.sizes[node], strides))
         bases = [view.buffer.address or 0 for view in views]
-        self._steps.append((first, first + len(kept), len(self._nodes), bases, constant))
+        offsets, configurations = self._lowering.assembler.loop(eliminated[::-1], views)
+        self._steps.append((first, first + len(kept), len(self._nodes), offsets, configurations, bases, constant))
 
 
 @inline
-def _slice_of(node: Record, t: int) -> int:
-    return 0 if node.static else t - node.lag
+def _state(trace: Trace, block: TracedBlock, node: Record, lane: int, t: int) -> Pointer:
+    _, variables, slices = trace.paths.shape
+    return shift(block.paths, (lane * variables + node.variable) * slices + (0 if node.static else t - node.lag))
 
 
 @inline
-def _cell(trace: Trace, step: Record, view: int, entity: int, t: int) -> int:
+def _first_cell(trace: Trace, block: TracedBlock, step: Record, view: int, lane: int, t: int) -> int:
+    """Of those that have the kept nodes' states."""
     cell: int = step.bases[view]
-    for node in trace.nodes[step.first : step.end]:
-        cell += trace.paths[entity, node.variable, _slice_of(node, t)] * node.strides[view]
+    for k in range(step.first, step.eliminated):
+        node = trace.nodes[k]
+        cell += _state(trace, block, node, lane, t)[0] * node.strides[view]
     return cell
 
 
 @inline
-def _choose(trace: Trace, step: Record, entity: int, t: int, configuration: int) -> bool:
-    """Sets the eliminated nodes. False once `configuration` is past their last."""
-    for node in trace.nodes[step.eliminated : step.end]:
-        trace.paths[entity, node.variable, _slice_of(node, t)] = configuration % node.states
-        configuration //= node.states
-    return configuration == 0
+def _numbers(
+    program: Program, trace: Trace, block: TracedBlock, step: Record, view: int, lane: int, t: int
+) -> tuple[Pointer, int]:
+    """Where a view's numbers for the kept nodes' states begin, and the distance from one cell to the next."""
+    cell = _first_cell(trace, block, step, view, lane, t)
+    if step.is_constant[view]:
+        return shift(pointer(program.constants), cell), 1
+    return shift(block.cells, cell * block.lanes + lane), block.lanes
 
 
 @inline
-def clamp_interface(layout: Layout, trace: Trace, lane: Pointer, lanes: int, entity: int, t: int) -> None:
+def _best_configuration(program: Program, trace: Trace, block: TracedBlock, step: Record, lane: int, t: int) -> int:
+    """The first of the most likely."""
+    a, a_spacing = _numbers(program, trace, block, step, 0, lane, t)
+    a_exponents, _ = _numbers(program, trace, block, step, 1, lane, t)
+    b, b_spacing = _numbers(program, trace, block, step, 2, lane, t)
+    b_exponents, _ = _numbers(program, trace, block, step, 3, lane, t)
+    offsets = shift(pointer(program.offsets), step.offsets)
+    # A first look finds the scale. It keeps the second free of branches that the processor could not foresee.
+    top = -np.inf
+    for configuration in range(step.configurations):
+        at = shift(offsets, _VIEWS * configuration)
+        top = max(top, a_exponents[at[1] * a_spacing] + b_exponents[at[3] * b_spacing])
+    best = 0
+    best_bits = 0
+    for configuration in range(step.configurations):
+        at = shift(offsets, _VIEWS * configuration)
+        exponent = a_exponents[at[1] * a_spacing] + b_exponents[at[3] * b_spacing]
+        # Positive floats are in the order of their bits.
+        bits = bits_of(a[at[0] * a_spacing] * b[at[2] * b_spacing] * across(weight(one_lane(exponent - top))))
+        best = configuration if bits > best_bits else best
+        best_bits = max(bits, best_bits)
+    return best
+
+
+@inline
+def clamp_interface(layout: Layout, trace: Trace, block: TracedBlock, t: int) -> None:
     """Fills `later` with the states that the next slice chose."""
-    for cell in range(layout.later, layout.later + layout.belief.cells):
-        lane[cell * lanes] = 1.0
-        lane[(cell + layout.belief.cells) * lanes] = ZERO
+    cells = layout.belief.cells
+    mantissas = shift(block.cells, layout.later * block.lanes)
+    exponents = shift(mantissas, cells * block.lanes)
+    for k in range(cells * block.lanes):
+        mantissas[k] = 1.0
+        exponents[k] = ZERO
     span = trace.spans[min(t, len(trace.spans) - 1)]
-    for step in trace.steps[span.linkages : span.middle]:
-        lane[(_cell(trace, step, 0, entity, t) + layout.belief.cells) * lanes] = 0.0
+    for k in range(span.linkages, span.middle):
+        for lane in range(block.size):
+            chosen = _first_cell(trace, block, trace.steps[k], 0, lane, t)
+            block.cells[(chosen + cells) * block.lanes + lane] = 0.0
 
 
 @inline
-def trace_back(program: Program, trace: Trace, lane: Pointer, lanes: int, entity: int, t: int, last: bool) -> None:
+def trace_back(program: Program, trace: Trace, block: TracedBlock, t: int, last: bool) -> None:
     span = trace.spans[min(t, len(trace.spans) - 1)]
     steps = trace.steps[span.last : span.end] if last else trace.steps[span.middle : span.last]
     for step in steps:
-        best = 0
-        best_mantissa = 1.0
-        best_exponent = -math.inf
-        configuration = 0
-        while _choose(trace, step, entity, t, configuration):
-            mantissa = 1.0
-            exponent = 0.0
-            for view in range(_VIEWS):
-                cell = _cell(trace, step, view, entity, t)
-                number = program.constants[cell] if step.is_constant[view] else lane[cell * lanes]
-                if view % 2:
-                    exponent += number
-                else:
-                    mantissa *= number
-            lead = exponent - best_exponent
-            if lead > 900 or (lead > -900 and math.ldexp(mantissa, int(lead)) > best_mantissa):
-                best = configuration
-                best_mantissa = mantissa
-                best_exponent = exponent
-            configuration += 1
-        _choose(trace, step, entity, t, best)
+        for lane in range(block.size):
+            configuration = _best_configuration(program, trace, block, step, lane, t)
+            for k in range(step.eliminated, step.end - 1):
+                node = trace.nodes[k]
+                _state(trace, block, node, lane, t)[0] = configuration % node.states
+                configuration //= node.states
+            _state(trace, block, trace.nodes[step.end - 1], lane, t)[0] = configuration

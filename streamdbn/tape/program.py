@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamdbn import limits
 from streamdbn.arrays import Floats, Records, int_fields
-from streamdbn.native.jit import inline
+from streamdbn.native.jit import inline, shared
 from streamdbn.native.lanes import WIDE, aligned_zeros, call_routine, pointer, shift
 from streamdbn.tape.kernel import interpreter
 from streamdbn.tape.lowering import Lowering
@@ -81,7 +81,7 @@ def run_once(ops: Tape, index: NDArray[np.int32], constants: Floats, pool: Float
     )
 
 
-@inline
+@shared
 def lanes_for(program: Program, entities: int) -> int:
     return WIDE if program.wide and entities >= FEWEST_FOR_WIDE else 1
 

@@ -201,7 +201,7 @@ def test_stages_give_the_same_bits_as_going_slice_by_slice(feature, sectioning, 
     staged = []
 
     def watched(program, sweep, *rest):
-        staged.append(sweep.stages.first_family > 0)
+        staged.append(sweep.forward_stages.first_family > 0)
         return propagate(program, sweep, *rest)
 
     def results():

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdbn import limits
-from streamdbn.arrays import Floats, Ints, Records
+from streamdbn.arrays import Floats, Records
 from streamdbn.compiler import Inference, Template, compile_template
 from streamdbn.compiler.junction_tree import Scope, cells
 from streamdbn.compiler.plan import Plan, Planner
-from streamdbn.errors import EvidenceError, ModelError, shown
-from streamdbn.learning.fit.em_network import MOVE, Distributions, Network, padded
+from streamdbn.errors import ModelError
+from streamdbn.learning.fit.blocks import Blocks, Iteration
+from streamdbn.learning.fit.em_network import MOVE, Distributions, Network
 from streamdbn.learning.fit.regression_plan import RegressionPlan
-from streamdbn.learning.fit.statistics import COLUMN, SUMMAND, Block, Statistic, SufficientStatistics, add_block, adder
-from streamdbn.learning.history.endings import if_cut_short
+from streamdbn.learning.fit.statistics import COLUMN, SUMMAND, Statistic, SufficientStatistics
 from streamdbn.learning.history.histories import Histories, variable_of
 from streamdbn.model import Density, Model, Node, Role, Variable
 from streamdbn.model.outline import Place
@@ -26,12 +26,8 @@ from streamdbn.tape.evidence import Columns
 from streamdbn.tape.lowering import Lowering
 from streamdbn.tape.operations import EVIDENCE, ONE_CELL
 from streamdbn.tape.pool_layout import lay_out, result_addresses
-from streamdbn.tape.program import link, new_pool
 
-MOST_HISTORY_BYTES = 4096 * limits.MIB
 MOST_SUMS_BYTES = 1024 * limits.MIB
-_MOST_WIDE_BYTES = 512 * limits.MIB
-_FEWEST_BUSY_LANES = 3
 
 
 class Expected(NamedTuple):
@@ -78,11 +74,9 @@ class Expectation:
             spans=np.cumsum([0, *map(len, by_age)]),
             densities=np.zeros(0),
             sums=np.zeros(0),
+            alive=aligned_zeros(WIDE),
         )
-        self._groups = self._grouped()
-        self._blocks = list(map(self._block, self._groups))
-        most = max(block.evidence.shape[0] * block.evidence.shape[2] for block in self._blocks)
-        self._history = np.empty(most * self._layout.belief.width)
+        self._blocks = Blocks(self._template, self._histories)
 
     def _counted(self, age: int) -> Iterator[tuple[str, Place, Scope]]:
         """Each variable that has a distribution to learn at this age, linked ones apart, with the nodes to count."""
@@ -148,67 +142,21 @@ class Expectation:
             likelihoods.append(known.ravel())
         return places, np.concatenate(likelihoods)
 
-    def _grouped(self) -> list[Ints]:
-        """Histories of like length share the lanes. One that is far longer than the next few goes alone."""
-        lengths = self._histories.lengths
-        groups = []
-        waiting = np.argsort(-lengths, kind="stable")
-        each = 8 * self._layout.belief.width
-        if lengths.max() * each > MOST_HISTORY_BYTES:
-            raise EvidenceError(
-                f"Going back over the {lengths.max():,} slices of {shown(self._histories.entities[waiting[0]])} needs "
-                f"{lengths.max() * each // limits.MIB:,} MiB, past the limit of {MOST_HISTORY_BYTES // limits.MIB:,}. "
-                "Use a longer `time.slice`, a shorter `time.max_gap` or fewer states."
-            )
-        small = self._template.steady.tree.state_space * WIDE * 8 <= _MOST_WIDE_BYTES
-        while len(waiting):
-            own = lengths[waiting[:WIDE]]
-            wide = small and own.sum() >= _FEWEST_BUSY_LANES * own[0] and own[0] * each * WIDE <= _MOST_WIDE_BYTES
-            groups.append(waiting[: WIDE if wide else 1])
-            waiting = waiting[len(groups[-1]) :]
-        return groups
-
-    def _block(self, group: Ints) -> Block:
-        lengths = self._histories.lengths[group]
-        ages = np.arange(lengths[0])[:, None]
-        lanes = WIDE if len(group) > 1 else 1
-        evidence = np.full((lengths[0], len(self._names), lanes), np.nan)
-        for k, column in enumerate(self._histories.columns.values()):
-            evidence[:, k, : len(group)] = padded(column, self._histories.starts[group] + ages, ages < lengths)
-        return Block(lengths, evidence, aligned_zeros(lanes), adder(lanes).address)
-
     def __call__(self, distributions: Distributions) -> Expected:
         template = copy.copy(self._template)
         template.model = template.network = self._network.model(distributions)
-        lowering = Lowering(template, self._widest)
-        program = link(lowering, [[lowering.plan(plan) for plan in family] for family in self._plans])
         statistics = self._statistics._replace(
             densities=np.concatenate([np.zeros(0), *self._packed(distributions).values()]), sums=np.zeros(self._sums)
         )
-        pools = {lanes: new_pool(program.pool_cells, lanes) for lanes in {len(block.alive) for block in self._blocks}}
-        regressions = self._regressions.bound(distributions)
-        total = 0.0
-        for group, block in zip(self._groups, self._blocks, strict=True):
-            found, lane, age = add_block(
-                program, statistics, regressions, block, pools[len(block.alive)], self._history
-            )
-            if lane >= 0:
-                raise self._impossible(group[lane], age)
-            total += found
+        lowering = Lowering(template, self._widest)
+        total = self._blocks.add_all(
+            Iteration(lowering, self._plans, statistics, self._regressions.bound(distributions))
+        )
         return Expected(total, {place: self._part(statistics.sums, place) for place in distributions})
 
     def _part(self, sums: Floats, place: Place) -> Floats:
         shape = self._network.statistics_shape(place)
         return sums[self._sums_at[place] :][: math.prod(shape)].reshape(shape)
-
-    def _impossible(self, history: int, age: int) -> EvidenceError:
-        histories = self._histories
-        return EvidenceError(
-            f"The model cannot explain {shown(histories.entities[history])} at slice "
-            f"{histories.numbers[histories.starts[history] + age]}, {age + 1:,} slices into its history, given "
-            f"`learn.ends_in`. {if_cut_short(histories, history)} If it is too short to pass through every state, use "
-            "fewer states or a longer `jump`."
-        )
 
 
 def _check_sums(count: int) -> None:

@@ -8,17 +8,31 @@ from typing import Any, NamedTuple
 from numba import types
 
 from streamdbn.arrays import Floats, Ints, Record, Records, int_fields
+from streamdbn.inference.pieces import Seams, note_seams
+from streamdbn.inference.staged import backward_in_stages, forward_in_stages
 from streamdbn.inference.sweeps import TapeFamily
 from streamdbn.learning.fit.regression_sums import Regressions, add_regressions
 from streamdbn.model.distributions.packing import MOMENTS, DensityFamily
 from streamdbn.native.extended import NEARLY_ZERO, log2
 from streamdbn.native.jit import entry, inline, routine
 from streamdbn.native.lane_sums import across
-from streamdbn.native.lanes import Lanes, Pointer, Vector, call_routine, copy, if_equal, if_greater, pointer, shift
+from streamdbn.native.lanes import (
+    WIDE,
+    Lanes,
+    Pointer,
+    Vector,
+    call_routine,
+    copy,
+    if_equal,
+    if_greater,
+    pointer,
+    shift,
+)
 from streamdbn.native.records import records_of
 from streamdbn.tape.density import density_at, student_t_precision
 from streamdbn.tape.operations import SOFT
-from streamdbn.tape.program import Program, run
+from streamdbn.tape.program import Pools, Program, run
+from streamdbn.tape.stages import StagedProgram
 
 
 class Statistic(IntEnum):
@@ -47,12 +61,28 @@ _moments_at = records_of(MOMENTS)
 
 
 class Block(NamedTuple):
-    """Histories that run side by side."""
+    """Histories that run side by side, or the pieces of one."""
 
-    lengths: Ints  # falling
+    firsts: Ints  # of each, the first slice that counts
+    ends: Ints
     evidence: Floats  # [slices, columns, lanes]; NaN past a history's end, which changes no posterior
-    alive: Floats  # scratch [lanes]: NaN where the history has ended
-    adder: int  # the routine's address
+    seams: Seams
+
+    @property
+    def lanes(self) -> int:
+        return int(self.evidence.shape[2])
+
+
+class Outcome(NamedTuple):
+    """Of a forward pass."""
+
+    log_likelihood: float
+    impossible_lane: int  # or -1
+    impossible_slice: int
+
+    @property
+    def possible(self) -> bool:
+        return self.impossible_lane < 0
 
 
 class SufficientStatistics(NamedTuple):
@@ -64,14 +94,16 @@ class SufficientStatistics(NamedTuple):
     spans: Ints  # [ages + 1]: where each age's summands start
     densities: Floats
     sums: Floats
+    alive: Floats  # scratch [WIDE]: 1 in a lane that counts, and NaN in any other
 
 
 @inline
-def _enter(statistics: SufficientStatistics, block: Block, cells: Pointer, t: int) -> None:
+def _enter(statistics: SufficientStatistics, block: Block, t: int, cells: Pointer, spacing: int) -> None:
+    """`spacing` is the number of lanes in the pool."""
     _, columns, lanes = block.evidence.shape
     for k in range(columns):
         column = statistics.columns[k]
-        own = shift(cells, column.cell * lanes)
+        own = shift(cells, column.cell * spacing)
         copy(shift(pointer(block.evidence), (t * columns + k) * lanes), own, lanes)
         if not column.states:
             continue
@@ -81,7 +113,7 @@ def _enter(statistics: SufficientStatistics, block: Block, cells: Pointer, t: in
                 likelihoods = shift(pointer(statistics.likelihoods), column.first_likelihood + row * column.states)
                 own[lane] = SOFT
                 for state in range(column.states):
-                    cells[(column.soft_cell + state) * lanes + lane] = likelihoods[state]
+                    cells[(column.soft_cell + state) * spacing + lane] = likelihoods[state]
 
 
 @inline
@@ -111,7 +143,7 @@ def _add(summands: Pointer, count: int, densities: Pointer, sums: Pointer, pool:
         summand = _summand_at(summands, k)
         statistic = summand.statistic
         posterior = shift(pool, summand.posterior)
-        reading = pool[summand.reading]
+        reading = pool[summand.reading] * alive[0]
         own_sums = shift(sums, summand.sums)
         if statistic in (Statistic.COUNTS, Statistic.COUNTS_WHERE_READ):
             present = alive[0] if statistic == Statistic.COUNTS else reading
@@ -139,56 +171,116 @@ def adder(width: int) -> Any:
 
 
 @inline
-def _add_slice(statistics: SufficientStatistics, block: Block, cells: Pointer, t: int) -> None:
-    alive = pointer(block.alive)
-    for lane in range(len(block.alive)):
-        alive[lane] = 1.0 if lane < len(block.lengths) and t < block.lengths[lane] else math.nan
+def _add_lanes(statistics: SufficientStatistics, adder_address: int, cells: Pointer, t: int) -> None:
     phase = min(t, len(statistics.spans) - 2)
     first = statistics.spans[phase]
     count = statistics.spans[phase + 1] - first
     summands = shift(pointer(statistics.summands), first)
-    call_routine(block.adder, (summands, count, pointer(statistics.densities), pointer(statistics.sums), cells, alive))
+    densities = pointer(statistics.densities)
+    call_routine(
+        adder_address, (summands, count, densities, pointer(statistics.sums), cells, pointer(statistics.alive))
+    )
+
+
+@inline
+def _counts(block: Block, lane: int, t: int) -> bool:
+    counts: bool = (block.firsts[lane] <= t) & (t < block.ends[lane])
+    return counts
 
 
 @entry
-def add_block(
+def go_forward(
+    program: Program, statistics: SufficientStatistics, block: Block, pool: Floats, history: Floats, end: int
+) -> Outcome:
+    """Through the slices before `end`."""
+    layout = program.layout
+    cells = pointer(pool)
+    lanes = block.evidence.shape[2]
+    belief = layout.belief.width * lanes
+    handed_on = shift(cells, layout.next * lanes)
+    log_likelihoods = shift(cells, (layout.end - 1) * lanes)
+    total = 0.0
+    for t in range(end):
+        _enter(statistics, block, t, cells, lanes)
+        copy(handed_on, shift(cells, layout.prior * lanes), belief)
+        run(program, TapeFamily.FORWARD.value, t, pool, lanes)
+        note_seams(block.seams, t, handed_on, False)
+        copy(handed_on, shift(pointer(history), t * belief), belief)
+        for lane in range(len(block.ends)):
+            if log_likelihoods[lane] < NEARLY_ZERO:
+                return Outcome(0.0, lane, t)
+            if _counts(block, lane, t):
+                total += log_likelihoods[lane]
+    return Outcome(total, -1, -1)
+
+
+@entry
+def go_back(
     program: Program,
     statistics: SufficientStatistics,
     regressions: Regressions | None,
     block: Block,
     pool: Floats,
     history: Floats,
-) -> tuple[float, int, int]:
-    """Adds to the sums. Returns the log likelihood, and the lane and slice of impossible evidence or -1."""
+    end: int,
+    adder_address: int,
+) -> None:
+    """Through the slices before `end`, and adds each to the sums."""
     layout = program.layout
     cells = pointer(pool)
     kept = pointer(history)
-    slices, _, lanes = block.evidence.shape
+    lanes = block.evidence.shape[2]
     belief = layout.belief.width * lanes
-    prior = shift(cells, layout.prior * lanes)
     handed_on = shift(cells, layout.next * lanes)
-    log_likelihoods = shift(cells, (layout.end - 1) * lanes)
-    total = 0.0
-    for t in range(slices):
-        _enter(statistics, block, cells, t)
-        copy(handed_on, prior, belief)
-        run(program, TapeFamily.FORWARD.value, t, pool, lanes)
-        copy(handed_on, shift(kept, t * belief), belief)
-        for lane in range(len(block.lengths)):
-            if log_likelihoods[lane] < NEARLY_ZERO:
-                return 0.0, lane, t
-            if t < block.lengths[lane]:
-                total += log_likelihoods[lane]
-    copy(handed_on, prior, belief)
-    for t in range(slices - 1, -1, -1):
-        _enter(statistics, block, cells, t)
+    statistics.alive[:] = math.nan
+    for t in range(end - 1, -1, -1):
+        _enter(statistics, block, t, cells, lanes)
         copy(handed_on, shift(cells, layout.later * lanes), belief)
-        copy(prior, shift(cells, layout.filtered * lanes), belief)
-        copy(shift(kept, max(t - 1, 0) * belief), prior, belief)
+        copy(shift(kept, t * belief), shift(cells, layout.filtered * lanes), belief)
+        copy(shift(kept, max(t - 1, 0) * belief), shift(cells, layout.prior * lanes), belief)
         run(program, TapeFamily.BACKWARD.value, t, pool, lanes)
-        _add_slice(statistics, block, cells, t)
+        note_seams(block.seams, t, handed_on, True)
+        for lane in range(len(block.ends)):
+            statistics.alive[lane] = 1.0 if _counts(block, lane, t) else math.nan
+        _add_lanes(statistics, adder_address, cells, t)
         if regressions is not None:
-            for lane in range(len(block.lengths)):
-                if t < block.lengths[lane]:
+            for lane in range(len(block.ends)):
+                if _counts(block, lane, t):
                     add_regressions(regressions, t, pool, lanes, lane, statistics.sums)
-    return total, -1, -1
+
+
+@entry
+def go_there_and_back_in_stages(
+    linked: StagedProgram,
+    statistics: SufficientStatistics,
+    block: Block,
+    pools: Pools,
+    history: Floats,
+    start: int,
+    adder_address: int,
+) -> Outcome:
+    """Through a lone history's slices from `start` on, which are steady. Each is added to the sums."""
+    program = linked.program
+    wide = pointer(pools.wide)
+    log_likelihoods = shift(wide, (program.layout.end - 1) * WIDE)
+    slices = len(block.evidence)
+    total = 0.0
+    for t in range(start, slices, WIDE):
+        count = min(WIDE, slices - t)
+        for lane in range(count):
+            _enter(statistics, block, t + lane, shift(wide, lane), WIDE)
+        forward_in_stages(program, linked.forward, pools, history, t, count)
+        for lane in range(count):
+            if log_likelihoods[lane] < NEARLY_ZERO:
+                return Outcome(0.0, 0, t + lane)
+            total += log_likelihoods[lane]
+    for end in range(slices, start, -WIDE):
+        t = max(start, end - WIDE)
+        count = end - t
+        for lane in range(count):
+            _enter(statistics, block, t + lane, shift(wide, lane), WIDE)
+        backward_in_stages(program, linked.backward, pools, history, t, count)
+        for lane in range(WIDE):
+            statistics.alive[lane] = 1.0 if lane < count else math.nan
+        _add_lanes(statistics, adder_address, wide, t)
+    return Outcome(total, -1, -1)
