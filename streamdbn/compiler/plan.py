@@ -1,7 +1,7 @@
 """The plans of one slice: forward for filtering, reverse for smoothing, and a collection for decoding."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from streamdbn.compiler.contraction import Contractor
@@ -100,14 +100,26 @@ class Planner:
         factors = self._factors_to_maximise(observed, decoded)
         return self._plan(factors, self._subnet.forward, (), self.blocks(observed, ()), maximise=True)
 
-    def best_score(self, observed: Collection[str], decoded: Collection[str], last: bool) -> Term:
-        """One collection in the max-product semiring. Except in the last slice, the next has fixed the interface."""
+    def best_score(self, observed: Collection[str], decoded: Collection[str]) -> Term:
+        """A history's last slice, as one collection in the max-product semiring."""
         factors = self._factors_to_maximise(observed, decoded) + self.blocks(observed, ()).factors
-        if last:
-            factors = [factor for factor in factors if all(node.lag >= 0 for node in factor.scope)]
-        else:
-            factors += self._linkage_tables(self._subnet.forward, Register.LATER)
+        factors = [factor for factor in factors if all(node.lag >= 0 for node in factor.scope)]
         return self.propagation(factors, maximise=True).joint(())
+
+    def best_given_interface(self, observed: Collection[str], decoded: Collection[str]) -> list[Term]:
+        """Any other slice, once the next has chosen the states of the interface. The other nodes are maximised out.
+
+        No term depends on those states. A factor within the interface can change no choice, and is left out.
+        """
+        factors = self._factors_to_maximise(observed, decoded) + self.blocks(observed, ()).factors
+        linkages = [linkage.nodes for linkage in self._subnet.forward] or [()]
+        interface = {node for nodes in linkages for node in nodes}
+        by_linkage: dict[Scope, list[Term]] = defaultdict(list)
+        for group in _linked_outside(interface, factors):
+            touched = interface.intersection(node for factor in group for node in factor.scope)
+            # One linkage has them all, or the belief would not be a product of linkages.
+            by_linkage[next(filter(touched.issubset, linkages))] += group
+        return [self.propagation(group, maximise=True).joint(nodes) for nodes, group in by_linkage.items()]
 
     def propagation(self, factors: Iterable[Term], maximise: bool = False) -> Propagation:
         return Propagation(self._subnet.tree, Contractor(self._sizes, maximise), factors)
@@ -237,3 +249,20 @@ class Planner:
         for positions in by_host.values():
             groups[scope_of(node for position in positions for node in queries[position])] += positions
         return groups
+
+
+def _linked_outside(interface: set[Node], factors: Sequence[Term]) -> Iterator[list[Term]]:
+    """The groups of factors that the nodes outside the interface connect."""
+    holders = defaultdict(list)
+    for factor in factors:
+        for node in factor.scope:
+            if node not in interface:
+                holders[node].append(factor)
+    while holders:
+        group: dict[Term, None] = {}
+        waiting = [next(iter(holders))]
+        while waiting:
+            for factor in holders.pop(waiting.pop(), ()):
+                group[factor] = None
+                waiting += factor.scope
+        yield list(group)

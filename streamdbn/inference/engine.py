@@ -182,9 +182,9 @@ class Engine:
         writer = TraceWriter(self.template, lowering)
         plans = [planner.best_forward(observed, self.variables) for planner in self._planners]
         forward = list(map(lowering.plan, plans))
-        backward = [
-            writer.tapes(age, [planner.best_score(observed, self.variables, last) for last in (False, True)])
-            for age, planner in enumerate(self._planners)
-        ]
+        backward = []
+        for age, planner in enumerate(self._planners):
+            middle = planner.best_given_interface(observed, self.variables)
+            backward.append(writer.tapes(age, middle, planner.best_score(observed, self.variables)))
         families = [forward, *zip(*backward, strict=True)]
         return link_with_stages(lowering, families, plans[-1] if staged else None), writer

@@ -74,14 +74,19 @@ def forward_in_stages(program: Program, stages: Stages, pools: Pools, history: F
 
 
 @inline
+def recall(program: Program, pools: Pools, history: Floats, t: int, count: int, register: int) -> None:
+    """Puts the beliefs after so many slices, from the slice `t` on, in the lanes of a register."""
+    width = program.layout.belief.width
+    beliefs = shift(pointer(history), t * width)
+    transpose(beliefs, width, 1, count, width, shift(pointer(pools.wide), register * WIDE), WIDE)
+
+
+@inline
 def backward_in_stages(program: Program, stages: Stages, pools: Pools, history: Floats, t: int, count: int) -> None:
     """The history has what each slice remembered, so that stage too has a slice in each lane."""
     layout = program.layout
-    wide = pointer(pools.wide)
-    width = layout.belief.width
-    filtered = shift(pointer(history), t * width)
-    transpose(shift(filtered, -width), width, 1, count, width, shift(wide, layout.prior * WIDE), WIDE)
-    transpose(filtered, width, 1, count, width, shift(wide, layout.filtered * WIDE), WIDE)
+    recall(program, pools, history, t - 1, count, layout.prior)
+    recall(program, pools, history, t, count, layout.filtered)
     run(program, stages.first_family + Stage.REMEMBER.value, t, pools.wide, WIDE)
     run(program, stages.first_family + Stage.LIKELIHOODS.value, t, pools.wide, WIDE)
     for lane in range(count - 1, -1, -1):

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from streamdbn.arrays import Floats, Records
 from streamdbn.inference.pieces import Seams, note_seams
-from streamdbn.inference.staged import backward_in_stages, forward_in_stages
-from streamdbn.inference.viterbi import Trace, TracedBlock, clamp_interface, trace_back
+from streamdbn.inference.staged import backward_in_stages, forward_in_stages, recall
+from streamdbn.inference.viterbi import Trace, TracedBlock, trace_back
 from streamdbn.native.extended import NEARLY_ZERO
 from streamdbn.native.jit import entry, inline
 from streamdbn.native.lanes import WIDE, Pointer, as_wide, copy, floats_at, pointer, prefetch, shift
@@ -129,6 +129,14 @@ def _enter_evidence(sweep: Sweep, cells: Pointer, lanes: int, in_tile: int) -> N
 
 
 @inline
+def _enter_slices(sweep: Sweep, wide: Pointer, in_tile: int, count: int) -> None:
+    """So many of one entity's, one in each lane."""
+    for s in range(len(sweep.streams)):
+        readings = shift(pointer(sweep.inputs), s * TILE + in_tile)
+        copy(readings, shift(wide, (EVIDENCE + sweep.streams[s].column) * WIDE), count)
+
+
+@inline
 def _store_tile(sweep: Sweep, block: _Block, start: int, end: int, backward: bool) -> Fault:
     _, slices, width = sweep.results.shape
     outputs = pointer(sweep.outputs)
@@ -153,9 +161,7 @@ def _in_stages(program: Program, sweep: Sweep, pools: Pools, t: int, in_tile: in
     layout = program.layout
     wide = pointer(pools.wide)
     outputs = shift(pointer(sweep.outputs), in_tile * layout.result_width)
-    for s in range(len(sweep.streams)):
-        readings = shift(pointer(sweep.inputs), s * TILE + in_tile)
-        copy(readings, shift(wide, (EVIDENCE + sweep.streams[s].column) * WIDE), count)
+    _enter_slices(sweep, wide, in_tile, count)
     if backward:
         backward_in_stages(program, sweep.backward_stages, pools, sweep.history, t, count)
     else:
@@ -261,27 +267,51 @@ def propagate(program: Program, sweep: Sweep, pools: Pools, first: int, end: int
     return _no_fault()
 
 
-@entry
-def decode(program: Program, sweep: Sweep, pools: Pools, first: int, end: int, trace: Trace) -> None:
-    """The backward pass of Viterbi, for the one block that `propagate` has just carried forward."""
-    block = _block(program, first, end)
+@inline
+def _decode_tile(
+    program: Program, sweep: Sweep, trace: Trace, pool: Floats, block: _Block, start: int, end: int
+) -> None:
     layout = program.layout
-    slices = sweep.results.shape[1]
-    pool = pools.narrow if block.lanes == 1 else pools.wide
     cells = pointer(pool)
     belief = layout.belief.width
-    traced = TracedBlock(cells, block.lanes, block.size, pointer(trace.paths[first]))
-    for t in range(slices - 1, -1, -1):
-        last = t == slices - 1
-        if last or t % TILE == TILE - 1:
-            _load_tile(sweep, block, t - t % TILE, t + 1)
-        _enter_evidence(sweep, cells, block.lanes, t % TILE)
+    traced = TracedBlock(cells, block.lanes, block.size, pointer(trace.paths[block.first]))
+    for t in range(end - 1, start - 1, -1):
+        last = t == sweep.results.shape[1] - 1
+        _enter_evidence(sweep, cells, block.lanes, t - start)
         _copy_cells(pointer(sweep.history), max(t - 1, 0) * belief, cells, layout.prior, belief, block.lanes)
-        if not last:
-            clamp_interface(layout, trace, traced, t)
         run(program, TapeFamily.LAST.value if last else TapeFamily.BACKWARD.value, t, pool, block.lanes)
         trace_back(program, trace, traced, t, last)
         if last:
             # The forward tape also maximised over any tables advanced from the slice that never comes.
             for lane in range(block.size):
-                sweep.results[first + lane, t, -1] = pool[(layout.end - 1) * block.lanes + lane]
+                sweep.results[block.first + lane, t, -1] = pool[(layout.end - 1) * block.lanes + lane]
+
+
+@inline
+def _decode_tile_across(program: Program, sweep: Sweep, trace: Trace, pools: Pools, entity: int, start: int) -> None:
+    """A whole tile of one entity's middle slices. Their tapes need nothing from each other, so each takes a lane."""
+    wide = pointer(pools.wide)
+    paths = pointer(trace.paths[entity])
+    for in_tile in range(TILE - WIDE, -1, -WIDE):
+        t = start + in_tile
+        _enter_slices(sweep, wide, in_tile, WIDE)
+        recall(program, pools, sweep.history, t - 1, WIDE, program.layout.prior)
+        run(program, TapeFamily.BACKWARD.value, t, pools.wide, WIDE)
+        for lane in range(WIDE - 1, -1, -1):
+            trace_back(program, trace, TracedBlock(shift(wide, lane), WIDE, 1, paths), t + lane, False)
+
+
+@entry
+def decode(program: Program, sweep: Sweep, pools: Pools, first: int, end: int, trace: Trace) -> None:
+    """The backward pass of Viterbi, for the one block that `propagate` has just carried forward."""
+    block = _block(program, first, end)
+    pool = pools.narrow if block.lanes == 1 else pools.wide
+    slices = sweep.results.shape[1]
+    staged = block.lanes == 1 and sweep.forward_stages.first_family > 0
+    for tile_end in range(slices, 0, -TILE):
+        start = max(0, tile_end - TILE)
+        _load_tile(sweep, block, start, tile_end)
+        if staged and start >= program.tapes.shape[1] and tile_end < slices:
+            _decode_tile_across(program, sweep, trace, pools, first, start)
+        else:
+            _decode_tile(program, sweep, trace, pool, block, start, tile_end)

@@ -11,16 +11,13 @@ from numpy.typing import NDArray
 from streamdbn.arrays import Record, Records, int_fields
 from streamdbn.compiler.template import Template
 from streamdbn.compiler.terms import Contraction, Term, in_order
-from streamdbn.model import Node
-from streamdbn.native.extended import ZERO, weight
+from streamdbn.native.extended import weight
 from streamdbn.native.jit import inline
 from streamdbn.native.lane_sums import across
 from streamdbn.native.lanes import Pointer, bits_of, one_lane, pointer, shift
 from streamdbn.tape.arithmetic import ONE, Known
-from streamdbn.tape.assembler import View
 from streamdbn.tape.lowering import Lowering
 from streamdbn.tape.operations import Tape
-from streamdbn.tape.pool_layout import Layout
 from streamdbn.tape.program import Program
 
 # A step reads four views: the mantissas and the exponents of one operand, then those of the other.
@@ -34,12 +31,12 @@ _STEP = np.dtype(
         ("offsets", np.int64),  # in the index table: [configurations of the eliminated nodes, views]
         ("configurations", np.int64),
         ("bases", np.int64, _VIEWS),
-        ("is_constant", np.int64, _VIEWS),
+        ("is_constant", np.int64, 2),
     ]
 )
 _NODE = np.dtype([*int_fields("variable", "lag", "static", "states").descr, ("strides", np.int64, _VIEWS)])
-# Where one age's steps begin: those that locate the linkages' cells, a middle slice's, and a last slice's.
-_SPAN = int_fields("linkages", "middle", "last", "end")
+# Where one age's steps begin: a middle slice's, and a last slice's.
+_SPAN = int_fields("middle", "last", "end")
 
 
 class Trace(NamedTuple):
@@ -70,31 +67,31 @@ class TraceWriter:
         self._nodes: list[tuple[object, ...]] = []
         self._spans: list[tuple[object, ...]] = []
 
-    def tapes(self, age: int, scores: list[Term]) -> list[Tape]:
-        """The tapes for a middle slice's score and for a last slice's. Call it for each age in turn."""
-        span = [len(self._steps)]
-        address = self._lowering.layout.later
-        tapes = []
-        for linkage in self._template.linkages(age):
-            view = self._lowering.assembler.view(linkage.nodes, address)
-            self._add_step(linkage.nodes, (), [view] * _VIEWS, [False] * _VIEWS)
-            address += view.buffer.size
-        for score in scores:
-            span.append(len(self._steps))
-            self._lowering.start(age)
-            self._lowering.lower([score])
-            self._lowering.report(self._lowering.in_pool(score))
-            tapes.append(self._lowering.assembler.finish(reuse=False))
-            for term in reversed(list(in_order([score]))):
-                if isinstance(term, Contraction) and term.maximise and term.eliminated:
-                    self._add_contraction(term)
-        self._spans.append((*span, len(self._steps)))
-        return tapes
+    def tapes(self, age: int, middle: list[Term], score: Term) -> list[Tape]:
+        """For a middle slice, and for a last one, which also reports its score. Call it for each age in turn."""
+        first = len(self._steps)
+        choices = _choices(middle)
+        self._lowering.start(age)
+        self._lowering.lower(operand for choice in choices for operand in choice.operands)
+        middle_tape = self._finish(choices)
+        last = len(self._steps)
+        self._lowering.start(age)
+        self._lowering.lower([score])
+        self._lowering.report(self._lowering.in_pool(score))
+        last_tape = self._finish(_choices([score]))
+        self._spans.append((first, last, len(self._steps)))
+        return [middle_tape, last_tape]
 
     def trace(self, paths: NDArray[np.int16]) -> Trace:
         return Trace(np.array(self._steps, _STEP), np.array(self._nodes, _NODE), np.array(self._spans, _SPAN), paths)
 
-    def _add_contraction(self, term: Contraction) -> None:
+    def _finish(self, choices: list[Contraction]) -> Tape:
+        tape = self._lowering.assembler.finish(reuse=False)
+        for choice in choices:
+            self._add_step(choice)
+        return tape
+
+    def _add_step(self, term: Contraction) -> None:
         views = []
         constant = []
         for value in [*(self._lowering.values[operand] for operand in term.operands), ONE][:2]:
@@ -102,20 +99,21 @@ class TraceWriter:
                 views += [self._lowering.arithmetic.constant(part, value.scope) for part in value.numbers]
             else:
                 views += [value.mantissa, value.exponent]
-            constant += [isinstance(value, Known)] * 2
-        self._add_step(term.scope, term.eliminated, views, constant)
-
-    def _add_step(
-        self, kept: tuple[Node, ...], eliminated: tuple[Node, ...], views: list[View], constant: list[bool]
-    ) -> None:
+            constant.append(isinstance(value, Known))
         first = len(self._nodes)
-        for node in kept + eliminated:
+        for node in term.scope + term.eliminated:
             static = self._template.network.variables[node.name].static
             strides = [view.strides.get(node, 0) for view in views]
             self._nodes.append((self.number[node.name], node.lag, static, self._template.sizes[node], strides))
         bases = [view.buffer.address or 0 for view in views]
-        offsets, configurations = self._lowering.assembler.loop(eliminated[::-1], views)
-        self._steps.append((first, first + len(kept), len(self._nodes), offsets, configurations, bases, constant))
+        offsets, configurations = self._lowering.assembler.loop(term.eliminated[::-1], views)
+        self._steps.append((first, first + len(term.scope), len(self._nodes), offsets, configurations, bases, constant))
+
+
+def _choices(roots: list[Term]) -> list[Contraction]:
+    """The contractions that choose a state, from the roots outwards."""
+    terms = reversed(list(in_order(roots)))
+    return [term for term in terms if isinstance(term, Contraction) and term.maximise and term.eliminated]
 
 
 @inline
@@ -125,33 +123,37 @@ def _state(trace: Trace, block: TracedBlock, node: Record, lane: int, t: int) ->
 
 
 @inline
-def _first_cell(trace: Trace, block: TracedBlock, step: Record, view: int, lane: int, t: int) -> int:
-    """Of those that have the kept nodes' states."""
-    cell: int = step.bases[view]
+def _first_cells(trace: Trace, block: TracedBlock, step: Record, lane: int, t: int) -> tuple[int, int, int, int]:
+    """In each view, of those that have the kept nodes' states."""
+    a, a_exponent, b, b_exponent = step.bases[0], step.bases[1], step.bases[2], step.bases[3]
     for k in range(step.first, step.eliminated):
         node = trace.nodes[k]
-        cell += _state(trace, block, node, lane, t)[0] * node.strides[view]
-    return cell
+        state = _state(trace, block, node, lane, t)[0]
+        a += state * node.strides[0]
+        a_exponent += state * node.strides[1]
+        b += state * node.strides[2]
+        b_exponent += state * node.strides[3]
+    return a, a_exponent, b, b_exponent
 
 
 @inline
-def _numbers(
-    program: Program, trace: Trace, block: TracedBlock, step: Record, view: int, lane: int, t: int
-) -> tuple[Pointer, int]:
-    """Where a view's numbers for the kept nodes' states begin, and the distance from one cell to the next."""
-    cell = _first_cell(trace, block, step, view, lane, t)
-    if step.is_constant[view]:
-        return shift(pointer(program.constants), cell), 1
-    return shift(block.cells, cell * block.lanes + lane), block.lanes
+def _memory(program: Program, block: TracedBlock, lane: int, is_constant: int) -> tuple[Pointer, int]:
+    """Where an operand is, and the distance from one of its cells to the next."""
+    if is_constant:
+        return pointer(program.constants), 1
+    return shift(block.cells, lane), block.lanes
 
 
 @inline
 def _best_configuration(program: Program, trace: Trace, block: TracedBlock, step: Record, lane: int, t: int) -> int:
     """The first of the most likely."""
-    a, a_spacing = _numbers(program, trace, block, step, 0, lane, t)
-    a_exponents, _ = _numbers(program, trace, block, step, 1, lane, t)
-    b, b_spacing = _numbers(program, trace, block, step, 2, lane, t)
-    b_exponents, _ = _numbers(program, trace, block, step, 3, lane, t)
+    first = _first_cells(trace, block, step, lane, t)
+    a_memory, a_spacing = _memory(program, block, lane, step.is_constant[0])
+    b_memory, b_spacing = _memory(program, block, lane, step.is_constant[1])
+    a = shift(a_memory, first[0] * a_spacing)
+    a_exponents = shift(a_memory, first[1] * a_spacing)
+    b = shift(b_memory, first[2] * b_spacing)
+    b_exponents = shift(b_memory, first[3] * b_spacing)
     offsets = shift(pointer(program.offsets), step.offsets)
     # A first look finds the scale. It keeps the second free of branches that the processor could not foresee.
     top = -np.inf
@@ -168,22 +170,6 @@ def _best_configuration(program: Program, trace: Trace, block: TracedBlock, step
         best = configuration if bits > best_bits else best
         best_bits = max(bits, best_bits)
     return best
-
-
-@inline
-def clamp_interface(layout: Layout, trace: Trace, block: TracedBlock, t: int) -> None:
-    """Fills `later` with the states that the next slice chose."""
-    cells = layout.belief.cells
-    mantissas = shift(block.cells, layout.later * block.lanes)
-    exponents = shift(mantissas, cells * block.lanes)
-    for k in range(cells * block.lanes):
-        mantissas[k] = 1.0
-        exponents[k] = ZERO
-    span = trace.spans[min(t, len(trace.spans) - 1)]
-    for k in range(span.linkages, span.middle):
-        for lane in range(block.size):
-            chosen = _first_cell(trace, block, trace.steps[k], 0, lane, t)
-            block.cells[(chosen + cells) * block.lanes + lane] = 0.0
 
 
 @inline

@@ -207,13 +207,14 @@ def test_stages_give_the_same_bits_as_going_slice_by_slice(feature, sectioning, 
     def results():
         engine = streamdbn.Engine(streamdbn.build_model(spec), ["x", "kind", "mode"], sectioning=sectioning)
         found = [engine.filter(readings), engine.smooth(readings)]
-        return [array.tobytes() for each in found for array in (each.log_likelihood, *each.posterior.values())]
+        arrays = [array for each in found for array in (each.log_likelihood, *each.posterior.values())]
+        return [array.tobytes() for array in (*arrays, *engine.most_likely(readings).states.values())]
 
     monkeypatch.setattr(sweeps, "propagate", watched)
     in_stages = results()
     monkeypatch.setattr("streamdbn.inference.engine._FEWEST_STAGED_SLICES", 1000)
     assert results() == in_stages
-    assert staged == [True, True, False, False]
+    assert staged == [True] * 4 + [False] * 4
 
 
 @pytest.mark.parametrize(
