@@ -241,7 +241,8 @@ def _invert(op: Record, rows: Pointer, pool: Pointer) -> None:
     """Rows: a, a_exponent."""
     for row in range(op.row_count):
         exponent = pool[op.a_exponent + rows[2 * row + 1]]
-        pool[op.out + row] = 1.0 / pool[op.a + rows[2 * row]]
+        # A zero's mantissa may be far below its range. The reciprocal of that would outweigh the zero's exponent.
+        pool[op.out + row] = if_greater(exponent, NEARLY_ZERO, 1.0 / pool[op.a + rows[2 * row]], 1.0)
         pool[op.out_exponent + row] = if_greater(exponent, NEARLY_ZERO, 0.0 - exponent, ZERO)
 
 
