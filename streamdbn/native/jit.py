@@ -1,5 +1,6 @@
 """The one way in which this package compiles a function with numba."""
 
+import gc
 import hashlib
 import logging
 import os
@@ -20,6 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Compiled code allocates nothing, so it needs no reference counts, which cost more than the work of a small function.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 _CALLEE_OPTIONS = {"pipeline_class": CalleeCompiler, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 @cache
@@ -47,7 +49,7 @@ def _say_once(message: str) -> None:
 
 def entry(function: Function) -> Function:
     """For functions that Python calls. The machine code is cached on disk."""
-    return cast(Function, _cached(numba.njit, function, nogil=True))
+    return cast(Function, _cached(numba.njit, function, nogil=True, no_cfunc_wrapper=True))
 
 
 def inline(function: Function) -> Function:
@@ -76,12 +78,24 @@ def routine(function: Callable[..., None], signature: object, variant: str) -> A
 
 
 class _Compilations(event.Listener):  # type: ignore[misc]
+    """Says why nothing seems to happen, and slows the collector of cycles, which would add a tenth to the time."""
+
+    def __init__(self) -> None:
+        self._thresholds: list[tuple[int, int, int]] = []  # from before each compilation that is under way
+
     def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith("streamdbn."):
+        if _is_ours(started):
             _say_once("Compiling to machine code. This happens once, and takes a minute or two.")
+            self._thresholds.append(gc.get_threshold())
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
     def on_end(self, ended: Any) -> None:
-        pass
+        if _is_ours(ended):
+            gc.set_threshold(*self._thresholds.pop())
+
+
+def _is_ours(compilation: Any) -> bool:
+    return bool(compilation.data["dispatcher"].py_func.__module__.startswith("streamdbn."))
 
 
 event.register("numba:compile", _Compilations())
