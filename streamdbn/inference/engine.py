@@ -76,6 +76,7 @@ class Engine:
         self.model = model
         self.variables = model.published(_names(variables), ConfigError, continuous=True)
         self.template = compile_template(model, validate(Inference, choices, ConfigError))
+        self._is_discrete = not self.template.blocks and all(model.variables[name].discrete for name in self.variables)
         self._columns = Columns(model)
         self._planners = [Planner(self.template, age) for age in range(self.template.steady_age + 1)]
         self._program = cache(self._compile)
@@ -151,15 +152,15 @@ class Engine:
 
     def _is_staged(self, given: Readings) -> bool:
         has_lone_entities = 0 < given.entities % WIDE < FEWEST_FOR_WIDE
-        is_discrete = not self.template.blocks and all(self.model.variables[name].discrete for name in self.variables)
-        return is_discrete and has_lone_entities and given.slices > _FEWEST_STAGED_SLICES
+        return self._is_discrete and has_lone_entities and given.slices > _FEWEST_STAGED_SLICES
 
     def _compile(self, observed: frozenset[str], passes: int, staged: bool) -> StagedProgram:
         queries = [(Node(name),) for name in self.variables]
         lowering = Lowering(self.template, queries)
         plans = [[planner.forward(observed, queries if passes == 1 else ()) for planner in self._planners]]
         if passes > 1:
-            plans.append([planner.reverse(observed, queries) for planner in self._planners])
+            plan_back = Planner.expectations if self._is_discrete else Planner.reverse
+            plans.append([plan_back(planner, observed, queries) for planner in self._planners])
         families = [list(map(lowering.plan, family)) for family in plans]
         steady = [family[-1] for family in plans] if staged else []
         return link_with_stages(lowering, families, *steady)
