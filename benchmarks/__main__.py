@@ -15,11 +15,11 @@ from pathlib import Path
 
 from benchmarks import (
     arrays,
+    compression,
     detection,
     growth,
     interfaces,
     journal,
-    latency,
     learning,
     page,
     pages,
@@ -69,12 +69,8 @@ def run_throughput(directory, seed):
     )
 
 
-def run_latency(directory, seed):
-    found = on_kafka(latency.measure, directory, seed)
-    rows = [
-        [name, f"{each['p50']:.0f} ms", f"{each['p99']:.0f} ms", f"{each['idle']:.1%}"] for name, each in found.items()
-    ]
-    pages.fill(PAGE, "latency", table(["At 1,000 records a second", "p50", "p99", "Share of a core when idle"], rows))
+def run_compression(directory, seed):
+    pages.fill(PAGE, "compression", on_kafka(compression.measure, directory, seed))
 
 
 def run_steady(directory, seed):
