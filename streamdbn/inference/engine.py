@@ -100,7 +100,7 @@ class Engine:
         given = Readings(self.model, self._columns, readings)
         numbers = {name: number for number, name in enumerate(self.template.network.variables)}
         answers = Answers.for_readings(given, result_width=1, traced=len(numbers))
-        cutting_long_sequences(self._decode, given, answers, 2, self.template.steady_age)
+        cutting_long_sequences(self._decode, given, answers, 2, self.template)
         if answers.approximate.any():
             raise EvidenceError(
                 f"Entity {answers.approximate.argmax()}: its continuous state is uncertain and has no exact filter, so "
@@ -129,7 +129,7 @@ class Engine:
         given = Readings(self.model, self._columns, readings)
         sizes = [self.template.sizes[Node(name)] for name in self.variables]
         answers = Answers.for_readings(given, result_width=sum(sizes) + 1)
-        cutting_long_sequences(partial(self._infer, passes), given, answers, passes, self.template.steady_age)
+        cutting_long_sequences(partial(self._infer, passes), given, answers, passes, self.template)
         parts = np.split(answers.results, np.cumsum(sizes, dtype=int), axis=-1)
         posterior = dict(zip(self.variables, parts, strict=False))
         approximate = not self.template.sectioning.exact or bool(answers.approximate.any())

@@ -6,7 +6,7 @@ bits that the piece before has at that slice. The first piece is right, so then 
 from the last piece. Nothing is assumed of the model: where a seam does not agree, the history must be run whole.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from streamdbn.arrays import Floats, Ints
-from streamdbn.model import Role, Variable
+from streamdbn.model import Model, Role, Variable
 from streamdbn.native.jit import inline
 from streamdbn.native.lanes import WIDE, Pointer, copy, pointer
 
@@ -86,6 +86,11 @@ class Pieces(NamedTuple):
     def agree_near_seams(self, parts: NDArray[Any], reach: int) -> bool:
         near = np.arange(self.margin - reach, self.margin + reach)
         return np.array_equal(parts[1:, near], parts[:-1, near + self.stride])
+
+
+def may_forget(model: Model, observed: Container[str]) -> bool:
+    """False saves the trials: all that was ever learned of a hidden static variable stays in the belief."""
+    return not any(variable.static and name not in observed for name, variable in model.variables.items())
 
 
 def ways_to_cut(slices: int, steady_age: int, passes: int, seams_agree: Callable[[Pieces], bool]) -> Iterator[Pieces]:

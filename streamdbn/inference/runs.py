@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from streamdbn import limits
 from streamdbn.arrays import Floats
+from streamdbn.compiler import Template
 from streamdbn.errors import EvidenceError
 from streamdbn.inference import sweeps
-from streamdbn.inference.pieces import MOST_CUT_HISTORIES, NO_SEAMS, Pieces, ways_to_cut
+from streamdbn.inference.pieces import MOST_CUT_HISTORIES, NO_SEAMS, Pieces, may_forget, ways_to_cut
 from streamdbn.inference.readings import Readings
 from streamdbn.inference.viterbi import TraceWriter
 from streamdbn.native.lanes import WIDE, aligned_zeros
@@ -43,13 +44,13 @@ class Answers(NamedTuple):
 Method = Callable[[Readings, Answers, int, Pieces | None], bool]
 
 
-def cutting_long_sequences(method: Method, given: Readings, answers: Answers, passes: int, steady_age: int) -> None:
+def cutting_long_sequences(method: Method, given: Readings, answers: Answers, passes: int, template: Template) -> None:
     """The last few entities would leave lanes idle, so each goes in pieces, until one cannot."""
     left_over = given.entities % WIDE
     uncut = given.entities
-    if left_over <= MOST_CUT_HISTORIES:
+    if left_over <= MOST_CUT_HISTORIES and may_forget(template.model, given.names):
         for entity in reversed(range(given.entities - left_over, given.entities)):
-            if not _in_pieces(method, given, entity, answers, passes, steady_age):
+            if not _in_pieces(method, given, entity, answers, passes, template.steady_age):
                 break
             uncut = entity
     if uncut:

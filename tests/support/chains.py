@@ -108,7 +108,7 @@ CASES = {
     "mixing slowly": lambda: _drawn(mixing(stay=0.999, apart=0.3), False),
     "absorbing": _absorbing,
     "periodic": _periodic,
-    "an outage before a narrow seam": lambda: _with_outage(2490, 2575, True),
-    "an outage after a narrow seam": lambda: _with_outage(2584, 2670, True),
+    "an outage before a narrow seam": lambda: _with_outage(2490, 2600, True),
+    "an outage after a narrow seam": lambda: _with_outage(2570, 2670, True),
     "an outage longer than a piece": lambda: _with_outage(2000, 4000, False),
 }

@@ -15,6 +15,7 @@ from streamdbn.inference.pieces import (
     MOST_CUT_HISTORIES,
     NO_SEAMS,
     Pieces,
+    may_forget,
     ways_to_cut,
     with_inputs_held,
 )
@@ -116,6 +117,7 @@ class Blocks:
         self._lengths = histories.lengths
         self._belief_width = belief_layout(template).width
         self._fits_wide = template.steady.tree.state_space * WIDE * 8 <= _MOST_WIDE_BYTES
+        self._may_forget = may_forget(template.model, histories.columns)
         self._check_longest()
         self._groups = self._grouped()
         self._laid_out: dict[tuple[int, ...], Block] = {}
@@ -165,7 +167,7 @@ class Blocks:
         """Whether to try with its first history, which is the longest."""
         own = self._lengths[group]
         leaves_lanes_idle = own.sum() <= MOST_CUT_HISTORIES * own[0]
-        return bool(self._fits_wide and leaves_lanes_idle and own[0] >= FEWEST_CUT_SLICES)
+        return bool(self._fits_wide and self._may_forget and leaves_lanes_idle and own[0] >= FEWEST_CUT_SLICES)
 
     def _add_in_pieces(self, iteration: Iteration, history: int) -> float | None:
         """Returns the log likelihood. If no way to cut it works, nothing is added."""
