@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
 from streamdbn.config.files import File
 from streamdbn.errors import EvidenceError, shown
+from streamdbn.files.cells import Cells
 from streamdbn.files.headers import Wanted, loosely
 from streamdbn.files.layout import HEADER_WITHIN_LINES, Layout, find_layout, has_value, naming_most
 from streamdbn.files.lines import Lines
@@ -47,7 +48,7 @@ class _Reader:
         numbers = Numbers(self._file, self._settings.decimal, expects_points=layout.separator in ", ")
         self._header = Header(self._file, names, numbers)
         loose = list(map(loosely, names))
-        self._time_column = loose.index(self._wanted.time) if self._wanted.time in loose else 0
+        self._time_column = loose.index(self._wanted.time) if self._wanted.time in loose else None
 
     def read_block(self, lines: Lines) -> Iterator[Rows]:
         if not self._held.values:
@@ -82,7 +83,7 @@ class _Reader:
 
     def _headers_among(self, rows: Rows) -> Iterator[tuple[int, Layout]]:
         """Only the rows that have no time are looked at. Most times begin with a digit, which sorts before a colon."""
-        times = rows.cells(self._time_column)
+        times = self._times(rows)
         if min(times.values, default="0") >= "0" and max(times.values, default="0") < ":":
             return
         odd = [k for k, cell in enumerate(times.values) if not "0" <= cell < ":" and not _WITHIN_TIME.search(cell)]
@@ -103,6 +104,16 @@ class _Reader:
                 yield row, self._layout
             elif rows.messages.positions[row] > HEADER_WITHIN_LINES or row > 0:
                 raise self._other_header(rows, row, "which differs from `file.columns`. Remove that setting")
+
+    def _times(self, rows: Rows) -> Cells:
+        """If no column has the time's name, the first that looks like a time serves, or else the first of numbers."""
+        if self._time_column is None and rows.height:
+            columns = [place for place, name in enumerate(self._header.names) if not has_value([name])]
+            timelike = (place for place in columns if _WITHIN_TIME.search(rows.cells(place)[0]))
+            self._time_column = next(
+                (place for place in chain(timelike, columns) if has_value([rows.cells(place)[0]])), None
+            )
+        return rows.cells(self._time_column or 0)
 
     def _as_header(self, text: str, enough: int) -> Layout | None:
         """None unless the row has so many of the names that are wanted."""

@@ -4,6 +4,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from streamdbn.config import Time
 from streamdbn.durations import DAY
 from streamdbn.files.cells import Cells
 from streamdbn.files.dates import Dates
+from streamdbn.files.hours import read_by_hour
 from streamdbn.ingest.rejections import Rejections
 from streamdbn.ingest.times import UNREADABLE, RepeatedTimeError, TimeReader
 
@@ -52,22 +54,25 @@ class Timestamps:
         values = cells.values
         distinct = self._of_one_form(values)
         if distinct is None:
-            values = self.standard(values, file)
-            distinct = np.array(self._reader.read_all(values), np.int64)
+            distinct = read_by_hour(values, partial(self._read_each, file=file))
         distinct[self._reader.out_of_range(distinct, _now())] = UNREADABLE
         times = distinct[cells.codes]
         readable = np.flatnonzero(times != UNREADABLE)
         if len(readable) < len(times):
             unread = np.flatnonzero(distinct == UNREADABLE).tolist()
-            repeated = {code: instants for code in unread if (instants := self._repeated(values[code]))}
+            texts = dict(zip(unread, self.standard([values[code] for code in unread], file), strict=True))
+            repeated = {code: instants for code, text in texts.items() if (instants := self._repeated(text))}
             rows = {row: repeated[cells.codes[row]] for row in cells.rows_with(list(repeated)).tolist()}
             self._place_in_repeated_hour(rows, series, times, readable)
-            messages = {code: self._reader.why_unreadable(values[code]) for code in unread}
+            messages = {code: self._reader.why_unreadable(text) for code, text in texts.items()}
             for row in np.flatnonzero(times == UNREADABLE).tolist():
                 rejections.add(row, "bad_time", messages[cells.codes[row]])
         if len(readable):
             self._last = int(times[readable[-1]])
         return times
+
+    def _read_each(self, values: list[Any], file: str) -> Ints:
+        return np.array(self._reader.read_all(self.standard(values, file)), np.int64)
 
     def _of_one_form(self, values: list[Any]) -> Ints | None:
         """numpy reads ISO times in UTC several times as fast as datetime does. None unless all are like the first."""

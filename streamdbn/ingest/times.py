@@ -4,13 +4,17 @@ import contextlib
 import math
 import operator
 import re
+from bisect import bisect_right
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from fractions import Fraction
 from itertools import repeat
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdbn import limits
 from streamdbn.arrays import Ints
@@ -24,6 +28,12 @@ UNREADABLE = np.iinfo(np.int64).min
 FIRST_AS_NUMBER = (datetime(1980, 1, 1, tzinfo=UTC) - EPOCH) // MICROSECOND
 _EARLIEST = (datetime(1600, 1, 1, tzinfo=UTC) - EPOCH) // MICROSECOND
 _FAR_FUTURE = 2**62
+_MANY = 16  # times, that are quicker to read as an array
+_EXACT_IN_FLOATS = 2**53
+# Seconds, milliseconds, microseconds and nanoseconds, and the sizes of a Unix time at which each gives way to the next
+_UNITS = (Fraction(SECOND), Fraction(1000), Fraction(1), Fraction(1, 1000))
+_UNIT_CHANGES = (1e11, 1e14, 1e17)
+_decode_numbers = msgspec.json.Decoder(list[int | float]).decode
 _NUMBER = re.compile(r"[+-]?\d{1,30}(\.\d*)?([eE][+-]?\d+)?")
 _ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+\d\d")  # as a spreadsheet shows a long number
 _NAMED_ZONE = re.compile(r"(.*\d) ([A-Za-z]{2,5})")
@@ -86,12 +96,37 @@ class TimeReader:
 
     def read_all(self, values: list[Any]) -> list[int]:
         """UNREADABLE where `read` would raise."""
+        if len(values) >= _MANY and (times := self._read_numbers(values)) is not None:
+            return times
         if self.clock:
             # ISO times that all have an offset need no Python code for each.
             with contextlib.suppress(TypeError, ValueError):
                 elapsed = map(operator.sub, map(datetime.fromisoformat, values), repeat(EPOCH))
                 return list(map(operator.floordiv, elapsed, repeat(MICROSECOND)))
         return list(map(self._read_or_mark, values))
+
+    def _read_numbers(self, values: list[Any]) -> list[int] | None:
+        """None unless all are plain numbers in one unit. If the least and the greatest can be read, so can the rest."""
+        numbers = _plain_numbers(values)
+        if numbers is None:
+            return None
+        least = numbers.min().item()
+        greatest = numbers.max().item()
+        if UNREADABLE in (self._read_or_mark(least), self._read_or_mark(greatest)):
+            return None
+        are_whole = numbers.dtype.kind == "i"
+        if not self.clock:
+            return numbers.tolist() if are_whole else None
+        unit = _unit_of(least)
+        if unit != _unit_of(greatest) or least < _DOTNET_TICKS[0] < greatest:
+            return None
+        if are_whole:
+            times = numbers * unit.numerator // unit.denominator
+        elif unit > 1 and greatest * unit < _EXACT_IN_FLOATS:
+            times = np.rint(numbers * unit.numerator).astype(np.int64)
+        else:
+            return None
+        return list(times.tolist())
 
     def _read_or_mark(self, value: object) -> int:
         try:
@@ -179,16 +214,39 @@ def as_number(value: object) -> float | None:
     return value if isinstance(value, int | float) else None
 
 
+def _plain_numbers(values: list[Any]) -> NDArray[Any] | None:
+    """Of numbers, or of texts that spell them as JSON would. One with an E may have been rounded by a spreadsheet."""
+    if isinstance(values[0], str):
+        if not _NUMBER.fullmatch(values[0]):
+            return None
+        try:
+            text = ",".join(values)
+            decoded = _decode_numbers(f"[{text}]")
+        except (TypeError, ValueError):
+            return None
+        if "E" in text or len(decoded) != len(values):
+            return None
+        values = decoded
+    if not set(map(type, values)) <= {int, float}:
+        return None
+    numbers = np.array(values)
+    return numbers if numbers.dtype.kind in "if" else None
+
+
+def _unit_of(number: float) -> Fraction:
+    """Of a Unix time, in microseconds."""
+    return _UNITS[bisect_right(_UNIT_CHANGES, number)]
+
+
 def unix_time(value: float) -> int:
     """In seconds, milliseconds, microseconds or nanoseconds, as its size says."""
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError(f"The time is {value}. {_FORMS}")
     # An integer and the equal float must give the same time, since they share one entry in a dict.
     value = int(value) if value == int(value) else value
-    if value < 1e14:
-        time = round(max(value, 0) * (SECOND if value < 1e11 else 1000))
-    else:
-        time = min(int(value) // (1 if value < 1e17 else 1000), _FAR_FUTURE)
+    unit = _unit_of(value)
+    scaled = max(value, 0) * unit.numerator
+    time = round(scaled) if unit.numerator > 1 else min(int(scaled) // unit.denominator, _FAR_FUTURE)
     if time >= FIRST_AS_NUMBER and not _DOTNET_TICKS[0] <= value < _DOTNET_TICKS[1]:
         return time
     remedy = _other_clock(value) or "If it counts from a start of its own, give that and use `input.time.plus`."
