@@ -7,7 +7,9 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+from streamdbn.cli.options import read_pairs
 from streamdbn.cli.streams import progress, writing
+from streamdbn.cli.table_options import as_arguments
 from streamdbn.collector import collect_rarely
 from streamdbn.documents import merged, read_value
 from streamdbn.errors import ConfigError, EvidenceError, StreamDBNError, printable, shown, suggest
@@ -37,7 +39,7 @@ def initialise(names: list[str], tables: Tables, choices: Choices, folder: Path,
             if key := _CONFIG_KEY.search(str(error)):
                 raise EvidenceError(f"{error} Here, write that as --set {key[1]}=...") from None
             raise
-        commands = _next_commands(setup, names, folder)
+        commands = _next_commands(setup, names, tables, folder)
         texts = {
             MODEL_FILE: model_file(setup),
             _CONFIG_FILE: config_file(setup),
@@ -71,9 +73,9 @@ def _write(folder: Path, texts: dict[str, str], inputs: list[Path]) -> None:
             stack.enter_context(writing(folder / name, inputs)).write(text.encode(errors="replace"))
 
 
-def _next_commands(setup: Setup, names: list[str], folder: Path) -> list[str]:
+def _next_commands(setup: Setup, names: list[str], tables: Tables, folder: Path) -> list[str]:
     config = str(folder / _CONFIG_FILE)
-    files = ["FILE" if name == "-" else name for name in names]
+    files = ["FILE" if name == "-" else name for name in names] + as_arguments(tables)
     posteriors = ["-o", str(folder / "posteriors.csv")]
     commands = [["replay", config, *files, *posteriors, "--alerts", str(folder / "alerts.jsonl")]]
     commands += [["evaluate", config, *files, "--labels", label] for label in setup.survey.labels[:1]]
@@ -96,16 +98,8 @@ def _summary(setup: Setup, folder: Path, commands: list[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _pair(text: str, option: str, example: str) -> tuple[str, str]:
-    """A column's name may hold =, and what follows it never does."""
-    column, equals, value = text.rpartition("=")
-    if not (equals and column.strip() and value.strip()):
-        raise ConfigError(f"{option} is {shown(text)}. Write a column, = and a value, such as {example}.")
-    return column.strip(), value.strip()
-
-
 def read_kinds(given: list[str]) -> dict[str, Kind]:
-    pairs = dict(_pair(text, "--kind", "load=condition") for text in given)
+    pairs = dict(read_pairs(given, "--kind", "load=condition", free_side="left"))
     for kind in pairs.values():
         if kind not in list(Kind):
             raise ConfigError(f"--kind: {shown(kind)} is not a kind of column. {suggest(kind, map(str, Kind))}")
@@ -114,9 +108,12 @@ def read_kinds(given: list[str]) -> dict[str, Kind]:
 
 def read_missing(given: list[str]) -> dict[str, list[float]]:
     missing: dict[str, list[float]] = {}
-    for column, value in (_pair(text, "--missing", "flow=-9999") for text in given):
+    for column, value in read_pairs(given, "--missing", "flow=-9999", free_side="left"):
+        sentinels = missing.setdefault(column, [])
+        if value == NONE:
+            continue
         try:
-            missing.setdefault(column, []).extend([] if value == NONE else [float(value)])
+            sentinels.append(float(value))
         except ValueError:
             raise ConfigError(f"--missing: {shown(value)} is not a number. Write one, or {NONE}.") from None
     return missing

@@ -55,14 +55,19 @@ def _replay(operator: Operator, history: History, options: Options, inputs: list
     live = history.live
 
     def opened(path: Path | None, stack: contextlib.ExitStack) -> BinaryIO | None:
-        inputs.extend(filter(None, [path]))
-        return stack.enter_context(writing(path, inputs[:-1], live)) if path else None
+        """No later output may take its path."""
+        if path is None:
+            return None
+        file = stack.enter_context(writing(path, [*inputs], live))
+        inputs.append(path)
+        return file
 
     with writing_posteriors(operator.config, options.output, options.target, [*inputs], live) as write:
         inputs.extend(filter(None, [options.output]))
         # These are kept even if nothing is accepted, since the rejections then say why.
         with contextlib.ExitStack() as stack:
-            rejected, alerts = opened(options.rejected, stack), opened(options.alerts, stack)
+            rejected = opened(options.rejected, stack)
+            alerts = opened(options.alerts, stack)
             advance = stack.enter_context(progress("Replaying", None if live else 1, to_stdout=not options.output))
             playback = Playback(operator, history, partial(write_rejection, rejected, history) if rejected else None)
             collect_rarely()

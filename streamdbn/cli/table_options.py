@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from streamdbn.errors import ConfigError, shown
+from streamdbn.cli.options import read_pairs
+from streamdbn.errors import ConfigError
 
 if TYPE_CHECKING:
     from streamdbn.files.side_tables import Tables
@@ -37,17 +38,23 @@ def tables(
         raise ConfigError("--events-column and --events-label describe a table of events. Name it with --events.")
     if attributes_column and not attributes:
         raise ConfigError("--attributes-column describes a table of attributes. Name it with --attributes.")
-    columns = dict(_pair(text, "--events-column", "time=Closed") for text in events_column or ())
-    labels = dict(_pair(text, "--events-label", "CM=failure") for text in events_label or ())
-    attribute_columns = dict(_pair(text, "--attributes-column", "entity=Tag") for text in attributes_column or ())
+    columns = read_pairs(events_column, "--events-column", "time=Closed", free_side="right")
+    labels = read_pairs(events_label, "--events-label", "CM=failure", free_side="left")
+    attribute_columns = read_pairs(attributes_column, "--attributes-column", "entity=Tag", free_side="right")
     return Tables(
-        SideTable(events, columns, labels) if events else None,
-        SideTable(attributes, attribute_columns) if attributes else None,
+        SideTable(events, dict(columns), dict(labels)) if events else None,
+        SideTable(attributes, dict(attribute_columns)) if attributes else None,
     )
 
 
-def _pair(text: str, option: str, example: str) -> tuple[str, str]:
-    left, equals, right = text.partition("=")
-    if not (equals and right.strip()):
-        raise ConfigError(f"{option} is {shown(text)}. Write two names with = between them, such as {example}.")
-    return left.strip(), right.strip()
+def as_arguments(given: "Tables") -> list[str]:
+    """The options that name those tables again, for a command that is suggested."""
+    arguments = []
+    for option, table in [("--events", given.events), ("--attributes", given.attributes)]:
+        if table is None:
+            continue
+        arguments += [option, str(table.source)]
+        for suffix, pairs in [("column", table.columns), ("label", table.labels)]:
+            for left, right in pairs.items():
+                arguments += [f"{option}-{suffix}", f"{left}={right}"]
+    return arguments

@@ -47,9 +47,6 @@ class ParquetFile:
         """Of the rows that have been read."""
         return self._done / (self._height or 1)
 
-    def whole(self) -> pl.DataFrame:
-        return self._scan.collect()
-
     def rows(self) -> Iterator[Rows]:
         for frame, numbers in self._frames():
             originals = Originals(partial(_as_json, frame), range(frame.height))
@@ -111,11 +108,8 @@ def _as_json(frame: pl.DataFrame, row: int) -> bytes:
 
 
 def _cells(frame: pl.DataFrame, column: int) -> Cells:
-    return as_cells(frame.to_series(column))
-
-
-def as_cells(cells: pl.Series) -> Cells:
     """As the text that CSV would have."""
+    cells = frame.to_series(column)
     if cells.dtype == pl.Datetime:
         cells = cells.dt.to_string("iso:strict")
     elif cells.dtype == pl.Duration:

@@ -29,7 +29,7 @@ from streamdbn.ingest.messages import Messages
 from streamdbn.ingest.unpacked import Unpacked
 from streamdbn.tape.evidence import Columns
 
-# Messages must be parsed whole to find their times, so a survey takes a file's first blocks, and then one in so many.
+# Messages must be parsed whole to find their times, so skimming takes a file's first blocks, and then one in so many.
 _FIRST_BLOCKS = 8
 _ONE_BLOCK_IN = 32
 
@@ -57,14 +57,18 @@ def text_rows(part: Part, stream: Stream, settings: File, wanted: Wanted | None)
 class Reader:
     """One pass through a history. It owns what the files share, such as the order of day and month.
 
-    A pass that is `surveying` is after the entities and times, and leaves out what it can of the rest.
+    A pass that is `surveying` is after the entities and times, and leaves out what it can of the rest. One that is
+    `skimming` also leaves out most blocks of JSON, so the times that it gives have gaps.
     """
 
-    def __init__(self, history: History, config: Config, counts: Counter[str], surveying: bool = False) -> None:
+    def __init__(
+        self, history: History, config: Config, counts: Counter[str], surveying: bool = False, skimming: bool = False
+    ) -> None:
         self.dates = Dates(config.file.dates, patient=surveying)
         self._history = history
         self._config = config
         self._surveying = surveying
+        self._skimming = skimming
         self._findings = Findings(counts)
         self._timestamps = Timestamps(config.time, self.dates)
         columns = Columns(config.model)
@@ -135,7 +139,7 @@ class Reader:
         return (batch() for batch in self._sample(json_batches(blocks, part.name, indexes_message(self._config))))
 
     def _sample(self, blocks: Iterator[Block]) -> Iterator[Block]:
-        if not self._surveying:
+        if not self._skimming:
             return blocks
         return (block for k, block in enumerate(blocks) if k < _FIRST_BLOCKS or k % _ONE_BLOCK_IN == 0)
 

@@ -37,7 +37,7 @@ class Survey(NamedTuple):
 
 def survey(history: History, config: Config, progress: Callable[[float], None]) -> Survey:
     order = _Order(config)
-    reader = Reader(history, config, Counter(), surveying=True)
+    reader = Reader(history, config, Counter(), surveying=True, skimming=True)
     with _quietly():
         for records, done in reader.batches():
             order.watch(records)

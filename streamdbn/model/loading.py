@@ -8,7 +8,7 @@ import networkx as nx
 
 from streamdbn import limits
 from streamdbn.documents import validate
-from streamdbn.errors import ModelError, listed, shown
+from streamdbn.errors import ModelError, listed, printable, shown
 from streamdbn.model.components import check_members, read_members, regime_of, with_regimes
 from streamdbn.model.distributions import Density, Distribution, Gaussian, StudentT, Table
 from streamdbn.model.features import read_feature
@@ -24,6 +24,7 @@ from streamdbn.model.schema import LEARN, DistributionEntry, ModelFile, Variable
 from streamdbn.model.tables import Axis
 from streamdbn.model.unknowns import Unknown
 
+_NOT_IN_NAMES = str.maketrans('@"\\', "___")
 RECORD_FIELDS = ("entity", "time", "reset", "delete")
 _DISTRIBUTIONS = ("table", "noisy_or", "noisy_max", "left_to_right", "gaussian", "student_t")
 
@@ -162,13 +163,18 @@ class _DistributionReader:
             )
 
 
+def tidy_name(text: str) -> str:
+    """The text with a stand-in for each letter that a variable's name cannot hold."""
+    return printable(text).translate(_NOT_IN_NAMES).strip()
+
+
 def _check_names(name: str, states: tuple[str, ...], place: str) -> None:
     if name in RECORD_FIELDS:
         raise ModelError(f"{place}: every record has a field called {name!r}. Give the variable another name.")
-    if not name or name != name.strip() or not name.isprintable() or set(name) & set('@"\\'):
+    if not name or name != tidy_name(name):
         raise ModelError(
             f"variables: {shown(name)} cannot name a variable. Leave out @, double quotes, backslashes, "
-            "control characters and spaces at the ends."
+            "control characters, spaces of other kinds than the plain one, and spaces at the ends."
         )
     if repeated := [state for state, count in Counter(states).items() if count > 1]:
         raise ModelError(f"{place}.states: {shown(repeated[0])} is listed twice. Give each state its own name.")

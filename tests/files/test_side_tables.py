@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import streamdbn
-from streamdbn.cli.table_options import tables
+from streamdbn.cli.table_options import as_arguments, tables
 from streamdbn.errors import ConfigError, EvidenceError
 from streamdbn.files.parts import open_history
 from streamdbn.files.playback import Playback
@@ -163,3 +163,14 @@ def test_options_are_pairs_and_need_their_table(tmp_path):
         tables(tmp_path, None, ["CM"], None, None)
     with pytest.raises(ConfigError, match="Name it with --events"):
         tables(None, None, ["CM=failure"], None, None)
+
+
+def test_the_users_own_side_of_an_option_may_hold_an_equals_sign():
+    given = tables("e.csv", ["time=t=0"], ["code=7=failure", "=ignore"], "a.csv", ["entity=tag=id"])
+    assert (given.events.columns, given.attributes.columns) == ({"time": "t=0"}, {"entity": "tag=id"})
+    assert given.events.labels == {"code=7": "failure", "": "ignore"}
+    assert as_arguments(given) == [
+        *("--events", "e.csv", "--events-column", "time=t=0"),
+        *("--events-label", "code=7=failure", "--events-label", "=ignore"),
+        *("--attributes", "a.csv", "--attributes-column", "entity=tag=id"),
+    ]

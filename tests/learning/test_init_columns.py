@@ -5,7 +5,9 @@ import polars as pl
 import pytest
 
 from streamdbn import EvidenceError, StreamDBNError
-from streamdbn.learning.select.choices import Kind
+from streamdbn.files.parts import open_history
+from streamdbn.learning.select.choices import Choices, Kind
+from streamdbn.learning.select.survey import survey
 from tests.support.telemetry import SENSORS, Plant, Pumps
 
 FLEET = Pumps().fleet(2, 300)
@@ -145,3 +147,85 @@ def test_what_cannot_be_used_is_refused_with_what_is_needed(tmp_path, table, cho
 def test_too_many_columns_are_refused(tmp_path):
     with pytest.raises(EvidenceError, match="past the limit of 1,000"):
         Plant(tmp_path, ONE[:5].with_columns(**{f"s{k}": k for k in range(1000)}))
+
+
+ODD_NAMES = {
+    "a no-break space": "flow\u00a0l/min",
+    "a narrow no-break space": "flow\u202f%",
+    "a soft hyphen": "through\u00adput",
+    "a mark of direction": "\u200eflow",
+    "nothing visible": "\u200b",
+    "a tab": "flow\tin",
+    "a line separator": "flow\u2028in",
+    "a dot and an at sign": "pump.flow@inlet",
+    "another's name, once it is tidied": "load\u200b",
+}
+
+
+@pytest.mark.parametrize("case", ODD_NAMES)
+def test_a_column_of_any_name_is_watched(tmp_path, case):
+    name = ODD_NAMES[case]
+    table = FLEET.rename({"flow": name})
+    plant = Plant(tmp_path, table)
+    assert len(plant.config.scored) == 4
+    assert not plant.events(table)
+    assert plant.events(table.with_columns(pl.col(name) + 30 * (ROW > 200)))
+
+
+def survey_of(path):
+    with open_history(path) as history:
+        return survey(history, Choices(), keeps_gaps=False, progress=lambda done: None)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """A small file is then sampled as a large one is."""
+    monkeypatch.setattr("streamdbn.files.lines._BLOCK_BYTES", 2048)
+    monkeypatch.setattr("streamdbn.learning.select.sample._MOST_CELLS", 1000)
+
+
+def test_no_sensor_is_missed_in_narrow_rows_that_are_in_order_of_sensor(tmp_path, small_blocks):
+    table = ONE[:100].with_columns(**{f"s{k}": pl.col("heat") + k for k in range(20)})
+    table.unpivot(index="time", variable_name="tag").write_csv(tmp_path / "in.csv")
+    assert list(survey_of(tmp_path / "in.csv").telemetry.columns) == table.columns[1:]
+
+
+def test_no_sensor_is_missed_in_a_folder_with_a_file_for_each(tmp_path, small_blocks):
+    for k in range(20):
+        FLEET[:100].select("entity", "time", pl.col("heat").alias(f"s{k}")).write_csv(tmp_path / f"{k}.csv")
+    assert survey_of(tmp_path).telemetry.names(Kind.CONTINUOUS) == [f"s{k}" for k in range(20)]
+
+
+def test_a_rare_state_is_not_missed(tmp_path, small_blocks):
+    status = pl.when(ROW.is_between(500, 503)).then(pl.lit("purge")).otherwise(pl.lit("auto"))
+    FLEET.with_columns(status=status).write_csv(tmp_path / "in.csv")
+    assert survey_of(tmp_path / "in.csv").telemetry.columns["status"].states == ("auto", "purge")
+
+
+def test_a_narrow_row_may_hold_a_state(tmp_path):
+    status = pl.when(ROW // 40 % 2 == 0).then(pl.lit("manual")).otherwise(pl.lit("auto"))
+    table = FLEET.with_columns(status=status, ticket=pl.format("T-{}", ROW))
+    plant = Plant(tmp_path, table.unpivot(index=["entity", "time"], variable_name="tag"))
+    assert plant.kinds["status"] == Kind.STATE
+    assert set(plant.config.scored) == set(SENSORS)
+
+
+def test_too_many_sensors_in_narrow_rows_are_refused(tmp_path):
+    table = ONE[:5].with_columns(**{f"s{k}": k for k in range(1000)}).unpivot(index="time", variable_name="tag")
+    with pytest.raises(EvidenceError, match="sensors or more, past the limit of 1,000"):
+        Plant(tmp_path, table)
+
+
+def test_the_pace_of_a_large_fleet_is_the_same_in_json(tmp_path, small_blocks):
+    Pumps().fleet(60, 60).sort("time").write_ndjson(tmp_path / "in.jsonl")
+    found = survey_of(tmp_path / "in.jsonl")
+    assert (found.telemetry.settings["time"], found.silence) == ({"slice": "1m"}, "5m")
+
+
+def test_modes_are_told_from_a_column_after_its_conversion(tmp_path):
+    table = Pumps(stops=True).fleet(2, 1500).with_columns(pl.col("current") * 1000)
+    settings = {"input": {"variables": {"current": {"scale": 0.001}}}}
+    plant = Plant(tmp_path, table, mode="current", settings=settings)
+    source = plant.config.input.variables["mode"]
+    assert (source.field, source.scale) == (["current"], 0.001)
+    assert 0 < source.bins[0] < 60

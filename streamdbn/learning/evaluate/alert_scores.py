@@ -14,11 +14,12 @@ from streamdbn.config import Config
 from streamdbn.config.alerts import Alert
 from streamdbn.learning.evaluate.comparison import Measure
 from streamdbn.learning.evaluate.options import Terms
-from streamdbn.learning.evaluate.rows import Flags, Spans, first_from
+from streamdbn.learning.evaluate.rows import Spans, first_from
 from streamdbn.learning.evaluate.scope import Scope
 from streamdbn.learning.evaluate.scores import Scores
 from streamdbn.learning.evaluate.timing import Timing, fault_timing, forecast_timing
 from streamdbn.learning.evaluate.truth import Truth, Wait
+from streamdbn.learning.history.histories import Flags
 from streamdbn.learning.reports.units import Units
 
 _ALWAYS_ON = "an alert that is always on"

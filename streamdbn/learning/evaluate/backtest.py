@@ -12,8 +12,8 @@ from streamdbn.arrays import Floats, Ints, Records
 from streamdbn.config import Config
 from streamdbn.files.playback import Progress
 from streamdbn.learning.evaluate.labels import CARRIER, LabelColumn
-from streamdbn.learning.evaluate.rows import Flags, carried_forward, matching_rows
-from streamdbn.learning.history.histories import Histories
+from streamdbn.learning.evaluate.rows import matching_rows
+from streamdbn.learning.history.histories import Flags, Histories, carried_forward
 from streamdbn.learning.history.inputs import opened, play
 from streamdbn.learning.history.layout import lay_out
 from streamdbn.learning.history.recording import Recorder, Recording
@@ -156,9 +156,11 @@ def run_backtest(
 
 
 def _values(examiner: _Examiner, finder: "_RowFinder", size: int, width: int) -> Floats:
-    rows = finder.rows(*np.concatenate(examiner.posteriors).T)
     values = np.full((size, width), np.nan)
-    values[rows[rows >= 0]] = np.concatenate(examiner.results)[rows >= 0]
+    all_rows = finder.rows(*np.concatenate(examiner.posteriors).T)
+    batch_ends = np.cumsum([len(results) for results in examiner.results])
+    for rows, results in zip(np.split(all_rows, batch_ends[:-1]), examiner.results, strict=True):
+        values[rows[rows >= 0]] = results[rows >= 0]
     return values
 
 

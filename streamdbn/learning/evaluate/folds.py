@@ -10,11 +10,11 @@ from streamdbn.errors import EvidenceError, counted, listed
 from streamdbn.files.playback import Progress, share_of
 from streamdbn.learning.evaluate.backtest import Backtest
 from streamdbn.learning.evaluate.remaining import Lives, lives_left
-from streamdbn.learning.evaluate.rows import Flags, entity_numbers, matching_rows
+from streamdbn.learning.evaluate.rows import entity_numbers, matching_rows
 from streamdbn.learning.evaluate.trial import Trial
 from streamdbn.learning.fit.fitting import checked_outline, fit_histories, read_without_sentinels
 from streamdbn.learning.fit.retraining import is_refit
-from streamdbn.learning.history.histories import Histories, variable_of
+from streamdbn.learning.history.histories import Flags, Histories, variable_of
 from streamdbn.model import Model
 
 _FITTING_SHARE = 0.7  # of a fold's work
@@ -83,9 +83,7 @@ def _runs_of_histories(histories: Histories, count: int) -> Ints:
 
 def _blocks_of_time(histories: Histories, entities: Ints, count: int) -> Ints:
     """[rows]. Each entity's blocks have equal shares of its readings, wherever its gaps are."""
-    was_read = np.zeros(len(entities), bool)
-    for column in histories.columns.values():
-        was_read |= ~np.isnan(column)
+    was_read = histories.was_read()
     totals = np.bincount(entities, was_read).astype(int)
     if totals.max() < count:
         raise EvidenceError(

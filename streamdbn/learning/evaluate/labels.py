@@ -12,7 +12,7 @@ from streamdbn.config import Config, Input, Source
 from streamdbn.documents import validate
 from streamdbn.errors import ConfigError, EvidenceError, shown
 from streamdbn.files.headers import loosely, table_sources
-from streamdbn.learning.evaluate.rows import Flags
+from streamdbn.learning.history.histories import Flags
 from streamdbn.model import Role, Variable
 
 CARRIER = "the column of labels"  # the name of the covariate

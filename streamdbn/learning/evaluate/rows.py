@@ -1,12 +1,9 @@
 """Small tools for the rows of histories that lie end to end."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamdbn.arrays import Floats, Ints
-from streamdbn.learning.history.histories import Ending, Histories
-
-Flags = NDArray[np.bool_]
+from streamdbn.learning.history.histories import Ending, Flags, Histories
 
 
 class Spans:
@@ -46,13 +43,6 @@ def first_from(flags: Flags, rows: Ints) -> Ints:
     flagged = np.r_[np.flatnonzero(flags), len(flags)]
     found: Ints = flagged[np.searchsorted(flagged, rows)]
     return found
-
-
-def carried_forward(values: Floats, starts: Ints) -> Floats:
-    """Each NaN takes the value before it, but not across one of `starts`."""
-    sources = np.where(np.isnan(values), 0, np.arange(len(values)))
-    sources[starts] = starts
-    return values.take(np.maximum.accumulate(sources))
 
 
 def entity_numbers(histories: Histories) -> Ints:

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from streamdbn.arrays import Floats, Ints
 from streamdbn.config import Time
-from streamdbn.learning.evaluate.rows import Flags
-from streamdbn.learning.history.histories import Histories
+from streamdbn.learning.history.histories import Flags, Histories
 
 
 class LifeSamples(NamedTuple):

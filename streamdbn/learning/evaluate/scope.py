@@ -10,8 +10,8 @@ from streamdbn.durations import format_time
 from streamdbn.errors import EvidenceError
 from streamdbn.learning.evaluate.backtest import Backtest
 from streamdbn.learning.evaluate.options import Since
-from streamdbn.learning.evaluate.rows import Flags, entity_numbers
-from streamdbn.learning.history.histories import Histories
+from streamdbn.learning.evaluate.rows import entity_numbers
+from streamdbn.learning.history.histories import Flags, Histories
 
 _OUTAGE = 10  # times the usual wait for a reading
 _FEWEST_GROUPS = 8  # of machines or histories, if they are to be resampled

@@ -13,11 +13,11 @@ from streamdbn.learning.evaluate.alert_scores import scorer_for
 from streamdbn.learning.evaluate.comparison import Measure, comparable, compare
 from streamdbn.learning.evaluate.levels import suggest
 from streamdbn.learning.evaluate.options import Terms
-from streamdbn.learning.evaluate.rows import Flags
 from streamdbn.learning.evaluate.samples import AlertSamples, LifeSamples
 from streamdbn.learning.evaluate.scope import Scope
 from streamdbn.learning.evaluate.scores import Scores, life_losses, score_lives, score_states, state_losses
 from streamdbn.learning.evaluate.truth import Truth
+from streamdbn.learning.history.histories import Flags
 
 _BASELINE_NAME = "the best constant answer"
 

@@ -11,9 +11,9 @@ from streamdbn.config import Config
 from streamdbn.config.forecasts import Forecast
 from streamdbn.errors import listed
 from streamdbn.learning.evaluate.backtest import Backtest
-from streamdbn.learning.evaluate.rows import Flags, Spans, carried_forward
+from streamdbn.learning.evaluate.rows import Spans
 from streamdbn.learning.history.endings import Target, part_endings
-from streamdbn.learning.history.histories import Histories
+from streamdbn.learning.history.histories import Flags, Histories, carried_forward
 
 log = logging.getLogger("streamdbn")
 

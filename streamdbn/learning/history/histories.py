@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from streamdbn.arrays import Floats, Ints
 from streamdbn.files.events import WHOLE
 
-Marks = dict[str, NDArray[np.bool_]]  # [rows], by component
+Flags = NDArray[np.bool_]
+Marks = dict[str, Flags]  # [rows], by component
 
 
 class Ending(IntEnum):
@@ -27,7 +29,7 @@ class PartLives(NamedTuple):
     """One that did not fail was cut short: by a replacement, an outage or the end of the data."""
 
     starts: Ints  # [lives + 1]: rows
-    failed: NDArray[np.bool_]  # [lives]: in its last row
+    failed: Flags  # [lives]: in its last row
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Histories:
     def lengths(self) -> Ints:
         return np.diff(self.starts)
 
-    @property
+    @cached_property
     def owners(self) -> Ints:
         """[rows]: each row's history"""
         return np.repeat(np.arange(len(self.entities)), self.lengths)
@@ -59,6 +61,17 @@ class Histories:
     @property
     def ages(self) -> Ints:
         return np.arange(self.starts[-1]) - self.starts[self.owners]
+
+    def was_read(self) -> Flags:
+        """[rows]: whether any column has a reading"""
+        found = np.zeros(len(self.numbers), bool)
+        for values in self.columns.values():
+            found |= ~np.isnan(values)
+        return found
+
+    def held(self, values: Floats, default: float) -> Floats:
+        """As the engine holds an input: each history begins at the default, and a reading stands until the next."""
+        return np.nan_to_num(carried_forward(values, self.starts[:-1]), nan=default)
 
     def lives(self, component: str) -> PartLives:
         """With no table of events, each reset of the component marks a failure."""
@@ -94,6 +107,13 @@ class Histories:
         failures = {component: marks[rows] for component, marks in self.failures.items()}
         endings = self.endings[chosen]
         return Histories(entities, starts, self.numbers[rows], columns, self.likelihoods, endings, renewals, failures)
+
+
+def carried_forward(values: Floats, starts: Ints) -> Floats:
+    """Each NaN takes the value before it, but not across one of `starts`."""
+    sources = np.where(np.isnan(values), 0, np.arange(len(values)))
+    sources[starts] = starts
+    return values.take(np.maximum.accumulate(sources))
 
 
 def variable_of(column: str) -> str:

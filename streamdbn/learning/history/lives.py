@@ -33,9 +33,7 @@ class _Marker:
     def __init__(self, histories: Histories) -> None:
         self._histories = histories
         self._size = len(histories.numbers)
-        self._is_read = np.zeros(self._size, bool)
-        for values in histories.columns.values():
-            self._is_read |= ~np.isnan(values)
+        self._is_read = histories.was_read()
         self.own_histories: dict[str, list[int]] = {}
         for history, entity in enumerate(histories.entities):
             self.own_histories.setdefault(entity, []).append(history)

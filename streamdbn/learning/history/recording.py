@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdbn.arrays import Floats, Ints, Records
-from streamdbn.learning.history.histories import Ending as Ending
+from streamdbn.learning.history.histories import Ending
 from streamdbn.tracking.commands import Command
 from streamdbn.tracking.outcomes import Departures, Outcome
 from streamdbn.tracking.state import Kind

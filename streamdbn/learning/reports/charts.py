@@ -32,21 +32,31 @@ _STYLE: dict[Any, Any] = {
 }
 _NARROW_INCHES = 4.2
 _WIDE_INCHES = 10.5
+# A bare chart's margins, in inches. They hold ticks of eight letters, and a date or a power of ten.
+_LEFT = 0.75
+_BOTTOM = 0.45
+_RIGHT = 0.2
+_TOP = 0.2
 _MOST_POINTS = 600  # along a chart, so that a page's size does not grow with its history
 
 Draw = Callable[[Axes], None]
 
 
-def chart(caption: str, draw: Draw, wide: bool = False, height: float = 3.1) -> Chart:
-    """A `wide` one is drawn twice, so that its labels can be read on a phone too. `height` is in inches."""
-    wide_image = _image(draw, _WIDE_INCHES, height) if wide else None
-    return Chart(caption, _image(draw, _NARROW_INCHES, height), wide_image)
+def chart(caption: str, draw: Draw, wide: bool = False, height: float = 3.1, bare: bool = False) -> Chart:
+    """A `wide` one is drawn twice, so that its labels can be read on a phone too. `height` is in inches.
+
+    A `bare` one has no legend and no titles. It gets fixed margins, since working them out is most of a chart's cost.
+    """
+    wide_image = _image(draw, _WIDE_INCHES, height, bare) if wide else None
+    return Chart(caption, _image(draw, _NARROW_INCHES, height, bare), wide_image)
 
 
-def _image(draw: Draw, width: float, height: float) -> str:
+def _image(draw: Draw, width: float, height: float, bare: bool) -> str:
     svg = io.BytesIO()
     with rc_context(_STYLE):
-        figure = Figure(figsize=(width, height), layout="constrained")
+        figure = Figure(figsize=(width, height), layout=None if bare else "constrained")
+        if bare:
+            figure.subplots_adjust(_LEFT / width, _BOTTOM / height, 1 - _RIGHT / width, 1 - _TOP / height)
         draw(figure.subplots())
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -23,15 +23,17 @@ from streamdbn.learning.history.lives import with_events
 from streamdbn.learning.reports.units import Units
 from streamdbn.learning.select import components_factors as factors
 from streamdbn.learning.select import components_trials as trials
+from streamdbn.learning.select.choices import Kind
 from streamdbn.learning.select.components_factors import Factor
-from streamdbn.learning.select.components_model import FAILED, Design, Mode, ModelWriter, affordable, unused_name
-from streamdbn.learning.select.components_signs import SignFinder, Signs, held, means_by
+from streamdbn.learning.select.components_model import FAILED, Design, Mode, ModelWriter, affordable
+from streamdbn.learning.select.components_signs import SignFinder, Signs, means_by
 from streamdbn.learning.select.components_trials import Trial
+from streamdbn.learning.select.names import unused_name
 from streamdbn.learning.select.recipe import Recipe
-from streamdbn.learning.select.telemetry import Kind, Telemetry
+from streamdbn.learning.select.telemetry import Telemetry
 from streamdbn.model import Model
 from streamdbn.model.components import regime_of
-from streamdbn.model.loading import RECORD_FIELDS, build_outline
+from streamdbn.model.loading import build_outline
 
 MOST_COMPONENTS = 30
 _MACHINE = "machine"  # the one component of a table that names none
@@ -64,10 +66,8 @@ def choose_components(telemetry: Telemetry, tables: Tables, horizon: int, progre
     writer = ModelWriter(plant.design, signs, histories)
     document = writer.document(signs.responses)
     fitted = plant.fit(document, signs, plant.histories, _FINAL_ITERATIONS, share_of(progress, 0.7, 1))
-    for name, entry in fitted.document["variables"].items():
-        if name in telemetry.columns and telemetry.columns[name].sentinels and "states" not in entry:
-            entry["missing"] = list(telemetry.columns[name].sentinels)
-    return Recipe(fitted.document, plant.sections(held_out), list(plant.decisions(signs, held_out)), writer.comments)
+    model = telemetry.with_sentinels(fitted.document)
+    return Recipe(model, plant.sections(held_out), list(plant.decisions(signs, held_out)), writer.comments)
 
 
 class _Plant:
@@ -86,7 +86,7 @@ class _Plant:
         events = _of_components(table.within(spans), table.name)
         self._prefixed = any(event.component for event in table.events)
         self.histories = _sampled(with_events(telemetry.histories, events, self._time))
-        taken = {*telemetry.columns, *RECORD_FIELDS}
+        taken = set(telemetry.columns)
         chains = {part: unused_name(f"{part}_wear", taken) for part in sorted(self.histories.renewals)}
         self.design = Design(chains, taken | set(chains.values()), self._mode())
         self._attributes: list[Factor] = []
@@ -100,8 +100,7 @@ class _Plant:
     def _spans(self, histories: Histories) -> dict[str, Span]:
         length = self._time.slice or 1
         times = histories.numbers * length + self._time.offset
-        is_read = np.logical_or.reduce([~np.isnan(values) for values in histories.columns.values()])
-        reports = np.bincount(histories.owners, is_read).astype(int)
+        reports = np.bincount(histories.owners, histories.was_read()).astype(int)
         spans: dict[str, Span] = {}
         for history, entity in enumerate(histories.entities):
             start, end = histories.starts[history : history + 2]
@@ -152,7 +151,7 @@ class _Plant:
             name = unused_name(f"{condition}_band", {*self.design.taken, *self.histories.columns})
             factor, states = factors.condition_factor(name, condition, self.histories)
             self.histories = self.histories.updated({name: states})
-            conditions.append((factor, held(states, self.histories, 0)))
+            conditions.append((factor, self.histories.held(states, 0)))
         histories = self.histories
         tested = [part for part in signs.wear_slices if histories.failures[part].sum() >= _FEWEST_FOR_FACTORS]
         paces = {}
@@ -220,7 +219,7 @@ class _Plant:
         sections["publish"] = {"variables": list(self.design.chains.values())}
         if self._late_slices > self._time.open_slices:
             sections["time"] = {"reorder": self._late_slices}
-        if sources := {factor.name: source for factor in self.design.factors if (source := self._source(factor))}:
+        if sources := {factor.name: source for factor in self.design.factors if (source := _source(factor))}:
             sections["input"] = {"variables": sources}
         return sections
 
@@ -231,14 +230,6 @@ class _Plant:
 
     def _spelled(self, slices: int) -> int | str:
         return format_duration(slices * self._time.slice) if self._time.slice else slices
-
-    def _source(self, factor: Factor) -> dict[str, Any]:
-        """Its entry in `input.variables`, if it needs one."""
-        given = None if factor.static else self._input.variables.get(factor.source)
-        source = given.model_dump(exclude_unset=True) if given else {}
-        if factor.name != factor.source and not (given and given.located):
-            source["field"] = factor.source
-        return source | ({} if factor.edge is None else {"bins": [factor.edge]})
 
     def decisions(self, signs: Signs, held_out: dict[str, Trial]) -> Iterator[str]:
         units = Units(self._time.slice)
@@ -278,6 +269,12 @@ class _Plant:
             f"least {units.duration(trials.lead_of(self._horizon))} ahead, with "
             f"{counted(trial.false_alarms, 'false alarm')} in {counted(trial.firings, 'firing')}."
         )
+
+
+def _source(factor: Factor) -> dict[str, Any]:
+    """Its entry in `input.variables`, which is empty if it needs none."""
+    source: dict[str, Any] = {} if factor.name == factor.source else {"field": factor.source}
+    return source | ({} if factor.edge is None else {"bins": [factor.edge]})
 
 
 def _of_components(events: list[Event], table: str) -> list[Event]:
@@ -320,7 +317,7 @@ def _sampled(histories: Histories) -> Histories:
 def _modes(mode: Mode | None, histories: Histories) -> Ints:
     if mode is None:
         return np.zeros(len(histories.numbers), int)
-    return held(histories.columns[mode.name], histories, mode.default).astype(int)
+    return histories.held(histories.columns[mode.name], mode.default).astype(int)
 
 
 def _as_evidence(histories: Histories, signs: Signs, model: Model) -> Histories:

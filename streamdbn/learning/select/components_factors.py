@@ -12,6 +12,7 @@ from streamdbn.files.attributes import AttributeTable
 from streamdbn.files.numbers import MISSING
 from streamdbn.learning.history.histories import Histories
 from streamdbn.learning.select.components_signs import means_by
+from streamdbn.learning.select.names import unused_name
 from streamdbn.model.loading import RECORD_FIELDS
 
 _MOST_STATES = 6
@@ -53,6 +54,7 @@ def attribute_factors(
     table: AttributeTable, histories: Histories, taken: Collection[str]
 ) -> Iterator[tuple[Factor, Floats]]:
     """Each with its state in every row. A number becomes two bands, and words are used if there are only a few."""
+    named: set[str] = set()
     for column, cells in table.columns().items():
         name = re.sub(r"\W+", "_", column).strip("_")
         by_entity = {entity: cell for entity, cell in zip(table.entities, cells, strict=True) if cell not in MISSING}
@@ -60,6 +62,8 @@ def attribute_factors(
         words = sorted(set(own) - {""})
         if not name or name in taken or name in RECORD_FIELDS or len(words) < 2:
             continue
+        name = unused_name(name, named)
+        named.add(name)
         if (numbers := table.as_numbers(own)) is not None:
             edge = _middle_edge(numbers)
             yield Factor(name, _BANDS, column, edge), _banded(numbers, edge)[histories.owners]

@@ -17,9 +17,11 @@ from streamdbn.errors import listed
 from streamdbn.learning.history.histories import Histories
 from streamdbn.learning.select.components_factors import Factor
 from streamdbn.learning.select.components_signs import Response, Signs, means_by, spread_of
+from streamdbn.learning.select.names import unused_name
 from streamdbn.model.components import regime_of
 from streamdbn.model.distributions.base import rounded
 from streamdbn.model.distributions.parameters import compact
+from streamdbn.model.formats.conversion import Entry
 
 FAILED = "failed"
 _MOST_STAGES = 12
@@ -33,8 +35,6 @@ _RARE_MOVE = 0.02  # how much less likely than a step of one stage any other mov
 _LEAST_OFFSET = 0.15  # scales: machines that differ by less share one level
 _FEWEST_MACHINES = 5  # that say how much machines differ
 _DF = 8.0
-
-Entry = dict[str, Any]
 
 
 class Mode(NamedTuple):
@@ -59,12 +59,6 @@ class Design:
     def factors(self) -> list[Factor]:
         used = [*(factor for each in self.paces.values() for factor in each), *self.levels.values()]
         return list({factor.name: factor for factor in used}.values())
-
-
-def unused_name(name: str, taken: Collection[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
 
 
 def affordable(signs: Signs) -> Signs:

@@ -23,6 +23,7 @@ _LEAST_SHARE = 0.01  # of a sensor's variance, that a condition must explain to 
 _PROMOTED_SHARE = 0.25  # the same, for a column that was not known to be a condition
 _MOST_PROMOTED = 4
 _IDLE_SPREAD = 0.2  # a sensor that varies so much less than usual in a mode is of a machine that is off
+_ROWS_AT_ONCE = 10_000
 _FADED = 0.1  # of the jump: where wear is taken to have begun
 
 
@@ -45,15 +46,6 @@ class Signs:
 
     def sensors_of(self, component: str) -> list[str]:
         return [name for name, response in self.responses.items() if component in response.wear]
-
-
-def held(values: Floats, histories: Histories, default: float) -> Floats:
-    """As the filter sees an input: each value stands until the next."""
-    values = values.copy()
-    firsts = histories.starts[:-1]
-    values[firsts] = np.where(np.isnan(values[firsts]), default, values[firsts])
-    latest = np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))
-    return values.take(latest)
 
 
 def spread_of(values: Floats) -> float:
@@ -131,7 +123,7 @@ class SignFinder:
         return float(np.nanmedian(self._histories.columns[name]))
 
     def _input(self, name: str) -> Floats:
-        return held(self._histories.columns[name], self._histories, self._usual(name))
+        return self._histories.held(self._histories.columns[name], self._usual(name))
 
     def _machine_means(self, values: Floats) -> Floats:
         return means_by(self._owners, values, len(self._histories.entities))
@@ -234,18 +226,14 @@ class SignFinder:
         return np.flatnonzero(renewals[component] & (np.sum(list(renewals.values()), axis=0) > 1))
 
     def _best_condition(self, regressed: dict[str, _Regressed], wear: dict[str, dict[str, float]]) -> str | None:
-        best = None
-        most = 0.0
-        for name in (name for name in regressed if not wear[name]):
-            shares = {
-                other: _shared_variance(regressed[name].residuals, each.residuals)
-                for other, each in regressed.items()
-                if other != name
-            }
-            if max(shares.values(), default=0) >= _PROMOTED_SHARE and sum(shares.values()) > most:
-                best = name
-                most = sum(shares.values())
-        return best
+        """Of the sensors that show no wear, the one that explains most of the others, if it explains much of one."""
+        if not regressed:
+            return None
+        shares = _shared_variances([each.residuals for each in regressed.values()])
+        np.fill_diagonal(shares, 0)
+        shows_wear = np.array([bool(wear[name]) for name in regressed])
+        merits = np.where(~shows_wear & (shares.max(axis=1) >= _PROMOTED_SHARE), shares.sum(axis=1), 0)
+        return list(regressed)[merits.argmax()] if merits.any() else None
 
     def _with_wear(self, regressed: _Regressed, wear: dict[str, float]) -> Response:
         """Moves its level to where it reads just after each of those parts is renewed."""
@@ -274,7 +262,16 @@ class SignFinder:
         return max(2 * float(profile[:length].sum()), 2.0)
 
 
-def _shared_variance(first: Floats, second: Floats) -> float:
-    both = ~np.isnan(first + second)
-    products = float(first[both] @ first[both]) * float(second[both] @ second[both])
-    return float(first[both] @ second[both]) ** 2 / products if products else 0.0
+def _shared_variances(residuals: list[Floats]) -> Floats:
+    """[sensors, sensors]: the squared correlation of each pair, over the rows in which both were read."""
+    products = np.zeros((len(residuals), len(residuals)))
+    squares = np.zeros_like(products)  # of the first of each pair
+    for start in range(0, len(residuals[0]), _ROWS_AT_ONCE):
+        block = np.array([each[start : start + _ROWS_AT_ONCE] for each in residuals])
+        read = ~np.isnan(block)
+        block[~read] = 0
+        products += block @ block.T
+        squares += block**2 @ read.T.astype(float)
+    scales = squares * squares.T
+    shares: Floats = np.divide(products**2, scales, out=np.zeros_like(scales), where=scales > 0)
+    return shares

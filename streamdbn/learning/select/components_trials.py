@@ -9,7 +9,6 @@ from streamdbn.arrays import Floats
 from streamdbn.inference.engine import Engine
 from streamdbn.learning.fit.em_network import padded
 from streamdbn.learning.history.histories import Histories, PartLives
-from streamdbn.learning.select.components_signs import held
 from streamdbn.model import Model
 from streamdbn.native.lanes import WIDE
 
@@ -69,7 +68,7 @@ def failure_chances(model: Model, histories: Histories, name: str, stages: Float
     """[rows]: of reaching the last stage within the horizon. An attribute that is not known is at its first state."""
     transitions = (model.as_written or model).variables[name].distributions[-1]
     within = np.linalg.matrix_power(transitions.packed(), horizon)[..., -1]
-    cells = tuple(held(histories.columns[axis.name], histories, 0).astype(int) for axis in transitions.axes[:-1])
+    cells = tuple(histories.held(histories.columns[axis.name], 0).astype(int) for axis in transitions.axes[:-1])
     chances: Floats = (stages * within[cells]).sum(axis=1)
     return chances
 

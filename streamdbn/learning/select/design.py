@@ -1,5 +1,6 @@
 """Gives each column its part in the model of healthy machines."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from streamdbn.arrays import Floats
 from streamdbn.errors import EvidenceError, counted, listed
 from streamdbn.learning.select.choices import NONE, Choices, Kind, Whose
 from streamdbn.learning.select.modes import Modes, find_modes
+from streamdbn.learning.select.names import unused_name
 from streamdbn.learning.select.telemetry import Telemetry
 from streamdbn.learning.select.variation import levels_differ_by, sd_within
 
@@ -26,7 +28,7 @@ class Design(NamedTuple):
     defaults: dict[str, float]  # of the conditions
     modes: Modes | None
     baseline: int  # readings, or 0 if machines share one level
-    sentinels: dict[str, tuple[float, ...]]  # of every column
+    taken: Collection[str]  # the names of all the columns
     alike: list[str]  # the sensors in whose level machines do not differ much
 
     @property
@@ -51,10 +53,7 @@ class Design(NamedTuple):
             return None
         if not self.modes.bins:
             return self.modes.column
-        name = "mode"
-        while name in self.sentinels:
-            name += "_"
-        return name
+        return unused_name("mode", self.taken)
 
     def feature(self, name: str) -> dict[str, Any]:
         if name in self.counters:
@@ -62,13 +61,12 @@ class Design(NamedTuple):
         return {"baseline": self.baseline, "trim": True} if self.baseline else {}
 
     def sections(self) -> dict[str, Any]:
-        """Of the config. A `field` here is a variable's name, which may not be its column's."""
+        """Of the config."""
         sections: dict[str, Any] = {"publish": {"variables": [self.regime] if self.regime else [], "expected": True}}
         if self.modes and self.modes.bins:
-            source: dict[str, Any] = {"field": self.modes.column, "bins": list(self.modes.bins)}
-            if sentinels := self.sentinels[self.modes.column]:
-                source["labels"] = dict.fromkeys(text for value in sentinels for text in (f"{value:.10g}", repr(value)))
-            sections["input"] = {"variables": {self.regime: source}}
+            sections["input"] = {
+                "variables": {self.regime: {"field": self.modes.column, "bins": list(self.modes.bins)}}
+            }
         return sections
 
     def modes_in_words(self) -> str:
@@ -122,7 +120,7 @@ def choose_design(telemetry: Telemetry, choices: Choices) -> Design:
         defaults={name: float(np.nanmedian(numbers_in(telemetry, name))) for name in conditions},
         modes=modes,
         baseline=baseline,
-        sentinels={name: column.sentinels for name, column in telemetry.columns.items()},
+        taken=telemetry.columns.keys(),
         alike=alike,
     )
 

@@ -10,9 +10,7 @@ from streamdbn.config import Config
 from streamdbn.files.parts import History
 from streamdbn.files.playback import Progress
 from streamdbn.learning.evaluate.backtest import run_backtest
-from streamdbn.learning.history.histories import Histories
-
-Flags = NDArray[np.bool_]
+from streamdbn.learning.history.histories import Flags, Histories
 
 
 @dataclass(frozen=True)

@@ -187,7 +187,12 @@ def _could_name_machines(sample: Sample, name: str) -> bool:
 
 
 def _share_unique(codes: list[Ints]) -> float:
-    return len(np.unique(np.column_stack(codes), axis=0)) / len(codes[0]) if codes else 1.0
+    if not codes:
+        return 1.0
+    combinations = np.zeros(len(codes[0]), np.int64)
+    for column in codes:
+        combinations = np.unique(combinations * len(column) + column, return_inverse=True)[1]
+    return float(combinations.max() + 1) / len(combinations)
 
 
 def _steadiest(sample: Sample, names: list[str]) -> list[str]:

@@ -8,12 +8,12 @@ from streamdbn.arrays import Floats, Ints
 from streamdbn.errors import counted, listed
 from streamdbn.files.playback import Progress
 from streamdbn.learning.fit.em_network import with_features
+from streamdbn.learning.history.histories import Flags
 from streamdbn.learning.select.choices import Choices, Kind
 from streamdbn.learning.select.design import FEWEST_READINGS, choose_design, numbers_in
-from streamdbn.learning.select.errors import Errors, Flags
+from streamdbn.learning.select.errors import Errors
 from streamdbn.learning.select.healthy_file import comment_on, model_document
 from streamdbn.learning.select.lagged import Lagged, centred
-from streamdbn.learning.select.modes import held
 from streamdbn.learning.select.parents import Candidates, solved
 from streamdbn.learning.select.recipe import Recipe
 from streamdbn.learning.select.regressions import Regression, regress
@@ -57,7 +57,7 @@ class HealthyModel:
             featured = with_features(build_model({"variables": variables}), histories.updated(values))
             values |= {name: featured.columns[name] for name in features}
         for name in design.covariates:
-            values[name] = held(values[name], histories, design.defaults[name])
+            values[name] = histories.held(values[name], design.defaults[name])
         for name in design.counters:
             follows = np.diff(self._ages, prepend=0) == 1
             follows[1:] &= ~np.isnan(histories.columns[name][:-1])
@@ -82,7 +82,8 @@ class HealthyModel:
             return self.fit(left_out, progress)
         errors = self._errors(lagged, fits)
         comments = {name: comment_on(name, fit, design) for name, fit in fits.items()}
-        recipe = Recipe(model_document(design, fits), design.sections(), self._decisions(fits, errors), comments)
+        model = self._telemetry.with_sentinels(model_document(design, fits))
+        recipe = Recipe(model, design.sections(), self._decisions(fits, errors), comments)
         return Fit(recipe, errors)
 
     def _idle_conditions(self, fits: dict[str, Regression]) -> list[str]:

@@ -9,8 +9,7 @@ from streamdbn.errors import listed
 from streamdbn.learning.select.design import Design
 from streamdbn.learning.select.regressions import Regression
 from streamdbn.model import Node
-
-Entry = dict[str, Any]
+from streamdbn.model.formats.conversion import Entry
 
 
 def model_document(design: Design, fits: dict[str, Regression]) -> Entry:
@@ -22,9 +21,6 @@ def model_document(design: Design, fits: dict[str, Regression]) -> Entry:
         variables[name] = {"covariate": {"default": design.defaults[name]}}
     for name, fit in fits.items():
         variables[name] = _sensor(name, fit, design)
-    for name, variable in variables.items():
-        if "states" not in variable and design.sentinels[name]:
-            variable["missing"] = list(design.sentinels[name])
     return {"variables": variables}
 
 

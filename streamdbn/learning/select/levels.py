@@ -14,8 +14,9 @@ import numpy as np
 from streamdbn.arrays import Floats
 from streamdbn.config import Config, build_config
 from streamdbn.errors import EvidenceError
+from streamdbn.learning.history.histories import Flags
 from streamdbn.learning.select.choices import Whose
-from streamdbn.learning.select.errors import Errors, Flags
+from streamdbn.learning.select.errors import Errors
 from streamdbn.learning.select.lagged import FOLDS
 from streamdbn.learning.select.priors import priors_of
 from streamdbn.learning.select.trial import BIAS_EVERY, BLOCKS, episodes, try_out
@@ -147,9 +148,12 @@ class Calibration:
             # So many are how these machines behave. Only those that are far worse again can be faults.
             ordinary = trial.scores[slice(*found[most])].sum()
             found = [span for span in found if trial.scores[slice(*span)].sum() >= _FAULT_LEVEL * ordinary]
+        taken = int(left_out.sum())
         for start, end in found[: max(most, 0)]:
-            if left_out.sum() + suspects.sum() + end - start <= _MOST_FAULTY * len(ages):
-                suspects[max(start - SHIFTED_MEMORY, first_rows[start]) : end] = True
+            if taken + end - start <= _MOST_FAULTY * len(ages):
+                stretch = suspects[max(start - SHIFTED_MEMORY, first_rows[start]) : end]
+                taken += int(np.count_nonzero(~stretch))
+                stretch[:] = True
         return suspects
 
     def levels(self, budget: float | None, period: float) -> Levels:

@@ -7,7 +7,6 @@ import numpy as np
 
 from streamdbn.arrays import Floats, Ints
 from streamdbn.errors import EvidenceError, shown
-from streamdbn.learning.evaluate.rows import carried_forward
 from streamdbn.learning.history.histories import Histories
 from streamdbn.learning.select.choices import Kind
 from streamdbn.learning.select.lagged import centred
@@ -20,6 +19,8 @@ _FEWEST_VISITS = 4  # A few stretches at another level are more likely faults.
 _LONE_SHARE = 0.15  # in a level that no other sensor shows
 _LEAST_GAIN = 0.05  # in another sensor's log likelihood for each slice
 _MOST_ROWS = 50_000
+_SPANS = 10  # of the history, which go to the two folds in turn
+_FEWEST_FOR_GAIN = 20  # readings
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,6 @@ class Modes:
         return int(np.bincount(self.rows).argmax())
 
 
-def held(values: Floats, histories: Histories, default: float) -> Floats:
-    """As the engine holds an input: each history begins at the default, and a reading stands until the next."""
-    return np.nan_to_num(carried_forward(values, histories.starts[:-1]), nan=default)
-
-
 def find_modes(telemetry: Telemetry, sensors: list[str], asked: str | None) -> Modes | None:
     """The modes that explain the sensors best, among those that machines keep coming back to."""
     names = [asked] if asked else telemetry.names(Kind.STATE, Kind.CONDITION, Kind.CONTINUOUS)
@@ -51,10 +47,16 @@ def find_modes(telemetry: Telemetry, sensors: list[str], asked: str | None) -> M
             )
         return found[0]
     stride = -(-len(telemetry.histories.numbers) // _MOST_ROWS)
+    samples = {name: _Sample(telemetry.histories, name, stride) for name in sensors} if found else {}
+    # Where a machine stops, most of its sensors tell the very same modes.
+    gains_by_rows: dict[bytes, dict[str, float]] = {}
     best = None
     best_merit = (False, 0.0)
     for modes in found:
-        gains = {name: _gain(telemetry.histories, name, modes.rows, stride) for name in sensors}
+        rows = modes.rows[::stride]
+        if rows.tobytes() not in gains_by_rows:
+            gains_by_rows[rows.tobytes()] = {name: sample.gain(rows) for name, sample in samples.items()}
+        gains = gains_by_rows[rows.tobytes()]
         shown_elsewhere = any(gain > _LEAST_GAIN for name, gain in gains.items() if name != modes.column)
         common = bool(modes.bins) and np.bincount(modes.rows).min() >= _LONE_SHARE * len(modes.rows)
         reported = telemetry.columns[modes.column].kind == Kind.STATE
@@ -80,7 +82,7 @@ def _modes_in(telemetry: Telemetry, name: str) -> Modes | None:
         states = _level_names(values, bins)
         readings = np.where(np.isnan(readings), np.nan, np.searchsorted(bins, readings, side="right"))
     usual = np.bincount(readings[readings >= 0].astype(int)).argmax()
-    return Modes(name, states, bins, held(readings, telemetry.histories, float(usual)).astype(np.int64))
+    return Modes(name, states, bins, telemetry.histories.held(readings, float(usual)).astype(np.int64))
 
 
 def _gaps(values: Floats, fewest: float) -> Iterator[float]:
@@ -129,22 +131,25 @@ def _visits(modes: Modes, histories: Histories) -> Ints:
     return np.bincount(modes.rows[1:][entered], minlength=len(modes.states))
 
 
-def _gain(histories: Histories, name: str, modes: Ints, stride: int) -> float:
-    """In a sensor's held-out log likelihood for each slice, from a mean for each mode. Machines are centred."""
-    values = histories.columns[name][::stride]
-    read = ~np.isnan(values)
-    values = values[read]
-    owners = histories.owners[::stride][read]
-    modes = modes[::stride][read]
-    if len(values) < 20:
-        return 0.0
-    values = centred(values, owners)
-    folds = np.arange(len(values)) * 10 // len(values) % 2
-    errors = np.empty(len(values))
-    for fold in (0, 1):
-        known = folds != fold
-        size = modes.max() + 1
-        means = np.bincount(modes[known], values[known], size) / np.maximum(np.bincount(modes[known], None, size), 1)
-        errors[~known] = values[~known] - means[modes[~known]]
-    before = np.mean(values**2)
-    return float(np.log(before / max(np.mean(errors**2), 1e-6 * before)) / 2) if before else 0.0
+class _Sample:
+    """Owns every so many of one sensor's readings, each less its machine's mean, in two folds."""
+
+    def __init__(self, histories: Histories, name: str, stride: int) -> None:
+        values = histories.columns[name][::stride]
+        self._read = ~np.isnan(values)
+        self._values = centred(values[self._read], histories.owners[::stride][self._read])
+        count = len(self._values)
+        self._folds = np.arange(count) * _SPANS // max(count, 1) % 2
+
+    def gain(self, modes: Ints) -> float:
+        """In the held-out log likelihood for each slice, from a mean for each mode."""
+        values = self._values
+        if len(values) < _FEWEST_FOR_GAIN or not values.any():
+            return 0.0
+        cells = 2 * modes[self._read] + self._folds
+        size = 2 * (modes.max() + 1)
+        means = np.bincount(cells, values, size) / np.maximum(np.bincount(cells, None, size), 1)
+        other_fold_means = means.reshape(-1, 2)[:, ::-1].ravel()
+        before = np.mean(values**2)
+        after = np.mean((values - other_fold_means[cells]) ** 2)
+        return float(np.log(before / max(after, 1e-6 * before)) / 2)

@@ -40,6 +40,8 @@ class Candidates:
             self._values[place] = centred(values, spans)
         self._read = ~np.isnan(self._values)
         self._values[~self._read] = 0.0
+        self._squares = self._values**2
+        self._read_bits = np.packbits(self._read, axis=1)
 
     def choose(self, sensor: str, pools: Sequence[Sequence[Node]]) -> list[Node]:
         """Each pool is drawn on before the next. Parents that later ones make idle are dropped at the end."""
@@ -64,22 +66,26 @@ class Candidates:
     def _best(self, target: int, chosen: list[int], places: list[int], weights: Floats) -> int | None:
         """The one that explains most of what the chosen leave, on the rows where it and they were read."""
         complete = self._read[[target, *chosen]].all(axis=0)
-        counts = self._read @ complete.astype(np.float32)
+        counts = np.bitwise_count(self._read_bits & np.packbits(complete)).sum(axis=1)
         fewest = max(_LEAST_COMPLETE * self._read[target].sum(), _FEWEST_FOR_EACH * (len(chosen) + 1))
-        places = [place for place in places if place not in chosen and counts[place] >= fewest]
+        counts[chosen] = 0
+        places = np.compress(counts[places] >= fewest, places).tolist()
         if not places:
             return None
         roots = np.sqrt(weights * complete)
         basis = np.linalg.qr((self._values[chosen] * roots).T)[0]
         left = self._values[target] * roots
         left = left - basis @ (left @ basis)
-        products = self._values @ (np.column_stack([left, basis]) * roots[:, None])
-        squares = np.einsum("ij,ij,j->i", self._values, self._values, roots**2)
+        # A range of the candidates is not copied, as a choice of them would be.
+        first = min(places)
+        among = slice(first, max(places) + 1)
+        products = self._values[among] @ (np.column_stack([left, basis]) * roots[:, None])
+        squares = self._squares[among] @ roots**2
         unexplained = squares - (products[:, 1:] ** 2).sum(axis=1)
         is_new = unexplained > 1e-10 * squares
         gains = np.divide(products[:, 0] ** 2, unexplained, out=np.zeros_like(squares), where=is_new)
-        best = places[int(gains[places].argmax())]
-        return best if gains[best] else None
+        gains = gains[np.array(places) - first]
+        return places[int(gains.argmax())] if gains.max() else None
 
     def _gain(self, target: int, chosen: list[int], added: int, weights: Floats) -> float:
         """In held-out log likelihood, beyond what a parent must bring."""

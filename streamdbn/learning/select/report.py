@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from streamdbn.arrays import Floats
 from streamdbn.config.forecasts import NumberPath
 from streamdbn.errors import counted
+from streamdbn.learning.history.histories import Flags
 from streamdbn.learning.reports import charts
 from streamdbn.learning.reports.page import Chart, Page, Section, Table
 from streamdbn.learning.reports.units import Units, figure
-from streamdbn.learning.select.errors import Flags
 from streamdbn.learning.select.rehearsal import Firing
 from streamdbn.learning.select.setup import UNUSUAL, Setup
 from streamdbn.learning.select.verdict import verdict_on
@@ -114,7 +114,9 @@ def _readings(setup: Setup) -> Section:
     scores = {name: _column(setup, ("surprise", "sensors", name)).max() for name in setup.config.scored}
     sensors = sorted(scores, key=lambda name: -scores[name])[:_MOST_CHARTS]
     drawn = [
-        charts.chart("The score, and the level that raises the alert", partial(_draw_score, setup, firing), True, 1.9)
+        charts.chart(
+            "The score, and the level that raises the alert", partial(_draw_score, setup, firing), wide=True, height=1.9
+        )
     ]
     drawn += [_sensor_chart(setup, name, firing) for name in sensors]
     paragraphs = [
@@ -156,4 +158,4 @@ def _sensor_chart(setup: Setup, name: str, firing: Flags) -> Chart:
     jump = np.nanmedian(sd) * math.sqrt(SUDDEN_MEMORY * (sudden**2 - 1) + 1)
     size = figure(float(f"{jump:.2g}"))
     caption = f"{name}. One reading about {size} from expected raises the alert; a lasting change needs less."
-    return charts.chart(caption, draw, wide=True, height=1.7)
+    return charts.chart(caption, draw, wide=True, height=1.8, bare=True)

@@ -2,11 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from streamdbn import limits
 from streamdbn.arrays import Floats
@@ -26,6 +26,8 @@ from streamdbn.ingest.messages import Messages
 
 _MOST_CELLS = 1_000_000
 _MOSTLY = 0.5
+_MISSING = frozenset(MISSING)
+_MOST_SEEN = limits.INIT_COLUMNS + len(MISSING)  # narrow rows may name so many sensors
 
 
 class _Block(NamedTuple):
@@ -35,38 +37,72 @@ class _Block(NamedTuple):
 
 
 class Sample:
-    """Owns blocks of rows from all over a history. A column that a file lacks is blank there."""
+    """Owns blocks of rows from all over a history. A column that a file lacks is blank there.
+
+    It also knows every column, and every word of a column that has few, in the blocks that it did not keep. In a
+    history that is in order of sensor, or has a file for each, those hold whole sensors.
+    """
 
     def __init__(self, history: History, settings: File) -> None:
         wanted, self.row_names = _find_header(history.parts[0], settings)
         settings = settings.model_copy(update={"row_names": self.row_names})
-        blocks = _evenly(_blocks(history, settings, wanted))
+        self._seen: dict[str, dict[str, None]] = {}  # each column's distinct cells, until there are many
+        blocks = _evenly(map(self._noted, _blocks(history, settings, wanted)))
         if not blocks:
             raise EvidenceError(f"{history.name} has no rows. Give a history with a row for each time and machine.")
         self.rows = sum(block.height for block in blocks)
         self.headless = not any(blocks[0].names)
         self._decimal = settings.decimal
         self._numbers: dict[str, Floats] = {}
-        names = dict.fromkeys(name for block in blocks for name in with_numbers(block.names))
-        self.columns = {name: _joined(name, blocks) for name in names}
+        self.columns = _joined(list(self._seen), blocks)
 
-    def filled(self, name: str) -> NDArray[np.bool_]:
-        cells = self.columns[name]
-        return np.array([cell not in MISSING for cell in cells.values], bool)[cells.codes]
+    def _noted(self, block: _Block) -> _Block:
+        check_width(len(block.names), "columns")
+        for place, name in enumerate(with_numbers(block.names)):
+            seen = self._seen.setdefault(name, {})
+            if len(seen) <= _MOST_SEEN:
+                seen |= dict.fromkeys(islice(map(str.strip, block.cells(place).values), _MOST_SEEN + 1))
+        check_width(len(self._seen), "columns")
+        return block
 
     def numbers(self, name: str) -> Floats:
         """NaN for a cell that is not one under either decimal mark."""
         if name not in self._numbers:
-            cells = self.columns[name]
-            readers = [Numbers(name, style) for style in ([self._decimal] if self._decimal else ["point", "comma"])]
-            self._numbers[name] = np.array([_number(cell, readers) for cell in cells.values])[cells.codes]
+            self._numbers[name] = self._as_numbers(self.columns[name])
         return self._numbers[name]
 
+    def _as_numbers(self, cells: Cells) -> Floats:
+        readers = [Numbers("", style) for style in ([self._decimal] if self._decimal else ["point", "comma"])]
+        numbers = readers[0].floats(cells.values)
+        if numbers is None:
+            numbers = np.array([_number(cell, readers) for cell in cells.values])
+        return numbers[cells.codes]
+
     def is_numeric(self, name: str) -> bool:
-        return bool(np.isfinite(self.numbers(name)).sum() > _MOSTLY * self.filled(name).sum())
+        if filled := _count_filled(self.columns[name]):
+            return bool(np.isfinite(self.numbers(name)).sum() > _MOSTLY * filled)
+        return self.are_numbers(Cells.of(self.words(name)))
+
+    def are_numbers(self, cells: Cells) -> bool:
+        """Whether most of those that are filled are."""
+        return bool(np.isfinite(self._as_numbers(cells)).sum() > _MOSTLY * _count_filled(cells))
 
     def words(self, name: str) -> list[str]:
-        return [cell for cell in self.columns[name].values if cell not in MISSING]
+        """The distinct cells that are filled."""
+        cells = self._seen[name] | dict.fromkeys(self.columns[name].values)
+        return [cell for cell in cells if cell not in _MISSING]
+
+
+def check_width(count: int, what: str) -> None:
+    if count > limits.INIT_COLUMNS:
+        raise EvidenceError(
+            f"The history has {count:,} {what} or more, past the limit of {limits.INIT_COLUMNS:,}. Give each machine "
+            f"its own rows, or split the {what} among several files and run `init` on each."
+        )
+
+
+def _count_filled(cells: Cells) -> int:
+    return int(np.array([cell not in _MISSING for cell in cells.values], bool)[cells.codes].sum())
 
 
 def _number(cell: str, readers: list[Numbers]) -> float:
@@ -83,11 +119,6 @@ def _evenly(blocks: Iterator[_Block]) -> list[_Block]:
     kept: list[_Block] = []
     stride = 1
     for index, block in enumerate(blocks):
-        if len(block.names) > limits.INIT_COLUMNS:
-            raise EvidenceError(
-                f"The history has {len(block.names):,} columns, past the limit of {limits.INIT_COLUMNS:,}. Give each "
-                "machine its own rows, or split the columns among several files and run `init` on each."
-            )
         if index % stride:
             continue
         columns = [block.cells(place) for place in range(len(block.names))]
@@ -98,12 +129,15 @@ def _evenly(blocks: Iterator[_Block]) -> list[_Block]:
     return kept
 
 
-def _joined(name: str, blocks: list[_Block]) -> Cells:
-    cells: list[str] = []
-    for block in blocks:
-        names = with_numbers(block.names)
-        cells += block.cells(names.index(name)).map(str.strip) if name in names else [""] * block.height
-    return Cells.of(cells)
+def _joined(names: list[str], blocks: list[_Block]) -> dict[str, Cells]:
+    own_names = [with_numbers(block.names) for block in blocks]
+    columns = {}
+    for name in names:
+        cells: list[str] = []
+        for block, own in zip(blocks, own_names, strict=True):
+            cells += block.cells(own.index(name)).map(str.strip) if name in own else [""] * block.height
+        columns[name] = Cells.of(cells)
+    return columns
 
 
 def _find_header(part: Part, settings: File) -> tuple[Wanted | None, bool]:

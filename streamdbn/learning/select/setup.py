@@ -3,21 +3,24 @@
 import logging
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from streamdbn.config import Config, Time, build_config
+from streamdbn.config.forecasts import read_expected
 from streamdbn.documents import merged, validate
 from streamdbn.errors import ConfigError
 from streamdbn.files.parts import History
 from streamdbn.files.playback import Progress, share_of
 from streamdbn.files.side_tables import NO_TABLES
 from streamdbn.learning.evaluate.options import read_budget
+from streamdbn.learning.history.histories import Flags
 from streamdbn.learning.history.inputs import no_progress
 from streamdbn.learning.reports.units import Units
 from streamdbn.learning.select.choices import NONE, Choices, Kind
-from streamdbn.learning.select.errors import Errors, Flags, errors_in_stream
+from streamdbn.learning.select.errors import Errors, errors_in_stream
 from streamdbn.learning.select.frame import column_named
 from streamdbn.learning.select.healthy import HealthyModel
 from streamdbn.learning.select.levels import Calibration, Levels
@@ -50,7 +53,14 @@ class Setup:
 
     def is_suspect(self, firing: Firing) -> bool:
         event = firing.event
-        return any(span.entity == event.entity and span.first <= event.slice <= span.last for span in self.suspects)
+        return any(span.first <= event.slice <= span.last for span in self._suspects_by_entity.get(event.entity, ()))
+
+    @cached_property
+    def _suspects_by_entity(self) -> dict[str, list[Span]]:
+        by_entity: dict[str, list[Span]] = {}
+        for span in self.suspects:
+            by_entity.setdefault(span.entity, []).append(span)
+        return by_entity
 
     @property
     def unusual(self) -> list[Firing]:
@@ -97,7 +107,7 @@ def set_up(history: History, choices: Choices, name: str, progress: Progress) ->
     suspects = _spans(chosen.errors, chosen.left_out)
     # An alert of silence would have the whole history sorted first.
     levelled = {name: alert for name, alert in config.alerts.items() if not alert.after}
-    watching = build_config({"model": model, **merged(sections, {"publish": {"expected": True}})})
+    watching = replace(config, expected=read_expected(True, model))
     shown = _most_telling(chosen, levels)
     rehearsal = rehearse(replace(watching, alerts=levelled), history, shown, share_of(progress, 0.7, 1))
     decisions = [*found.decisions, *recipe.decisions, *_level_decisions(levels, suspects)]
@@ -204,14 +214,28 @@ def _sections(found: Survey, recipe: Recipe) -> dict[str, Any]:
     """Those that read the history, and the recipe's. `input` maps just the variables that the model has."""
     sections = merged(found.telemetry.settings, recipe.sections)
     mapping = dict(sections.pop("input", {}))
-    sources = {}
-    for name, source in mapping.pop("variables", {}).items():
-        if name not in recipe.model["variables"]:
-            continue
-        renamed = isinstance(source, dict) and source.get("field") in found.fields
-        sources[name] = {**source, "field": found.fields[source["field"]]} if renamed else source
-    mapping |= {"variables": sources} if sources else {}
+    sources = dict(mapping.pop("variables", {}))
+    for name, source in recipe.sections.get("input", {}).get("variables", {}).items():
+        sources[name] = _derived_source(found, name, source)
+    if used := {name: source for name, source in sources.items() if name in recipe.model["variables"]}:
+        mapping["variables"] = used
     return sections | ({"input": mapping} if mapping else {})
+
+
+def _derived_source(found: Survey, name: str, source: dict[str, Any]) -> dict[str, Any]:
+    """Bands were found among a column's readings, so they need its conversions, and must pass over its sentinels."""
+    origin = source.get("field", name)
+    if origin not in found.telemetry.columns:
+        return source
+    given = found.telemetry.settings.get("input", {}).get("variables", {}).get(origin, {})
+    reading = dict(given) if isinstance(given, dict) else {"field": given}
+    if name != found.fields[origin]:
+        reading.setdefault("field", found.fields[origin])
+    derived = reading | {key: value for key, value in source.items() if key != "field"}
+    if sentinels := found.telemetry.columns[origin].sentinels:
+        spellings = [text for value in sentinels for text in (f"{value:.10g}", repr(value))]
+        derived["labels"] = dict.fromkeys(spellings) | derived.get("labels", {})
+    return derived
 
 
 def _kafka(name: str) -> dict[str, str]:

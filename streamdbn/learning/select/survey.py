@@ -1,6 +1,5 @@
 """Reads a history that has no config yet, and says what each of its columns is."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from streamdbn.documents import merged, validate
 from streamdbn.durations import SECOND
 from streamdbn.errors import ConfigError, EvidenceError, listed, shown
 from streamdbn.files.headers import loosely
+from streamdbn.files.numbers import MISSING
 from streamdbn.files.parts import History
 from streamdbn.files.playback import Progress, share_of
 from streamdbn.learning.fit.fitting import read_without_sentinels
@@ -20,14 +20,13 @@ from streamdbn.learning.history.histories import Histories
 from streamdbn.learning.select.choices import Choices, Kind
 from streamdbn.learning.select.frame import Frame, column_named, find_frame
 from streamdbn.learning.select.kinds import MOST_STATES, is_label, kind_of
+from streamdbn.learning.select.names import unused_name
 from streamdbn.learning.select.pace import find_pace
-from streamdbn.learning.select.sample import Sample
+from streamdbn.learning.select.sample import Sample, check_width
 from streamdbn.learning.select.telemetry import Column, Telemetry
 from streamdbn.learning.settings import Settings
-from streamdbn.model.loading import RECORD_FIELDS
 
 READING_SECTIONS = ("time", "file", "input")
-_NOT_IN_NAMES = re.compile(r'[@"\\\x00-\x1f\x7f-\x9f]')
 _KINDS_IN_WORDS = {
     Kind.CONTINUOUS: "Continuous sensors",
     Kind.COARSE: "Coarse sensors, whose readings may repeat",
@@ -93,47 +92,50 @@ class _Columns:
 
     def __init__(self, sample: Sample, frame: Frame, choices: Choices, labels: list[str]) -> None:
         self._sample = sample
-        self._narrow = frame.narrow is not None
+        self._narrow = frame.narrow
         free = [name for name in sample.columns if name not in frame.taken and loosely(name) not in ("reset", "delete")]
         offered = sample.words(frame.narrow[0]) if frame.narrow else free
+        check_width(len(offered), "sensors")
         known = [*offered, *sample.columns]
         self._kinds = {column_named(name, offered, "--kind"): kind for name, kind in choices.kinds.items()}
         self._missing = {column_named(name, offered, "--missing"): own for name, own in choices.missing.items()}
         self.labels = labels + [name for name in offered if is_label(name) and name not in {*labels, *self._kinds}]
         ignored = {column_named(name, known, "--ignore") for name in choices.ignore}
         offered = [name for name in offered if name not in ignored and name not in self.labels]
-        self._unusable = [name for name in offered if not self._is_usable(name)]
+        self._states = {field: self._words_in(field) for field in offered}
+        self._unusable = [field for field in offered if not self._is_usable(field)]
         self.fields: dict[str, str] = {}
         for field in offered:
             if field not in self._unusable:
-                self.fields[self._variable_name(field)] = field
-        if all(map(self._states, self.fields.values())):
+                self.fields[unused_name(field, self.fields)] = field
+        if all(self._states[field] for field in self.fields.values()):
             raise EvidenceError(
                 f"The history has no column of numbers to watch, among {listed(map(shown, sample.columns), 12)}. Give "
                 "it a column for each sensor, with no units in the cells."
             )
 
-    def _states(self, field: str) -> list[str]:
-        """Of a column of words. Numbers that are codes are found later, when all have been read."""
-        return [] if self._narrow or self._sample.is_numeric(field) else sorted(self._sample.words(field))
+    def _words_in(self, field: str) -> list[str]:
+        """Nothing for a column of numbers. Numbers that are codes are found later, when all have been read."""
+        sample = self._sample
+        if self._narrow is None:
+            return [] if sample.is_numeric(field) else sorted(sample.words(field))
+        sensors, values = (sample.columns[name] for name in self._narrow)
+        if field not in sensors.values:
+            return []
+        own = values.select(sensors.rows_with([sensors.values.index(field)]))
+        return [] if sample.are_numbers(own) else sorted(set(own.values).difference(MISSING))
 
     def _is_usable(self, field: str) -> bool:
         # A path that begins with $ means a part of a message.
         if field.startswith("$") or not (self._narrow or self._sample.words(field)):
             return False
-        return len(self._states(field)) <= MOST_STATES
-
-    def _variable_name(self, field: str) -> str:
-        name = _NOT_IN_NAMES.sub("_", field).strip()
-        while name in RECORD_FIELDS or name in self.fields:
-            name += "_"
-        return name
+        return len(self._states[field]) <= MOST_STATES
 
     def stand_ins(self) -> dict[str, Any]:
         """Variables with no numbers, which serve only to read the history."""
         variables: dict[str, Any] = {}
         for name, field in self.fields.items():
-            states = self._states(field)
+            states = self._states[field]
             variables[name] = {"states": states} if states else {"student_t": {}}
             if field in self._missing:
                 variables[name]["missing"] = list(self._missing[field])
@@ -151,7 +153,7 @@ class _Columns:
                 self._unusable.append(field)
                 continue
             readings = histories.columns[name]
-            states = self._states(field)
+            states = self._states[field]
             found = Kind.STATE if len(states) > 1 else kind_of(field, readings, owners)
             column = Column(name, self._kinds.get(field, found), tuple(states), sentinels[name])
             if states and column.kind not in (Kind.STATE, Kind.CONSTANT):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from streamdbn.learning.history.histories import Histories
-from streamdbn.learning.select.choices import Kind as Kind
+from streamdbn.learning.select.choices import Kind
 
 
 @dataclass(frozen=True)
@@ -28,3 +28,11 @@ class Telemetry:
 
     def names(self, *kinds: Kind) -> list[str]:
         return [column.name for column in self.columns.values() if column.kind in kinds]
+
+    def with_sentinels(self, model: dict[str, Any]) -> dict[str, Any]:
+        """A model file's contents, with each column's sentinels as its variable's `missing`."""
+        variables = dict(model["variables"])
+        for name, column in self.columns.items():
+            if column.sentinels and name in variables and "states" not in variables[name]:
+                variables[name] = variables[name] | {"missing": list(column.sentinels)}
+        return model | {"variables": variables}

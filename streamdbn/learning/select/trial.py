@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdbn.arrays import Floats, Ints
-from streamdbn.learning.select.errors import Errors, Flags
+from streamdbn.learning.history.histories import Flags
+from streamdbn.learning.select.errors import Errors
 from streamdbn.native.jit import entry, inline
 from streamdbn.native.lanes import Pointer, pointer
 from streamdbn.tracking.normal.memory import header_of, own_of, sensor_start

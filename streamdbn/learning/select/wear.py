@@ -52,10 +52,7 @@ def choose_wear(telemetry: Telemetry, horizon: int, progress: Progress = no_prog
     choice = _best_choice(trials, progress)
     _refuse_useless(trials, choice)
     draft = trials.draft(choice)
-    model = trials.fitted(draft)
-    for name, column in telemetry.columns.items():
-        if column.sentinels and name in model["variables"] and "states" not in model["variables"][name]:
-            model["variables"][name]["missing"] = list(column.sentinels)
+    model = telemetry.with_sentinels(trials.fitted(draft))
     progress(1)
     warning = min(horizon, max(round(_LONGEST_WARNING * np.median(lengths[usable])), 1))
     decisions = [*_about_columns(telemetry, conditions, signs), *_about_model(draft, trials, horizon, warning)]

@@ -7,7 +7,8 @@ import numpy as np
 
 from streamdbn.arrays import Floats, Ints
 from streamdbn.learning.history.histories import Histories
-from streamdbn.learning.select.telemetry import Kind, Telemetry
+from streamdbn.learning.select.choices import Kind
+from streamdbn.learning.select.telemetry import Telemetry
 
 _MOST_CELLS = 64  # combinations of the conditions' states
 _MOST_BANDS = 16
@@ -36,12 +37,6 @@ class Condition:
         read = self.readings[~np.isnan(self.readings)]
         return float(np.bincount(read.astype(int)).argmax() if self.states else np.median(read))
 
-    def held(self, histories: Histories) -> Floats:
-        """[rows]: the value in force, which is the last that was reported."""
-        rows = np.arange(len(self.readings))
-        reported = np.maximum.accumulate(np.where(np.isnan(self.readings), -1, rows))
-        return np.where(reported >= histories.starts[histories.owners], self.readings[reported], self.usual)
-
 
 @dataclass(frozen=True)
 class Conditions:
@@ -68,7 +63,7 @@ def find_conditions(telemetry: Telemetry) -> Conditions:
     rows = np.arange(0, len(histories.numbers), -(-len(histories.numbers) // _MOST_ROWS))
     stages = histories.ages * _STAGES_OF_LIFE // histories.lengths[histories.owners]
     waiting = _candidates(telemetry)
-    held = {each.name: each.held(histories) for each in waiting}
+    held = {each.name: histories.held(each.readings, each.usual) for each in waiting}
     chosen: list[Condition] = []
 
     def variances(conditions: list[Condition]) -> dict[str, float]:
