@@ -8,6 +8,7 @@ from benchmarks import programs, throughput
 from tests.support.broker import wait_for
 
 ENTITIES, SLICES = 1_000_000, 5  # four open slices and one retired
+_SESSION_SECONDS = 11  # after which the group has dropped a worker that was killed
 
 
 def _log_bytes(broker, topic):
@@ -52,7 +53,10 @@ def million(broker, directory, seed, entities=ENTITIES):
         (programs.STREAMS, "theirs", "theirs-beliefs-changelog"),
     ]:
         samples = throughput.run_one(program, broker, directory, "million", app, count, inputs)
+        killed = time.monotonic()
         _compact(broker, changelog)
+        # Kafka Streams is a static member here, so it takes its own place at once. Neither should wait for the group.
+        time.sleep(max(killed + _SESSION_SECONDS - time.monotonic(), 0))
         seconds, resident = _recover(program, broker, directory, app)
         found[program] = throughput.rates(samples, count) | {
             "peak_bytes": samples[:, 3].max(),

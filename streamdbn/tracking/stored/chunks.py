@@ -26,6 +26,8 @@ _COUNTS = int_fields(
     "last_used",  # no chunk after it has ever been in use
     "first_free",
 )
+_QUICK_GROWTH = 32
+_GROWS_QUICKLY_TO = 512 * limits.MIB
 _MOVED_AT_ONCE = 16 * limits.MIB
 
 
@@ -49,7 +51,9 @@ def with_room(chunks: Chunks, length: int) -> Chunks:
     """The former arrays must not be used again."""
     if has_room(chunks, length):
         return chunks
-    count = 2 * (len(chunks.links) + length // CHUNK_BYTES + 1)
+    needed = len(chunks.links) + length // CHUNK_BYTES + 1
+    # Room costs nothing until it is used, but each move does.
+    count = max(2 * needed, min(_QUICK_GROWTH * needed, _GROWS_QUICKLY_TO // CHUNK_BYTES))
     return Chunks(enlarged(chunks.data, count * CHUNK_BYTES), enlarged(chunks.links, count), chunks.counts)
 
 

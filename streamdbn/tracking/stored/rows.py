@@ -25,7 +25,6 @@ from streamdbn.tracking.stored.checkpoints import (
 )
 from streamdbn.tracking.stored.columns import Column, copy_bytes, item_of, prefetch_all
 from streamdbn.tracking.stored.header import FORMAT, HALF_WORD, HEADER_BYTES
-from streamdbn.tracking.stored.header import Header as Header
 from streamdbn.tracking.stored.sections import Place, Words, most_section_bytes, pack_sections, unpack_sections
 from streamdbn.tracking.stored.slices import (
     SliceFormat,
