@@ -26,6 +26,7 @@ MOST_DRIVERS = 3
 NO_SLOT = -1
 EMPTY_SLOT = 0  # stands for any slice without evidence
 FIRST_SCRATCH = 1  # the jobs' scratch slots follow, then the entities' own, then one for each entity's fallback
+_USUAL_READING_BYTES = 10  # when it is packed
 
 ENTITY = int_fields(
     "length",
@@ -117,6 +118,8 @@ class EntityCache(NamedTuple):
     slots: Records
     evidence: Floats  # [slots, evidence columns]
     times: Ints  # [slots, variables]: when each reading was taken
+    packed_readings: Bytes  # [slots, bytes]: as they are stored, since a slice is in several versions of its row
+    packed_lengths: Ints  # [slots]: of those, or 0. Whatever changes a slot's readings must call `forget_packing`
     spans: Lists  # the readings behind each mean of more than one
     logs: Lists  # every reading, under `time.repeats: each`
     tails: Lists  # for each entity: the packed slices between its last page and its window
@@ -141,8 +144,14 @@ class CacheShape(NamedTuple):
         return self.window + 2
 
     @property
+    def packed_bytes(self) -> int:
+        """Enough for the readings of most slices."""
+        return _USUAL_READING_BYTES * self.variables
+
+    @property
     def slot_bytes(self) -> int:
-        return SLOT.itemsize + 8 * (self.variables + self.evidence_width + self.belief_width + self.score_width + 4)
+        words = self.variables + self.evidence_width + self.belief_width + self.score_width + 5
+        return SLOT.itemsize + 8 * words + self.packed_bytes
 
     @property
     def entity_bytes(self) -> int:
@@ -164,6 +173,8 @@ def new_cache(shape: CacheShape, capacity: int, scratch_slots: int = 0) -> Entit
         slots=reserved_zeros(slots, SLOT),
         evidence=reserved_zeros((slots, shape.evidence_width)),
         times=reserved_zeros((slots, shape.variables), np.int64),
+        packed_readings=reserved_zeros((slots, shape.packed_bytes), np.uint8),
+        packed_lengths=reserved_zeros(slots, np.int64),
         spans=new_lists(SPAN, slots),
         logs=new_lists(READING, slots),
         tails=new_lists(_WORD, capacity),
@@ -184,6 +195,11 @@ def fallback_slot(cache: EntityCache, row: int) -> int:
 @inline
 def first_slot(cache: EntityCache, row: int) -> int:
     return int(fallback_slot(cache, 0) - (len(cache.entities) - row) * cache.order.shape[1])
+
+
+@inline
+def forget_packing(cache: EntityCache, slot: int) -> None:
+    cache.packed_lengths[slot] = 0
 
 
 @shared

@@ -151,3 +151,18 @@ def test_a_stored_slice_that_a_new_model_rules_out_is_withdrawn_and_blames_no_la
     output = models.operator(fixed, running.save()).process(reading(2))
     assert [(each["reason"], each["source"]["line"]) for each in output.rejections] == [("impossible", 2)]
     assert [each["slice"] for each in output.posteriors] == [2, *range(6, 40)]
+
+
+@pytest.mark.parametrize("repeats", ["last", "mean", "each"])
+def test_a_row_is_the_same_however_often_it_was_packed_on_the_way(repeats):
+    random = np.random.default_rng(0)
+    times = 1_700_000_040 + np.cumsum(random.integers(-20, 60, 300))
+    records = [{"entity": "p", "time": time, "temperature": 60 + time % 2} for time in times.tolist()]
+    often, once = (models.operator(models.pump(), time={"slice": "1m", "repeats": repeats}) for _ in range(2))
+    for count, record in enumerate(records, 1):
+        often.process(record)
+        state = often.save()
+        if count % 10 == 0:
+            once.process(records[count - 10 : count])
+            once.processor.compiled.active.cache.packed_lengths.fill(0)
+            assert state == once.save()

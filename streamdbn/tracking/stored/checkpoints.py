@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from streamdbn.arrays import Bytes, Floats, Ints, Records
 from streamdbn.native.jit import apart, inline, viewing
-from streamdbn.native.lanes import bits_of, float_of
+from streamdbn.native.lanes import bits_of, float_of, pointer, put_word, shift
 from streamdbn.native.varints import LONGEST_VARINT, get_bits, get_float, get_varint, put_bits, put_float, put_varint
 from streamdbn.tape.belief import BeliefLayout, Part
 from streamdbn.tracking.cache import EntityCache
@@ -36,17 +36,41 @@ def _part(belief: Floats, part: Part) -> Floats:
 
 
 @inline
+def _is_small_step(before: float, exponent: float) -> bool:
+    difference = exponent - before
+    return (abs(difference) < -_ESCAPE) & (before + difference == exponent)
+
+
+@inline
+def _word(mantissa: float, difference: float) -> int:
+    return int(int(difference) << _FRACTION_BITS | bits_of(mantissa) & _FRACTION)
+
+
+@inline
+def _pack_usual_tables(tables: Floats, cells: int, data: Bytes, at: int) -> bool:
+    """As if no exponent needed an escape, which it then says. With no branch, this takes several cells at a time."""
+    exponents = shift(pointer(tables), len(tables) // 2)
+    words = shift(pointer(data), at)
+    put_word(words, 0, _word(tables[0], exponents[0]))
+    is_usual = _is_small_step(0.0, exponents[0])
+    for cell in range(1, cells):
+        put_word(words, 8 * cell, _word(pointer(tables)[cell], exponents[cell] - exponents[cell - 1]))
+        is_usual &= _is_small_step(exponents[cell - 1], exponents[cell])
+    return is_usual
+
+
+@inline
 def _pack_tables(tables: Floats, cells: int, data: Bytes, at: int) -> int:
+    if not cells or _pack_usual_tables(tables, cells, data, at):
+        return at + 8 * cells
     exponents = tables[len(tables) // 2 :]
     before = 0.0
     for cell in range(cells):
         exponent = exponents[cell]
-        fraction = bits_of(tables[cell]) & _FRACTION
-        difference = exponent - before
-        if abs(difference) < -_ESCAPE and before + difference == exponent:
-            at = put_bits(data, at, int(difference) << _FRACTION_BITS | fraction)
+        if _is_small_step(before, exponent):
+            at = put_bits(data, at, _word(tables[cell], exponent - before))
         else:
-            at = put_bits(data, at, _ESCAPE << _FRACTION_BITS | fraction)
+            at = put_bits(data, at, _word(tables[cell], float(_ESCAPE)))
             at = put_float(data, at, exponent)
         before = exponent
     return at

@@ -31,6 +31,7 @@ from streamdbn.tracking.stored.slices import (
     end_slices,
     most_slice_bytes,
     pack_slice,
+    remembered_packing,
     slice_contents,
     unpack_slice,
 )
@@ -135,6 +136,7 @@ def _prefetch_ahead(cache: EntityCache, words: Words, rows: Ints) -> None:
     """For a loop that is at the first of these rows. It takes two steps, since the order says where the rest is."""
     if len(rows) > 2:
         prefetch_all(cache.order[rows[2]])
+        prefetch_all(cache.packed_lengths[first_slot(cache, rows[2]) : first_slot(cache, rows[2] + 1)])
         prefetch_all(words[Place.ENTITY.value][rows[2]])
     if len(rows) > 1:
         row = rows[1]
@@ -142,8 +144,11 @@ def _prefetch_ahead(cache: EntityCache, words: Words, rows: Ints) -> None:
         prefetch_all(cache.beliefs[cache.order[row, 0]])
         for slot in cache.order[row, : cache.entities[row].length]:
             prefetch_all(cache.slots[slot : slot + 1])
-            prefetch_all(cache.evidence[slot])
-            prefetch_all(cache.times[slot])
+            if cache.packed_lengths[slot]:
+                prefetch_all(remembered_packing(cache, slot))
+            else:
+                prefetch_all(cache.evidence[slot])
+                prefetch_all(cache.times[slot])
 
 
 @entry

@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdbn.arrays import Bytes, Ints
-from streamdbn.native.jit import apart, entry, inline
+from streamdbn.native.jit import apart, entry, inline, viewing
 from streamdbn.native.lanes import bits_of
 from streamdbn.native.varints import LONGEST_VARINT, get_float, get_varint, put_float, put_varint
 from streamdbn.tape.operations import SOFT
 from streamdbn.tape.repeats import LIKELIHOOD
-from streamdbn.tracking.cache import EntityCache
+from streamdbn.tracking.cache import EntityCache, forget_packing
 from streamdbn.tracking.lists import items_of, resize
 from streamdbn.tracking.stored.checkpoints import DAMAGED
+from streamdbn.tracking.stored.columns import copy_bytes
 from streamdbn.tracking.stored.short_varints import get_short_varint, put_short_varint
 from streamdbn.tracking.window.means import add_span, add_to_mean, is_lone, settle_means
 from streamdbn.tracking.window.reading_logs import log_reading, settle_log
@@ -148,13 +149,36 @@ def _prefix_length(data: Bytes, at: int, end: int) -> int:
     return put_varint(data, at, length - _LENGTH_BIAS) + length
 
 
+@viewing
+def remembered_packing(cache: EntityCache, slot: int) -> Bytes:
+    """Of the slot's readings. It is empty if there is none."""
+    packed: Bytes = cache.packed_readings[slot]
+    return packed[: cache.packed_lengths[slot]]
+
+
+@inline
+def _remember_packing(cache: EntityCache, slot: int, packed: Bytes) -> None:
+    forget_packing(cache, slot)
+    if len(packed) <= cache.packed_readings.shape[1]:
+        cache.packed_lengths[slot] = copy_bytes(packed, cache.packed_readings[slot], 0)
+
+
+@inline
+def _put_readings(form: SliceFormat, cache: EntityCache, slot: int, data: Bytes, at: int) -> int:
+    if cache.packed_lengths[slot]:
+        return copy_bytes(remembered_packing(cache, slot), data, at)
+    end = _pack_readings(form, cache, slot, data, at)
+    _remember_packing(cache, slot, data[at:end])
+    return end
+
+
 @inline
 def pack_slice(form: SliceFormat, cache: EntityCache, slot: int, data: Bytes, at: int) -> int:
     own = cache.slots[slot]
     end = put_varint(data, at + 1, own.number)
     end = put_varint(data, end, own.source)
     end = put_varint(data, end, own.passed + _DUE * own.due + _UNSEEN * own.unseen + _LEAPT * own.leapt)
-    return _prefix_length(data, at, _pack_readings(form, cache, slot, data, end))
+    return _prefix_length(data, at, _put_readings(form, cache, slot, data, end))
 
 
 @inline
@@ -297,7 +321,12 @@ def _unpack_readings(form: SliceFormat, cache: EntityCache, slot: int, data: Byt
         if states and not (SOFT <= value < states and head.form == Form.WHOLE and head.readings == 1):
             return DAMAGED
         stored = _Stored(form.columns[head.variable], time, value, head.readings, head.duration)
-        stands = stored.column != NO_COLUMN and _take_reading(form.slicing, cache, slot, stored)
+        is_known = stored.column != NO_COLUMN
+        is_lone_so_far = is_known and head.readings == 1 and math.isnan(cache.evidence[slot, stored.column])
+        stands = is_known and _take_reading(form.slicing, cache, slot, stored)
+        if not (stands and is_lone_so_far):
+            # Under today's model and `time.repeats`, the slice may be packed otherwise than it was.
+            forget_packing(cache, slot)
         if states and value == SOFT:
             if at + 8 * states > len(data):
                 return DAMAGED
@@ -324,6 +353,7 @@ def unpack_slice(form: SliceFormat, cache: EntityCache, slot: int, data: Bytes, 
     own.leapt = flags & _LEAPT > 0
     for column in range(len(slicing.states)):
         cache.evidence[slot, column] = math.nan
+    _remember_packing(cache, slot, data[at : at if early else end])
     at = _unpack_readings(form, cache, slot, data[:end], at, early)
     if at == DAMAGED:
         return DAMAGED

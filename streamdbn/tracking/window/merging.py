@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from streamdbn.arrays import Floats, Record
 from streamdbn.native.jit import inline
-from streamdbn.tracking.cache import EMPTY_SLOT, EntityCache
+from streamdbn.tracking.cache import EMPTY_SLOT, EntityCache, forget_packing
 from streamdbn.tracking.lists import items_of, resize
 from streamdbn.tracking.state import NEVER, Kind
 from streamdbn.tracking.window.means import Effect, add_to_mean, copy_spans, is_lone, settle_means
@@ -123,6 +123,7 @@ def merge(slicing: Slicing, cache: EntityCache, job: Record, existing: int, spar
     split = False
     too_late = False
     crowded = False
+    forget_packing(cache, spare)
     if existing == EMPTY_SLOT:
         changed = _open_slice(slicing, cache, spare, job.time, given)
     else:
@@ -156,5 +157,6 @@ def keep_times(slicing: Slicing, cache: EntityCache, existing: int, spare: int) 
             cache.evidence[existing, column]
         ):
             cache.times[existing, column] = cache.times[spare, column]
+            forget_packing(cache, existing)
             moved = True
     return moved
