@@ -7,11 +7,9 @@ cache is full, all are packed away, and each is unpacked again when it is next n
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count, pairwise
-from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamdbn import limits
 from streamdbn.arrays import Ints
@@ -40,15 +38,6 @@ class Tenant:
     number: int
     store: EntityStore
     rows: dict[str, int] = field(default_factory=dict)  # of its active entities
-
-
-class _Packed(NamedTuple):
-    active: Ints  # rows of the cache
-    stored: Column
-    living: NDArray[np.bool_]  # what is stored of any other is its trace
-
-    def select(self, chosen: slice) -> "_Packed":
-        return _Packed(self.active[chosen], self.stored.select(chosen), self.living[chosen])
 
 
 class ActiveEntities:
@@ -130,20 +119,19 @@ class ActiveEntities:
             return
         changed = self._changed_rows()
         self._touched = []
-        for packed in self._in_pieces(changed[self._owners[changed].argsort(kind="stable")]):
-            self._store(packed)
+        by_tenant = changed[self._owners[changed].argsort(kind="stable")]
+        for active, packed in self._in_pieces(by_tenant, stores=True):
+            self._store(active, packed)
 
     def copies(self, active: Ints) -> list[bytes]:
         """Their rows as they are now, for some other use than to store them."""
-        changed = self.cache.entities["changed"][active]
-        stored = [row for packed in self._in_pieces(active) for row in packed.stored.tolist()]
-        self.cache.entities["changed"][active] = changed
-        return stored
+        return [row for _, packed in self._in_pieces(active, stores=False) for row in packed.rows.tolist()]
 
     def put_back(self, row: int, stored: bytes) -> None:
         """Undoes all that has happened to an active entity since `copies` gave this."""
         self._unpack(row, [self.names[row]], Column.of([stored]))
         self.cache.entities["changed"][row] = 1
+        self.cache.entities["stored_tail"][row] = 0  # the copy is not what the store has
 
     def _unpack(self, first: int, entities: list[str], stored: Column) -> None:
         """An empty row makes a new entity."""
@@ -167,37 +155,39 @@ class ActiveEntities:
         distinct: Ints = touched[self._places[touched] == places]
         return distinct.compress(self.cache.entities["changed"][distinct])
 
-    def _in_pieces(self, active: Ints) -> Iterator[_Packed]:
+    def _in_pieces(self, active: Ints, stores: bool) -> Iterator[tuple[Ints, rows.Packed]]:
         """Each is small enough to stay in the CPU's cache, and lasts until the next is packed."""
-        room = Column(self._text, np.empty(len(active), np.int64), np.empty(len(active), np.int64))
-        living = np.empty(len(active), bool)
+        room = rows.Packed.with_room(len(active), self._text)
         while len(active):
-            done = rows.pack(self._form, self.cache, self._words, active, self._row_bytes, room, living)
-            yield _Packed(active, room, living).select(slice(done))
+            done = rows.pack(self._form, self.cache, self._words, active, stores, self._row_bytes, room)
+            yield active[:done], room.select(slice(done))
             active = active[done:]
 
-    def _store(self, packed: _Packed) -> None:
+    def _store(self, active: Ints, packed: rows.Packed) -> None:
         """Each tenant's rows must be together."""
-        owners = self._owners[packed.active]
-        entries = self._entries[packed.active]
+        owners = self._owners[active]
+        entries = self._entries[active]
         all_stay = packed.living.all() and NO_ENTRY not in entries
         boundaries = (owners[1:] != owners[:-1]).nonzero()[0] + 1
         for first, end in pairwise([0, *boundaries.tolist(), len(owners)]):
             if tenant := self._tenants.get(owners.item(first)):
                 if not all_stay:
-                    self._come_and_go(tenant.store, packed.select(slice(first, end)), entries[first:end])
-                tenant.store.rows.put(entries, packed.stored, first, end)
+                    own = slice(first, end)
+                    self._come_and_go(tenant.store, active[own], packed.select(own), entries[own])
+                tenant.store.rows.put(entries, packed.rows, packed.gaps, first, end)
 
-    def _come_and_go(self, store: EntityStore, packed: _Packed, entries: Ints) -> None:
+    def _come_and_go(self, store: EntityStore, active: Ints, packed: rows.Packed, entries: Ints) -> None:
         """Gives each new entity an entry, and each deleted one an empty row."""
         new = np.flatnonzero(packed.living & (entries == NO_ENTRY))
-        entries[new] = store.admit(self._names_of(packed.active[new]))
-        self._entries[packed.active[new]] = entries[new]
+        if len(new):
+            entries[new] = store.admit(self._names_of(active[new]))
+            self._entries[active[new]] = entries[new]
         gone = np.flatnonzero(~packed.living)
-        for entity, trace in zip(self._names_of(packed.active[gone]), packed.stored.select(gone).tolist(), strict=True):
-            store.note_deletion(entity, trace)
-        packed.stored.lengths[gone] = 0
-        self._entries[packed.active[gone]] = NO_ENTRY
+        if len(gone):
+            for entity, trace in zip(self._names_of(active[gone]), packed.rows.select(gone).tolist(), strict=True):
+                store.note_deletion(entity, trace)
+            packed.rows.lengths[gone] = 0
+            self._entries[active[gone]] = NO_ENTRY
 
     def _names_of(self, active: Ints) -> list[str]:
         return list(map(self.names.__getitem__, active.tolist()))

@@ -46,6 +46,10 @@ ENTITY = int_fields(
     "has_fallback",
     "pending_reset",  # the time of a reset that a rewind has put back into the future
     "edition",  # changes whenever the stored row does otherwise than by its slices and what follows them
+    # Of the row that its store has
+    "stored_edition",
+    "stored_body",  # where it begins
+    "stored_tail",  # bytes; 0 if that is not known
     # The journal
     "has_origin",  # whether it can be filtered again, from the end of `first_page`
     "first_page",  # 0 stands for the start of the history

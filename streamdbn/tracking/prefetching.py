@@ -15,20 +15,21 @@ _MOST_LINES = 16  # of one array. The CPU finds the rest of a longer run by itse
 
 
 @inline
-def _prefetch_rows(array: Any, first: int, count: int) -> None:
+def prefetch_rows(array: Any, first: int, count: int) -> None:
     size = array.strides[0]
     start = array.ctypes.data + np.uint64(first * size)
-    for line in range(min(count * size // _LINE_BYTES + 1, _MOST_LINES)):
+    reach = int(np.int64(start % np.uint64(_LINE_BYTES))) + count * size
+    for line in range(min((reach + _LINE_BYTES - 1) // _LINE_BYTES, _MOST_LINES)):
         prefetch(floats_at(start + np.uint64(line * _LINE_BYTES)))
 
 
 @inline
 def prefetch_outline(cache: EntityCache, row: int) -> None:
     """The first step: what says where the rest is."""
-    _prefetch_rows(cache.entities, row, 1)
-    _prefetch_rows(cache.order, row, 1)
-    _prefetch_rows(cache.slots, first_slot(cache, row), cache.order.shape[1])
-    _prefetch_rows(cache.tails.heads, row, 1)
+    prefetch_rows(cache.entities, row, 1)
+    prefetch_rows(cache.order, row, 1)
+    prefetch_rows(cache.slots, first_slot(cache, row), cache.order.shape[1])
+    prefetch_rows(cache.tails.heads, row, 1)
 
 
 @inline
@@ -37,8 +38,8 @@ def prefetch_window(cache: EntityCache, row: int) -> None:
     entity = cache.entities[row]
     order = cache.order[row]
     for position in (min(1, entity.length), max(entity.length - 1, 0), len(order) - 1):
-        _prefetch_rows(cache.evidence, order[position], 1)
-        _prefetch_rows(cache.times, order[position], 1)
-    _prefetch_rows(cache.beliefs, order[max(entity.length - 1, 0)], 1)
-    _prefetch_rows(cache.beliefs, order[-1], 1)
-    _prefetch_rows(cache.tail_bytes, 8 * cache.tails.heads[row].start + entity.tail_bytes, _LINE_BYTES)
+        prefetch_rows(cache.evidence, order[position], 1)
+        prefetch_rows(cache.times, order[position], 1)
+    prefetch_rows(cache.beliefs, order[max(entity.length - 1, 0)], 1)
+    prefetch_rows(cache.beliefs, order[-1], 1)
+    prefetch_rows(cache.tail_bytes, 8 * cache.tails.heads[row].start + entity.tail_bytes, _LINE_BYTES)

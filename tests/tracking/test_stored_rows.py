@@ -3,6 +3,7 @@
 import random
 import struct
 
+import numpy as np
 import pytest
 
 from streamdbn.tracking.stored.columns import Column
@@ -34,7 +35,7 @@ def next_row(row, chance):
 
 
 def put(store, rows):
-    store.rows.put(store.admit(list(rows)), Column.of(list(rows.values())), 0, len(rows))
+    store.rows.put(store.admit(list(rows)), Column.of(list(rows.values())), np.zeros(len(rows), np.int64), 0, len(rows))
 
 
 def read_as_documented(compacted):

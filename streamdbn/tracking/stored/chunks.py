@@ -17,7 +17,8 @@ from streamdbn.arrays import Bytes, Records, int_fields
 from streamdbn.native.jit import apart, inline, shared
 from streamdbn.native.lanes import Pointer, get_word, pointer, shift
 from streamdbn.native.memory import reserved_zeros
-from streamdbn.tracking.stored.columns import move_bytes, prefetch_all
+from streamdbn.tracking.prefetching import prefetch_rows
+from streamdbn.tracking.stored.columns import move_bytes
 
 CHUNK_BYTES = 128
 _NO_CHUNK = 0  # that chunk is never used
@@ -116,15 +117,19 @@ def _place(chunks: Chunks, chunk: int, offset: int) -> Pointer:
 
 
 @inline
-def prefetch_string(chunks: Chunks, chunk: int) -> None:
+def prefetch_string(chunks: Chunks, chunk: int, gap_start: int, gap_end: int) -> None:
+    """But for the chunks that lie within the gap."""
+    at = 0
     while chunk != _NO_CHUNK:
-        prefetch_all(chunks.data[chunk * CHUNK_BYTES : (chunk + 1) * CHUNK_BYTES])
+        if at < gap_start or at + CHUNK_BYTES > gap_end:
+            prefetch_rows(chunks.data, chunk * CHUNK_BYTES, CHUNK_BYTES)
         chunk = chunks.links[chunk]
+        at += CHUNK_BYTES
 
 
 @apart
-def write(chunks: Chunks, string: int, at: int, source: Bytes) -> None:
-    """Replaces the string from `at` to its end."""
+def overwrite(chunks: Chunks, string: int, at: int, source: Bytes) -> int:
+    """The string grows if it must. Returns the chunk of the place after what has been written."""
     chunk = _chunk_at(chunks, string, at)
     offset = at % CHUNK_BYTES
     done = 0
@@ -136,8 +141,15 @@ def write(chunks: Chunks, string: int, at: int, source: Bytes) -> None:
             chunks.links[chunk] = new_string(chunks)
         chunk = chunks.links[chunk]
     move_bytes(shift(pointer(source), done), _place(chunks, chunk, offset), len(source) - done)
-    free_string(chunks, chunks.links[chunk])
-    chunks.links[chunk] = _NO_CHUNK
+    return chunk
+
+
+@inline
+def write(chunks: Chunks, string: int, at: int, source: Bytes) -> None:
+    """Replaces the string from `at` to its end."""
+    last = overwrite(chunks, string, at, source)
+    free_string(chunks, chunks.links[last])
+    chunks.links[last] = _NO_CHUNK
 
 
 @apart

@@ -7,14 +7,12 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
 from streamdbn.arrays import Bytes, Ints
 from streamdbn.native.jit import inline, viewing
-from streamdbn.native.lanes import pointer, prefetch, shift
+from streamdbn.native.lanes import pointer, shift
 
 NULL = -1  # in place of a length
-_CACHE_LINE = 64
 
 
 class Column(NamedTuple):
@@ -77,10 +75,3 @@ def move_bytes(typing: Any, source: Any, target: Any, count: Any) -> Any:
 def copy_bytes(source: Bytes, target: Bytes, at: int) -> int:
     move_bytes(pointer(source), shift(pointer(target), at), len(source))
     return at + len(source)
-
-
-@inline
-def prefetch_all(values: NDArray[Any]) -> None:
-    """Has the CPU begin to fetch them from memory."""
-    for k in range(0, len(values), max(_CACHE_LINE // values.itemsize, 1)):
-        prefetch(shift(pointer(values), k))

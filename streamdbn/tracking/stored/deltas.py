@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from streamdbn.arrays import Bytes, Ints, Record, Records, int_fields
 from streamdbn.native.jit import entry, inline
-from streamdbn.tracking.stored.chunks import common_length, has_room, read
+from streamdbn.tracking.prefetching import AHEAD
+from streamdbn.tracking.stored.chunks import common_length, has_room, overwrite, prefetch_string, read
 from streamdbn.tracking.stored.columns import NULL, Column, item_of
 from streamdbn.tracking.stored.header import NO_EDITION, edition_and_body
 from streamdbn.tracking.stored.table import (
@@ -78,20 +79,32 @@ def _most_bytes(own: Record) -> int:
 
 
 @inline
-def _unchanged_by(table: Table, own: Record, row: Bytes) -> int:
+def _put(table: Table, own: Record, row: Bytes, gap: int) -> None:
     edition, body = edition_and_body(row)
-    if edition == NO_EDITION or edition != own.edition or own.unchanged == _ALL_CHANGED:
-        return _ALL_CHANGED
-    comparable = min(own.unchanged, own.row_bytes - own.body)
-    return common_length(table.chunks, own.string, own.name_bytes + own.body, row[body : body + comparable])
+    if edition == NO_EDITION or edition != own.edition:
+        own.unchanged = _ALL_CHANGED
+        replace_row(table, own, row)
+        return
+    comparable = row[body + gap : body + own.row_bytes - own.body]
+    common = gap + common_length(table.chunks, own.string, own.name_bytes + own.body + gap, comparable)
+    own.unchanged = min(own.unchanged, common)
+    if body == own.body:
+        overwrite(table.chunks, own.string, own.name_bytes, row[:body])
+        replace_end(table, own, body + common, row[body + common :])
+    else:
+        replace_row(table, own, row)
 
 
 @entry
-def put_all(table: Table, numbers: Ints, rows: Column, first: int, end: int) -> int:
-    """Gives these entries their rows, as changes still to be written. Returns where it ran out of room, or `end`."""
+def put_all(table: Table, numbers: Ints, rows: Column, gaps: Ints, first: int, end: int) -> int:
+    """Gives these entries their rows, as changes still to be written. Returns where it ran out of room, or `end`.
+
+    A row's *gap* is how many of its body's first bytes are not filled in, and stay as they are. A row can have one
+    only if its edition and the length of its front have not changed.
+    """
     counts = table.counts[0]
     for k in range(first, end):
-        prefetch_ahead(table, numbers[k:end])
+        prefetch_ahead(table, numbers[k:end], gaps[min(k + AHEAD, end - 1)])
         if numbers[k] == NO_ENTRY:
             continue
         row = item_of(rows, k)
@@ -104,8 +117,7 @@ def put_all(table: Table, numbers: Ints, rows: Column, first: int, end: int) -> 
             counts.most_records += own.deltas + 1
             counts.most_bytes += _most_bytes(own)
         counts.most_bytes += len(row) - own.row_bytes
-        own.unchanged = _unchanged_by(table, own, row)
-        replace_row(table, own, row)
+        _put(table, own, row, gaps[k])
     return end
 
 
@@ -177,11 +189,23 @@ def _plan_delta(own: Record) -> bool:
     return True
 
 
+@inline
+def _prefetch_changes(table: Table, changed: NDArray[np.int32]) -> None:
+    """For a loop that is at the first of these. Of a row that becomes a delta, it needs the name and the end."""
+    if len(changed) > AHEAD:
+        own = table.entries[changed[AHEAD]]
+        if own.unchanged != _ALL_CHANGED:
+            end = own.name_bytes + own.body + own.unchanged - _SMALL_DELTA
+            prefetch_string(table.chunks, own.string, own.name_bytes, end)
+
+
 @entry
 def write_changes(table: Table, writer: ChangeWriter) -> int:
     """The writer must have room for the table's `most_records` and `most_bytes`. Returns the records that it has."""
     counts = table.counts[0]
-    for number in table.changed[: counts.changed]:
+    changed = table.changed[: counts.changed]
+    for k, number in enumerate(changed):
+        _prefetch_changes(table, changed[k:])
         own = table.entries[number]
         if _plan_delta(own):
             _write_delta(table, own, writer)

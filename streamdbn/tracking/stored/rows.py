@@ -15,6 +15,7 @@ from streamdbn.native.varints import LONGEST_VARINT, get_bits, get_varint, put_b
 from streamdbn.tape.belief import BeliefLayout
 from streamdbn.tracking.cache import EntityCache, exists, fallback_slot, first_slot, forget, forget_alerts
 from streamdbn.tracking.lists import abandon
+from streamdbn.tracking.prefetching import AHEAD, prefetch_outline, prefetch_rows
 from streamdbn.tracking.state import NEVER
 from streamdbn.tracking.stored.checkpoints import (
     DAMAGED,
@@ -23,19 +24,18 @@ from streamdbn.tracking.stored.checkpoints import (
     pack_checkpoint,
     unpack_checkpoint,
 )
-from streamdbn.tracking.stored.columns import Column, copy_bytes, item_of, prefetch_all
+from streamdbn.tracking.stored.columns import Column, copy_bytes, item_of
 from streamdbn.tracking.stored.header import FORMAT, HALF_WORD, HEADER_BYTES
-from streamdbn.tracking.stored.sections import Place, Words, most_section_bytes, pack_sections, unpack_sections
+from streamdbn.tracking.stored.sections import Words, most_section_bytes, pack_sections, unpack_sections
 from streamdbn.tracking.stored.slices import (
     SliceFormat,
     end_slices,
     most_slice_bytes,
     pack_slice,
-    remembered_packing,
     slice_contents,
     unpack_slice,
 )
-from streamdbn.tracking.stored.tail_bytes import append_to_tail, tail_of
+from streamdbn.tracking.stored.tail_bytes import append_to_tail, prefetch_tail, tail_of
 from streamdbn.tracking.window.slicing import Slicing
 from streamdbn.tracking.work import PAGE_BYTES
 
@@ -55,6 +55,22 @@ class RowFormat(NamedTuple):
     checkpoints: CheckpointFormat
     slices: SliceFormat
     sections: Records
+
+
+class Packed(NamedTuple):
+    """What `pack` gives for each row."""
+
+    rows: Column  # that of an entity with nothing to keep is empty
+    gaps: Ints  # the first bytes of its tail that have not been filled in, since its store has them in the same place
+    living: NDArray[np.bool_]  # the row of any other is its trace
+
+    @classmethod
+    def with_room(cls, count: int, text: Bytes) -> "Packed":
+        numbers = np.empty((3, count), np.int64)
+        return cls(Column(text, numbers[0], numbers[1]), numbers[2], np.empty(count, bool))
+
+    def select(self, chosen: slice) -> "Packed":
+        return Packed(self.rows.select(chosen), self.gaps[chosen], self.living[chosen])
 
 
 def most_row_bytes(belief: BeliefLayout, slicing: Slicing, window: int, sections: Records) -> int:
@@ -118,10 +134,22 @@ def _pack_front(form: RowFormat, cache: EntityCache, words: Words, row: int, dat
 
 
 @inline
-def _pack_row(form: RowFormat, cache: EntityCache, words: Words, row: int, data: Bytes, at: int) -> int:
+def _note_stored(entity: Record, body: int) -> None:
+    entity.stored_edition = entity.edition
+    entity.stored_body = body
+    entity.stored_tail = entity.tail_bytes
+
+
+@inline
+def _gap(entity: Record, body: int) -> int:
+    """Within an edition, a tail only grows."""
+    return int(entity.stored_tail if entity.edition == entity.stored_edition and body == entity.stored_body else 0)
+
+
+@inline
+def _pack_body(form: RowFormat, cache: EntityCache, words: Words, row: int, gap: int, data: Bytes, at: int) -> int:
     entity = cache.entities[row]
-    at = _pack_front(form, cache, words, row, data, at)
-    at = copy_bytes(tail_of(cache, row), data, at)
+    at = copy_bytes(tail_of(cache, row)[gap:], data, at + gap)
     for slot in cache.order[row, entity.has_checkpoint : entity.length]:
         at = pack_slice(form.slices, cache, slot, data, at)
     at = end_slices(data, at)
@@ -132,44 +160,50 @@ def _pack_row(form: RowFormat, cache: EntityCache, words: Words, row: int, data:
 
 
 @inline
-def _prefetch_ahead(cache: EntityCache, words: Words, rows: Ints) -> None:
-    """For a loop that is at the first of these rows. It takes two steps, since the order says where the rest is."""
-    if len(rows) > 2:
-        prefetch_all(cache.order[rows[2]])
-        prefetch_all(cache.packed_lengths[first_slot(cache, rows[2]) : first_slot(cache, rows[2] + 1)])
-        prefetch_all(words[Place.ENTITY.value][rows[2]])
-    if len(rows) > 1:
-        row = rows[1]
-        prefetch_all(tail_of(cache, row))
-        prefetch_all(cache.beliefs[cache.order[row, 0]])
-        for slot in cache.order[row, : cache.entities[row].length]:
-            prefetch_all(cache.slots[slot : slot + 1])
-            if cache.packed_lengths[slot]:
-                prefetch_all(remembered_packing(cache, slot))
-            else:
-                prefetch_all(cache.evidence[slot])
-                prefetch_all(cache.times[slot])
+def _prefetch_ahead(cache: EntityCache, rows: Ints) -> None:
+    """For a loop that is at the first of these rows."""
+    if len(rows) > 2 * AHEAD:
+        prefetch_outline(cache, rows[2 * AHEAD])
+        prefetch_rows(cache.packed_lengths, first_slot(cache, rows[2 * AHEAD]), cache.order.shape[1])
+    if len(rows) > AHEAD:
+        row = rows[AHEAD]
+        entity = cache.entities[row]
+        prefetch_tail(cache, row, entity.stored_tail)
+        prefetch_rows(cache.beliefs, cache.order[row, 0], 1)
+        for slot in cache.order[row, entity.has_checkpoint : entity.length]:
+            prefetch_rows(cache.packed_readings, slot, 1)
+            if not cache.packed_lengths[slot]:
+                prefetch_rows(cache.evidence, slot, 1)
+                prefetch_rows(cache.times, slot, 1)
 
 
 @entry
-def pack(
-    form: RowFormat, cache: EntityCache, words: Words, rows: Ints, most: int, packed: Column, living: NDArray[np.bool_]
-) -> int:
+def pack(form: RowFormat, cache: EntityCache, words: Words, rows: Ints, stores: bool, most: int, out: Packed) -> int:
     """Packs as many of `rows` as are sure to fit, and returns how many. Each has at most so many bytes.
 
-    That of an entity with nothing to keep is empty.
+    If it `stores`, each row must then go to its store. Otherwise the rows have no gaps, and nothing changes.
     """
+    data = out.rows.text
     at = 0
     for k, row in enumerate(rows):
-        if at + most > len(packed.text):
+        if at + most > len(data):
             return k
-        _prefetch_ahead(cache, words, rows[k:])
-        packed.starts[k] = at
-        living[k] = exists(cache.entities[row])
-        if living[k] or _has_had_alerts(cache, row):
-            at = _pack_row(form, cache, words, row, packed.text, at)
-        packed.lengths[k] = at - packed.starts[k]
-        cache.entities[row].changed = 0
+        _prefetch_ahead(cache, rows[k:])
+        entity = cache.entities[row]
+        start = at
+        body = 0
+        out.gaps[k] = 0
+        out.living[k] = exists(entity)
+        if out.living[k] or _has_had_alerts(cache, row):
+            body = _pack_front(form, cache, words, row, data, start) - start
+            if stores:
+                out.gaps[k] = _gap(entity, body)
+            at = _pack_body(form, cache, words, row, out.gaps[k], data, start + body)
+        out.rows.starts[k] = start
+        out.rows.lengths[k] = at - start
+        if stores:
+            entity.changed = 0
+            _note_stored(entity, body)
     return len(rows)
 
 
@@ -287,6 +321,7 @@ def _unpack_row(form: RowFormat, cache: EntityCache, words: Words, row: int, dat
     if in_tail < 0 or (in_tail and not entity.has_checkpoint):
         return False
     at = _unpack_tail(cache, row, in_tail, data, body)
+    _note_stored(entity, body)
     return _unpack_window(form, cache, row, data, at, False) != DAMAGED
 
 
@@ -311,6 +346,7 @@ def _make_new(slicing: Slicing, cache: EntityCache, row: int) -> None:
     forget(cache, row)
     forget_alerts(cache, row)
     cache.entities[row].changed = 0
+    cache.entities[row].stored_tail = 0
     abandon(cache.tails, row)
     for position in range(cache.order.shape[1]):
         slot = first_slot(cache, row) + position

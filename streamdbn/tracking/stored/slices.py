@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdbn.arrays import Bytes, Ints
-from streamdbn.native.jit import apart, entry, inline, viewing
+from streamdbn.native.jit import apart, entry, inline
 from streamdbn.native.lanes import bits_of
 from streamdbn.native.varints import LONGEST_VARINT, get_float, get_varint, put_float, put_varint
 from streamdbn.tape.operations import SOFT
@@ -149,13 +149,6 @@ def _prefix_length(data: Bytes, at: int, end: int) -> int:
     return put_varint(data, at, length - _LENGTH_BIAS) + length
 
 
-@viewing
-def remembered_packing(cache: EntityCache, slot: int) -> Bytes:
-    """Of the slot's readings. It is empty if there is none."""
-    packed: Bytes = cache.packed_readings[slot]
-    return packed[: cache.packed_lengths[slot]]
-
-
 @inline
 def _remember_packing(cache: EntityCache, slot: int, packed: Bytes) -> None:
     forget_packing(cache, slot)
@@ -166,7 +159,7 @@ def _remember_packing(cache: EntityCache, slot: int, packed: Bytes) -> None:
 @inline
 def _put_readings(form: SliceFormat, cache: EntityCache, slot: int, data: Bytes, at: int) -> int:
     if cache.packed_lengths[slot]:
-        return copy_bytes(remembered_packing(cache, slot), data, at)
+        return copy_bytes(cache.packed_readings[slot][: cache.packed_lengths[slot]], data, at)
     end = _pack_readings(form, cache, slot, data, at)
     _remember_packing(cache, slot, data[at:end])
     return end

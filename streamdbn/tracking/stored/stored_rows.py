@@ -83,14 +83,14 @@ class StoredRows(Mapping[str, bytes]):
     def names(self, entries: Ints) -> list[str]:
         return list(map(bytes.decode, self._read(entries, of_names=True).tolist()))
 
-    def put(self, entries: Ints, rows: Column, first: int, end: int) -> None:
+    def put(self, entries: Ints, rows: Column, gaps: Ints, first: int, end: int) -> None:
         """Those from `first` to `end`. An empty row removes its entity, whose entry must not be used again."""
-        while (first := deltas.put_all(self._table, entries, rows, first, end)) < end:
+        while (first := deltas.put_all(self._table, entries, rows, gaps, first, end)) < end:
             self._table = with_room_for_entry(self._table, int(rows.lengths[first]))
 
     def clear(self) -> None:
         entries = self.in_use()
-        self.put(entries, Column.of([b""] * len(entries)), 0, len(entries))
+        self.put(entries, Column.of([b""] * len(entries)), np.zeros_like(entries), 0, len(entries))
 
     def write_changes(self, writer: deltas.ChangeWriter) -> int:
         """Returns the records that the writer then has."""

@@ -14,6 +14,7 @@ from streamdbn.arrays import Bytes, Ints, Record, Records, int_fields
 from streamdbn.native.jit import apart, entry, inline, shared
 from streamdbn.native.memory import reserved_zeros
 from streamdbn.native.varints import get_bits
+from streamdbn.tracking.prefetching import AHEAD, prefetch_rows
 from streamdbn.tracking.stored.chunks import (
     Chunks,
     common_length,
@@ -27,7 +28,7 @@ from streamdbn.tracking.stored.chunks import (
     with_room,
     write,
 )
-from streamdbn.tracking.stored.columns import Column, item_of, prefetch_all
+from streamdbn.tracking.stored.columns import Column, item_of
 from streamdbn.tracking.stored.header import NO_EDITION, edition_and_body
 
 NO_ENTRY = 0  # that entry is never used, so its row is empty
@@ -58,7 +59,6 @@ _COUNTS = int_fields(
     "most_bytes",
 )
 _FEWEST_ENTRIES = 64
-_AHEAD = 2  # entries
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 
@@ -196,12 +196,14 @@ def drop(table: Table, number: int) -> None:
 
 
 @inline
-def prefetch_ahead(table: Table, numbers: Ints) -> None:
-    """For a loop that is at the first of these entries, and would otherwise spend its time waiting for memory."""
-    if len(numbers) > 2 * _AHEAD:
-        prefetch_all(table.entries[numbers[2 * _AHEAD] :][:1])
-    if len(numbers) > _AHEAD:
-        prefetch_string(table.chunks, table.entries[numbers[_AHEAD]].string)
+def prefetch_ahead(table: Table, numbers: Ints, gap: int) -> None:
+    """For a loop that is at the first of these entries. It will not need so many bytes of the body that is AHEAD."""
+    if len(numbers) > 2 * AHEAD:
+        prefetch_rows(table.entries, numbers[2 * AHEAD], 1)
+    if len(numbers) > AHEAD:
+        own = table.entries[numbers[AHEAD]]
+        body = own.name_bytes + own.body
+        prefetch_string(table.chunks, own.string, body, body + gap)
 
 
 @inline
@@ -240,6 +242,6 @@ def read_all(table: Table, numbers: Ints, of_names: bool, found: Column) -> None
     """The entries' names or rows, into a column that has been laid out for them."""
     for k, number in enumerate(numbers):
         if not of_names:
-            prefetch_ahead(table, numbers[k:])
+            prefetch_ahead(table, numbers[k:], 0)
         own = table.entries[number]
         read(table.chunks, own.string, 0 if of_names else own.name_bytes, item_of(found, k))

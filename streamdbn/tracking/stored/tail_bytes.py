@@ -6,6 +6,7 @@ from streamdbn.arrays import Bytes
 from streamdbn.native.jit import inline, shared, viewing
 from streamdbn.tracking.cache import EntityCache
 from streamdbn.tracking.lists import resize, with_room
+from streamdbn.tracking.prefetching import prefetch_rows
 from streamdbn.tracking.stored.columns import copy_bytes
 
 _WORD_BYTES = 8
@@ -26,6 +27,13 @@ def with_room_for_tails(cache: EntityCache, words: int) -> EntityCache:
 def tail_of(cache: EntityCache, row: int) -> Bytes:
     start = _WORD_BYTES * cache.tails.heads[row].start
     return cache.tail_bytes[start : start + cache.entities[row].tail_bytes]
+
+
+@inline
+def prefetch_tail(cache: EntityCache, row: int, start: int) -> None:
+    """From that byte on."""
+    first = _WORD_BYTES * cache.tails.heads[row].start + start
+    prefetch_rows(cache.tail_bytes, first, cache.entities[row].tail_bytes - start)
 
 
 @inline
