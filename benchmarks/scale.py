@@ -1,4 +1,4 @@
-"""A million entities and their recovery, and memory under a long backlog."""
+"""A million entities and their recovery, and memory with full journals and under a long backlog."""
 
 import time
 
@@ -35,9 +35,11 @@ def _compact(broker, topic):
     wait_for(is_clean, 150, "compaction")
 
 
-def _recover(program, broker, directory, app):
+def _recover(program, broker, directory, source, app, killed):
     """Seconds from joining the group to serving every partition, and the resident bytes then."""
-    with programs.running(program, broker, directory, "million", app) as process:
+    # Kafka Streams is a static member here, so it takes its own place at once. Neither should wait for the group.
+    time.sleep(max(killed + _SESSION_SECONDS - time.monotonic(), 0))
+    with programs.running(program, broker, directory, source, app) as process:
         wait_for(process.has_started, 200, process.log.read_text)
         began = time.monotonic()
         wait_for(process.is_serving, 200, process.log.read_text)
@@ -55,9 +57,7 @@ def million(broker, directory, seed, entities=ENTITIES):
         samples = throughput.run_one(program, broker, directory, "million", app, count, inputs)
         killed = time.monotonic()
         _compact(broker, changelog)
-        # Kafka Streams is a static member here, so it takes its own place at once. Neither should wait for the group.
-        time.sleep(max(killed + _SESSION_SECONDS - time.monotonic(), 0))
-        seconds, resident = _recover(program, broker, directory, app)
+        seconds, resident = _recover(program, broker, directory, "million", app, killed)
         found[program] = throughput.rates(samples, count) | {
             "peak_bytes": samples[:, 3].max(),
             "recovery_seconds": seconds,
@@ -66,6 +66,24 @@ def million(broker, directory, seed, entities=ENTITIES):
         }
         print(program, found[program], flush=True)
         broker.admin.delete_topics([changelog])[changelog].result()
+    return found
+
+
+def full_journals(broker, directory, seed, entities=100_000, slices=270):
+    """A worker's peak memory on a backlog, and how soon it serves again with the journal topic still to be read."""
+    count = entities * slices
+    inputs = throughput.fill(broker, directory, "journals", entities, slices, seed)
+    samples = throughput.run_one(programs.STREAMDBN, broker, directory, "journals", "full", count, inputs)
+    killed = time.monotonic()
+    _compact(broker, "full-trees-changelog")
+    seconds, resident = _recover(programs.STREAMDBN, broker, directory, "journals", "full", killed)
+    found = throughput.rates(samples, count) | {
+        "peak_bytes": samples[:, 3].max(),
+        "recovery_seconds": seconds,
+        "recovered_bytes": resident,
+        "journal_bytes": _log_bytes(broker, "full-journal") / entities,
+    }
+    print(found, flush=True)
     return found
 
 
