@@ -28,6 +28,11 @@ class Contents(NamedTuple):
     manifest: bytes | None
 
 
+def warm_up() -> None:
+    """Loads or compiles the machine code now, so that the first recovery does not hold up the event loop."""
+    Replayed.of([(b"trial", None)])
+
+
 def encode_positions(positions: Mapping[TopicPartition, int]) -> bytes:
     return msgspec.json.encode([(*source, offset) for source, offset in positions.items()])
 
