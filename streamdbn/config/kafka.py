@@ -159,6 +159,10 @@ class Kafka(NewTopics):
         return f"{self.app}-rekeyed"
 
     @property
+    def watermarks_topic(self) -> str:
+        return f"{self.app}-watermarks"
+
+    @property
     def rejected_topic(self) -> str:
         return self.rejected or f"{self.app}.rejected"
 
@@ -193,6 +197,7 @@ class Kafka(NewTopics):
             *self.inputs,
             self.output,
             self.rekeyed_topic,
+            self.watermarks_topic,
             self.rejected_topic,
             self.alerts_topic,
             *self.compacted_topics,

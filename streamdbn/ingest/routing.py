@@ -16,9 +16,11 @@ from streamdbn.ingest.decoding import Decoded
 from streamdbn.ingest.intake import CELLS_AT_ONCE, Intake
 from streamdbn.ingest.messages import Messages
 from streamdbn.ingest.rejections import Rejection
-from streamdbn.ingest.times import FIRST_AS_NUMBER
+from streamdbn.ingest.times import FIRST_AS_NUMBER, UNREADABLE
 from streamdbn.ingest.unpacked import Unpacked
 from streamdbn.tape.evidence import Columns
+
+NO_TIME = UNREADABLE
 
 
 class Routed(NamedTuple):
@@ -27,7 +29,7 @@ class Routed(NamedTuple):
     indices: Ints  # of the message that it came from
     keys: list[bytes]
     values: list[bytes]  # empty for a notice
-    times: Ints  # in microseconds or steps
+    times: Ints  # in microseconds or steps; NO_TIME for a notice
     rejected: list[Rejection]
 
 
@@ -86,13 +88,13 @@ class Router:
 
 
 def _with_notices(routed: Routed, usable: NDArray[np.bool_], origins: Ints, last_rejected: dict[str, int]) -> Routed:
-    """Each notice stands where its record did. It takes the time before it, since its own may be wrong."""
+    """Each notice stands where its record did. It has no time, since its own may be wrong."""
     entities = sorted(last_rejected, key=last_rejected.__getitem__)
     records = [last_rejected[entity] for entity in entities]
     places = usable.cumsum()[records]
     keys = np.insert(np.array(routed.keys, object), places, np.array(list(map(str.encode, entities)), object))
     values = np.insert(np.array(routed.values, object), places, b"")
-    times = np.insert(routed.times, places, np.append(0, routed.times)[places])
+    times = np.insert(routed.times, places, NO_TIME)
     indices = np.insert(routed.indices, places, origins[records])
     return Routed(indices, keys.tolist(), values.tolist(), times, routed.rejected)
 

@@ -61,6 +61,7 @@ class Committer:
 
     def __init__(self, context: Context, open_producer: OpenProducer) -> None:
         self.cycle_seconds = _USUAL_CYCLE_SECONDS  # for how long input should be gathered, once caught up
+        self.hand_over: Callable[[], list[Transactions]] = list  # adds to some members, which must then be committed
         self._context = context
         self._open_producer = open_producer
         self._now = context.clock.monotonic
@@ -173,6 +174,7 @@ class Committer:
             self._reported_at = now
             members = [member for member in living if member.unreported or member.due_at() < math.inf]
         if members:
+            members = list(dict.fromkeys([*members, *self.hand_over()]))
             self._in_flight = members
             async with asyncio.timeout(COMMIT_SECONDS):
                 await commit(self._context, producer, [self._members[member] for member in members], with_offsets)

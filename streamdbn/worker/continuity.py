@@ -133,7 +133,12 @@ def new_manifest(past: Past, continuation: Continuation, config: Config, found: 
     ids = dict(past.manifest.topic_ids) if past.manifest else {}
     ids |= {name: known for name in topics.foundations(config) if (known := found[name].id)}
     compiled, generation, starts, rebuilds = continuation
-    return Manifest(compiled.descriptor, tracked.name, tracked.partitions, generation, ids, starts, rebuilds)
+    shares = tracked.partitions
+    if past.manifest and past.manifest.input == tracked.name:
+        shares = min(past.manifest.shares, shares)
+    return Manifest(
+        compiled.descriptor, tracked.name, tracked.partitions, generation, ids, starts, rebuilds, shares=shares
+    )
 
 
 class _OtherInputError(StateError):

@@ -24,6 +24,7 @@ class _Stored(msgspec.Struct):
     starts: msgspec.Raw = msgspec.Raw(b"[]")
     rebuilds: int = 0
     backfilling: bool = False
+    shares: int = 0
 
 
 class Manifest(NamedTuple):
@@ -35,6 +36,8 @@ class Manifest(NamedTuple):
     starts: Mapping[TopicPartition, int]  # where to read from with no position: by `kafka.start`, or after a loss
     rebuilds: int = 0  # how many of the latest generations were rebuilt from the input
     backfilling: bool = False  # a backfill has begun, and not ended
+    # With re-keying: among how many partitions the sources are shared. It stays, or their positions would be lost.
+    shares: int = 0
 
     @property
     def fresh_starts(self) -> int:
@@ -88,4 +91,5 @@ def decode_manifest(data: bytes) -> Manifest:
         ) from None
     fields = msgspec.structs.asdict(stored)
     fields.update(descriptor=decode_descriptor(bytes(stored.descriptor)), starts=decode_positions(bytes(stored.starts)))
+    fields.update(shares=stored.shares or stored.partitions)
     return Manifest(**fields)

@@ -24,7 +24,7 @@ from streamdbn.worker.kafka.producer import COMMIT_SECONDS, Producer, TopicGuard
 from streamdbn.worker.kafka.rights import require_rights
 from streamdbn.worker.kafka.spans import Span
 from streamdbn.worker.kafka.table import TreeStore
-from streamdbn.worker.rekeying import Rekeyer
+from streamdbn.worker.rekeying.rekeyer import Rekeyer
 from streamdbn.worker.shard import Shard
 from streamdbn.worker.transactions import Failure
 from streamdbn.worker.trickles import hold_trickles
@@ -63,6 +63,10 @@ class Partitions:
         self._applying = asyncio.Lock()  # shards share the placement, which serves one at a time
         self._committer = Committer(context, self._open_producer)
         self._committing: asyncio.Task[None] | None = None
+        self._rekeyer = Rekeyer(context, context.router, self.fetcher) if context.router else None
+        if self._rekeyer:
+            self._committer.hand_over = self._rekeyer.hand_over
+            spawn(self._rekeyer.run())
 
     def _open_producer(self, partition: int) -> contextlib.AbstractAsyncContextManager[Producer]:
         return fencing_producer(self._context.cluster, partition, self._guard)
@@ -81,7 +85,7 @@ class Partitions:
 
     @property
     def ready(self) -> bool:
-        answers = [each.answered for each in self.fetcher.partitions.values() if each.answered]
+        answers = [each.answered for each in self.fetcher.partitions.values() if each.answered and each.most_bytes]
         heard = min(answers, default=math.inf) > time.monotonic() - _SILENT_BROKER_SECONDS
         heard &= max(self._app.confirmed_at, self._assigned_at) > time.monotonic() - _SILENT_BROKER_SECONDS
         return (
@@ -120,6 +124,8 @@ class Partitions:
         self.fetcher.cycle_seconds = self._committer.cycle_seconds
         caught_up = all(span.exhaustive for span in spans.values())
         with self._committer.gathering() if caught_up else contextlib.nullcontext():
+            if self._rekeyer:
+                await self._rekeyer.accept(spans)
             if not self._closing:
                 async with self._applying:
                     await hold_trickles(self._context, self.shards, spans)
@@ -134,7 +140,7 @@ class Partitions:
             return
         if span.start > shard.position:
             # It was fetched for a shard that has been lost since. Nothing past the hole may be applied.
-            self.fetcher.fetch_from(partition, shard.position)
+            self.fetcher.fetch_from(partition, shard.fetch_position)
             return
         async with self._applying:
             await shard.apply(span)
@@ -163,7 +169,7 @@ class Partitions:
             self.abandon()  # the state may be half changed
             raise
         if self.shards.get(shard.source) is shard:
-            self.fetcher.fetch_from(shard.source, shard.position)
+            self.fetcher.fetch_from(shard.source, shard.fetch_position)
 
     async def watch(self) -> None:
         """Call every second. Runs the timers, and looks into any position that its partition does not hold."""
@@ -218,9 +224,9 @@ class Partitions:
         with contextlib.suppress(*KAFKA_ERRORS):
             (available,) = await self._context.cluster.bounds(shard.source)
             available = await believed(self._context.cluster, shard.source, position, available)
-            if shard.position == position and not shard.unfinished and self.shards.get(shard.source) is shard:
+            if shard.fetch_position == position and not shard.unfinished and self.shards.get(shard.source) is shard:
                 shard.reconcile(available)
-                self.fetcher.fetch_from(shard.source, shard.position)
+                self.fetcher.fetch_from(shard.source, shard.fetch_position)
         self._reconciling.discard(shard.source)
 
     def _forget(self, partition: TopicPartition) -> None:
@@ -277,7 +283,9 @@ class Partitions:
         log.info("Partition %d: %d entities, from offset %d", partition.partition, entities, shard.position)
         try:
             with self._committer.serving(shard):
-                self.fetcher.fetch_from(partition, shard.position)
+                self.fetcher.fetch_from(partition, shard.fetch_position)
+                if self._rekeyer:
+                    self._rekeyer.add(shard)
                 failure = await self._work(shard)
         except KAFKA_ERRORS as error:
             failure = Failure(error, to_blame=True)
@@ -302,9 +310,6 @@ class Partitions:
     async def _work(self, shard: Shard) -> Failure:
         """Until a commit fails, or a job beside the commits raises. Neither may go on without the other."""
         jobs = [shard.read_journal()]
-        if self._context.router and shard.source.partition == 0:
-            rekeyer = Rekeyer(self._context, self._context.router, shard.transactions)
-            jobs.append(rekeyer.run(lambda: self._committer.cycle_seconds))
         failure = asyncio.create_task(shard.transactions.failure())
         tasks: set[asyncio.Task[Any]] = {failure, *map(asyncio.create_task, jobs)}
         try:

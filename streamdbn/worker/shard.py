@@ -27,7 +27,8 @@ from streamdbn.worker.kafka.spans import Span, as_messages, records_in
 from streamdbn.worker.manifest import decode_manifest
 from streamdbn.worker.posteriors import add_posteriors
 from streamdbn.worker.rebuild import Goal, Rebuild, watermark_in
-from streamdbn.worker.rekeying import origin_of
+from streamdbn.worker.rekeying.headers import origin_of
+from streamdbn.worker.rekeying.share import Share, Stored
 from streamdbn.worker.transactions import Transactions
 
 log = logging.getLogger("streamdbn")
@@ -54,6 +55,7 @@ class Shard:
         self.transactions = transactions
         self.operator = operator
         self.held: list[Any] = []  # records that wait for the next commit
+        self.share: Share | None = None  # if the input is re-keyed
         self._context = context
         self._kafka = context.cluster.settings
         self._pacer = context.pacer
@@ -80,6 +82,7 @@ class Shard:
         before = decode_manifest(manifest) if manifest else context.manifest
         outdated = None if context.manifest.keeps_rows_of(before) else before.descriptor
         rebuild = Rebuild.taken_from(entries)
+        rekeying = Stored.taken_from(entries)
         former = EntityStore.of(entries) if outdated else None
         operator = Operator.of_partition(context.processor, entries, outdated)
         transactions = Transactions(
@@ -92,6 +95,8 @@ class Shard:
                 await context.placement.learn(source.partition, list(map(str.encode, operator.store.rows)))
         shard = cls(context, source, transactions, operator)
         shard._rebuild = rebuild
+        if context.router:
+            shard.share = Share(source, transactions, rekeying)
         # A fresh start has dropped every page.
         if paged and not outdated:
             shard._unread_journal = paged
@@ -153,10 +158,17 @@ class Shard:
     def position(self) -> int:
         return max(self.transactions.positions[self.source], self._held_until)
 
+    @property
+    def fetch_position(self) -> int:
+        """With re-keying, records that have been fetched may be waiting for their turn."""
+        return self.share.fetch_position if self.share else self.position
+
     def reconcile(self, held: range) -> None:
         self._apply_held()
         position = self.transactions.reconcile(self.source, self.transactions.positions.get(self.source), held)
         self.transactions.advance(self.source, position, urgent=True)
+        if self.share:
+            self.share.reconcile(held)
 
     @property
     def unfinished(self) -> bool:
@@ -313,10 +325,11 @@ class Shard:
             return
         rekeyed = {record.offset: record for record in records} if self._context.router else {}
         here = self.source._asdict()
+        inputs = [*self._kafka.inputs, *self._context.manifest.topic_ids]
 
         def source_of(rejection: Rejection) -> dict[str, Any]:
             known = rejection.position in rekeyed and not rejection.withdrawn
-            return (known and origin_of(rekeyed[rejection.position])) or here | {"offset": rejection.position}
+            return (known and origin_of(rekeyed[rejection.position], inputs)) or here | {"offset": rejection.position}
 
         self.transactions.reject(output.rejected, map(source_of, output.rejected))
 
@@ -327,6 +340,8 @@ class Shard:
         self._bring_store_up_to_date()
         if self._rebuild:
             self._add_to_changelog(self._rebuild.take_changes())
+        if self.share and (changes := self.share.take_changes()):
+            self._add_to_changelog(changes)
 
     def _bring_store_up_to_date(self) -> None:
         if output := self.operator.settle():

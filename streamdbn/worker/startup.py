@@ -22,6 +22,7 @@ from streamdbn.worker.kafka.topics import Topic, Topics
 from streamdbn.worker.manifest import Manifest
 from streamdbn.worker.placement import Placement
 from streamdbn.worker.registry_retry import RegistryRetry
+from streamdbn.worker.rekeying import merging
 from streamdbn.worker.upstream import Upstream
 from streamdbn.worker.web.metrics import Metrics
 
@@ -130,6 +131,8 @@ def _warm_up(processor: Processor) -> None:
     """Loads or compiles the machine code now, so that the first record does not wait for it."""
     processor.warm_up()
     outbox.warm_up()
+    if processor.compiled.config.rekeyed:
+        merging.warm_up()
     partitions_of([b"trial"], Partitioner.MURMUR2, 1)
 
 

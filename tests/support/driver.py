@@ -21,13 +21,13 @@ from streamdbn.worker.clock import Clock
 from streamdbn.worker.committer import commit
 from streamdbn.worker.kafka import topics
 from streamdbn.worker.manifest import Manifest
-from streamdbn.worker.rekeying import Rekeyer
+from streamdbn.worker.rekeying.rekeyer import Rekeyer
 from streamdbn.worker.shard import Shard
 from streamdbn.worker.startup import build_context
 from streamdbn.worker.trickles import hold_trickles
 from streamdbn.worker.web.metrics import Metrics
 from tests.support import models
-from tests.support.memory_kafka import MemoryKafka, MemoryProducer, MemoryReader
+from tests.support.memory_kafka import MemoryFetcher, MemoryKafka, MemoryProducer
 
 START = 1_700_000_040
 
@@ -38,7 +38,8 @@ class _Worker:
     def __init__(self, context):
         self.context = context
         self.shards = {}
-        self.rekeyer = self.reader = None
+        self.fetcher = MemoryFetcher(context.cluster, context.clock)
+        self.rekeyer = context.router and Rekeyer(context, context.router, self.fetcher)
         if context.placement:
             context.placement.local = self._stores
 
@@ -49,18 +50,24 @@ class _Worker:
         }
 
     async def claim(self, source):
-        kafka = self.context.cluster
         shard = self.shards[source] = await Shard.recover(self.context, source)
-        if self.context.router and source.partition == 0:
-            self.rekeyer = Rekeyer(self.context, self.context.router, shard.transactions)
-            self.reader = MemoryReader(kafka)
+        await self._commit([shard], moves=False)
+        self.fetcher.fetch_from(source, shard.fetch_position)
+        if self.rekeyer:
+            self.rekeyer.add(shard)
+
+    def give_up(self, source):
+        self.shards.pop(source).transactions.end()
+        self.fetcher.stop_fetching(source)
 
     async def step(self):
         """Fetches once for each partition, and commits."""
         if self.rekeyer:
-            await self.rekeyer.step(self.reader)
-        fetched = {source: self.context.cluster.fetch(source, shard.position) for source, shard in self.shards.items()}
-        spans = {source: span for source, span in fetched.items() if span}
+            await self.rekeyer.tend()
+        spans = self.fetcher.fetch_once()
+        if self.rekeyer:
+            await self.rekeyer.accept(spans)
+            await self.rekeyer.tend()
         await hold_trickles(self.context, self.shards, spans)
         for source, shard in self.shards.items():
             if source in spans:
@@ -72,7 +79,10 @@ class _Worker:
                 await shard.apply_rest()
         await self._commit(list(self.shards.values()))
 
-    async def _commit(self, shards):
+    async def _commit(self, shards, moves=True):
+        if self.rekeyer and moves:
+            moved = self.rekeyer.hand_over()
+            shards = [shard for shard in self.shards.values() if shard in shards or shard.transactions in moved]
         await commit(self.context, MemoryProducer(self.context.cluster), shards, with_offsets=True)
 
 
@@ -129,9 +139,15 @@ class Driver:
         self._generation += 1
         self._rebuilds += 1
 
-    def step(self):
-        """Each worker fetches once, and commits."""
-        asyncio.run(self._step())
+    def step(self, worker=None):
+        """Each worker fetches once, and commits; or only the one of that number."""
+        asyncio.run(self._step() if worker is None else self.workers[worker].step())
+
+    def reassign(self, partition, worker):
+        """That worker claims it, from what has been committed."""
+        source = TopicPartition(topics.tracked_topic(self.config), partition)
+        next(each for each in self.workers if source in each.shards).give_up(source)
+        asyncio.run(self.workers[worker].claim(source))
 
     def run(self):
         """Until nothing more happens without time passing."""
@@ -177,8 +193,10 @@ class Driver:
 
     def _progress(self):
         shards = [shard for worker in self.workers for shard in worker.shards.values()]
-        fetched = [dict(worker.reader.positions) for worker in self.workers if worker.reader]
-        return fetched, [dict(shard.transactions.committed) for shard in shards]
+        fetched = [each.position for worker in self.workers for each in worker.fetcher.partitions.values()]
+        changelog = self.config.kafka.changelog  # every step writes to it
+        written = [len(log) for partition, log in self.kafka.logs.items() if partition.topic != changelog]
+        return fetched, sum(written), [dict(shard.transactions.committed) for shard in shards]
 
     async def _start(self):
         tracked = self.kafka.topics[topics.tracked_topic(self.config)]
@@ -192,6 +210,7 @@ class Driver:
                 {},
                 {},
                 self._rebuilds,
+                shares=tracked.partitions,
             )
             metrics = Metrics(processor, dict, bool)
             context = await build_context(

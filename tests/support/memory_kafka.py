@@ -7,6 +7,7 @@ from aiokafka import TopicPartition
 from aiokafka.record.memory_records import MemoryRecords
 
 from streamdbn.worker.kafka.batches import Author
+from streamdbn.worker.kafka.fetching import Fetcher
 from streamdbn.worker.kafka.spans import Span
 from streamdbn.worker.kafka.topics import Topic
 
@@ -93,26 +94,19 @@ class MemoryProducer:
         self._kafka.group.update(offsets)
 
 
-class MemoryReader:
-    """The part of a consumer of spans that re-keying uses."""
-
-    def __init__(self, kafka):
+class MemoryFetcher(Fetcher):
+    def __init__(self, kafka, clock):
+        super().__init__()
         self._kafka = kafka
-        self.positions = {}
-        self._paused = set()
-        self.highwater = kafka.end
-        self.last_stable_offset = kafka.stable_end
-        self.pause = self._paused.add
-        self.resume = self._paused.discard
-        self.seek = self.positions.__setitem__
+        self._clock = clock
 
-    def assign(self, partitions):
-        self.positions.clear()
-
-    async def getmany(self, timeout_ms):
-        fetched = {}
-        for partition, position in self.positions.items():
-            if partition not in self._paused and (span := self._kafka.fetch(partition, position)):
-                fetched[partition] = [span]
-                self.positions[partition] = span.end
-        return fetched
+    def fetch_once(self):
+        spans = {}
+        for partition, fetching in self.partitions.items():
+            if fetching.most_bytes:
+                fetching.end = self._kafka.end(partition)
+                fetching.answered = self._clock.monotonic()
+                if span := self._kafka.fetch(partition, fetching.position):
+                    spans[partition] = span
+                    fetching.position = span.end
+        return spans

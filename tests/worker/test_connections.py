@@ -1,7 +1,6 @@
 """Finding brokers and pacing transactions, where no broker is needed to show it."""
 
 import asyncio
-import itertools
 
 import pytest
 from aiokafka import errors
@@ -13,7 +12,6 @@ from streamdbn.errors import ConfigError
 from streamdbn.worker.allowance import Allowance
 from streamdbn.worker.kafka import connections, patches
 from streamdbn.worker.kafka.connections import KAFKA_ERRORS, first_answer
-from streamdbn.worker.merging import Merger
 
 
 async def silent():
@@ -70,21 +68,6 @@ def test_the_allowance_settles_on_what_kafka_takes_in_a_few_seconds(rate):
         else:
             allowance.note_commit(allowance.records, durations[-1])
     assert all(2 < seconds < 8 for seconds in durations[10:])
-
-
-def test_rekeying_in_small_steps_keeps_the_order():
-    def order(most):
-        merger = Merger(slack=0, patience=0)
-        times = {"a": [1, 2, 2, 5, 9], "b": [2, 3, 4, 9]}
-        for name, own in times.items():
-            merger.add(name, own, True, 0)
-        steps = []
-        while taken := merger.take(1, most):
-            steps.append([name for _, name in sorted((k, name) for name, places in taken.items() for k in places)])
-        assert max(map(len, steps)) <= most
-        return "".join(itertools.chain(*steps))
-
-    assert order(2) == order(100) == "aaabbbaab"
 
 
 @pytest.mark.parametrize(

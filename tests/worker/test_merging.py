@@ -1,28 +1,49 @@
+import math
+
 import numpy as np
 import pytest
 
-from streamdbn.worker.merging import Merger
+from streamdbn.worker.rekeying.merging import Merger
 
 
-def take(merger, waiting, now):
-    """Removes what is let out from `waiting`, and returns it in order as (source, time)."""
-    placed = [(place, name, waiting[name].pop(0)) for name, places in merger.take(now).items() for place in places]
-    return [(name, time) for _, name, time in sorted(placed)]
+class Queue:
+    """A merger with the items that wait, for sources that have names."""
+
+    def __init__(self, names, slack, patience, leap=math.inf):
+        self.merger = Merger(len(names), slack, patience, leap, now=0)
+        self._names = list(names)
+        self._items = []
+
+    def add(self, name, times, caught_up, now):
+        number = self._names.index(name)
+        self._items += [(number, time) for time in times]
+        self.merger.caught_up[number] = caught_up
+        self.merger.hear(np.full(len(times), number), now)
+
+    def take(self, now, most=None):
+        """What is let out, in order, as (source, time)."""
+        sources = np.array([number for number, _ in self._items], np.int64)
+        times = np.array([time for _, time in self._items], float)
+        chosen = self.merger.take(sources, times, now, most).chosen.tolist()
+        out = [(self._names[self._items[k][0]], self._items[k][1]) for k in chosen]
+        gone = set(chosen)
+        self._items = [item for k, item in enumerate(self._items) if k not in gone]
+        return out
 
 
 def merged(logs, seed):
     """Feeds the logs in fetches of random size and order."""
-    random, merger, out = np.random.default_rng(seed), Merger(slack=0, patience=5, leap=20), []
-    left, waiting = ({name: list(times) for name, times in logs.items()} for _ in range(2))
-    for name in logs:
-        merger.add(name, [], caught_up=False, now=0)
+    random = np.random.default_rng(seed)
+    queue = Queue(logs, slack=0, patience=5, leap=20)
+    left = {name: list(times) for name, times in logs.items()}
+    out = []
     while any(left.values()):
         name = random.choice([name for name, times in left.items() if times])
         size = random.integers(1, 300)
         part, left[name] = left[name][:size], left[name][size:]
-        merger.add(name, part, not left[name], now=0)
-        out += take(merger, waiting, now=0)
-    return out + take(merger, waiting, now=5)
+        queue.add(name, part, not left[name], now=0)
+        out += queue.take(now=0)
+    return out + queue.take(now=5)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -62,23 +83,33 @@ def test_sparse_sources_and_true_leaps_keep_their_order(seed):
 
 
 def test_an_idle_source_is_awaited_for_a_bounded_time_and_a_backlog_for_as_long_as_it_takes():
-    merger, waiting = Merger(slack=10, patience=5), {"quiet": [100], "busy": [105, 200]}
-    merger.add("quiet", [100], caught_up=True, now=0)
-    merger.add("busy", [105, 200], caught_up=True, now=1)
-    assert [take(merger, waiting, now) for now in (1, 4.9, 5)] == [[("quiet", 100), ("busy", 105)], [], [("busy", 200)]]
-    merger.add("quiet", [], caught_up=False, now=6)
-    merger.add("busy", [300], caught_up=True, now=6)
-    assert merger.take(now=1000) == {}
+    queue = Queue(["quiet", "busy"], slack=10, patience=5)
+    queue.add("quiet", [100], caught_up=True, now=0)
+    queue.add("busy", [105, 200], caught_up=True, now=1)
+    assert [queue.take(now) for now in (1, 4.9, 5)] == [[("quiet", 100), ("busy", 105)], [], [("busy", 200)]]
+    queue.add("quiet", [], caught_up=False, now=6)
+    queue.add("busy", [300], caught_up=True, now=6)
+    assert queue.take(now=1000) == []
 
 
 def test_a_source_that_keeps_sending_old_times_is_awaited_once_and_again_when_it_has_recovered():
-    merger = Merger(slack=10, patience=5)
+    queue = Queue(["old", "busy"], slack=10, patience=5)
     released = []
     for now in range(8):
-        merger.add("old", [now], caught_up=True, now=now)
-        merger.add("busy", [1000 + now], caught_up=True, now=now)
-        released.append(len(merger.take(now).get("busy", [])))
+        queue.add("old", [now], caught_up=True, now=now)
+        queue.add("busy", [1000 + now], caught_up=True, now=now)
+        released.append(sum(name == "busy" for name, _ in queue.take(now)))
     assert released == [0, 0, 0, 0, 0, 6, 1, 1]
-    merger.add("old", [1008], caught_up=True, now=8)
-    merger.add("busy", [1100], caught_up=True, now=8)
-    assert list(merger.take(now=8)) == ["old"]
+    queue.add("old", [1008], caught_up=True, now=8)
+    queue.add("busy", [1100], caught_up=True, now=8)
+    assert queue.take(now=8) == [("old", 1008)]
+
+
+@pytest.mark.parametrize("most", [2, 100])
+def test_small_steps_keep_the_order(most):
+    queue = Queue("ab", slack=0, patience=0)
+    queue.add("a", [1, 2, 2, 5, 9], caught_up=True, now=0)
+    queue.add("b", [2, 3, 4, 9], caught_up=True, now=0)
+    steps = list(iter(lambda: queue.take(1, most), []))
+    assert max(map(len, steps)) <= most
+    assert "".join(name for step in steps for name, _ in step) == "aaabbbaab"

@@ -1,14 +1,9 @@
-import asyncio
 import json
 import random
-from unittest.mock import Mock
 
-import pytest
 from confluent_kafka import IsolationLevel
 from confluent_kafka.admin import NewPartitions
 
-from streamdbn.worker.rekeying import Rekeyer
-from streamdbn.worker.web.metrics import Metrics
 from tests.support.broker import wait_for
 from tests.support.deployment import PATIENCE, command
 
@@ -97,13 +92,3 @@ def test_a_new_owner_gives_the_group_the_positions_that_it_lacks(app):
     app.start()
     wait_until_rekeyed(app, [app.input])
     assert len(app.posteriors()) == 1
-
-
-def test_a_worker_that_stops_rekeying_stops_reporting_its_lag():
-    context = Mock(metrics=Metrics(Mock(), dict, bool))
-    context.cluster.settings.idle_wait, context.processor.compiled.timing.clock = 1, False
-    context.cluster.reader.side_effect = asyncio.CancelledError
-    context.metrics.unrouted.labels("in", 0).set(100)
-    with pytest.raises(asyncio.CancelledError):
-        asyncio.run(Rekeyer(context, Mock(), Mock(positions={})).run(float))
-    assert not context.metrics.unrouted.collect()[0].samples

@@ -23,6 +23,7 @@ log = logging.getLogger("streamdbn")
 PARTITION_BYTES = 2 * MIB
 FETCH_BYTES = 16 * MIB
 _WAIT_MILLISECONDS = 500  # for which a broker holds a fetch that has nothing
+_SHORT_WAIT_MILLISECONDS = 25  # while a partition is left out, since it cannot join a fetch that is waiting
 _FRESH_SECONDS = 2
 _RETRY_SECONDS = 0.1
 _OTHER_ANSWERS_SECONDS = 0.003  # for which one broker's answer waits, so that the others' share its commit
@@ -38,6 +39,7 @@ class Fetching:
     end: int | None = None  # the high watermark in the last answer. Records behind an open transaction are before it
     answered: float | None = None  # when that was, on the monotonic clock
     out_of_range: bool = False  # the partition does not hold the position, so it is fetched no more
+    most_bytes: int = PARTITION_BYTES  # in one fetch. With 0, it is left out for now
 
     def fresh_end(self, now: float) -> int | None:
         """None unless the answer is recent."""
@@ -71,6 +73,14 @@ class Fetcher:
         """What has been fetched and not taken is dropped."""
         self.partitions.pop(partition, None)
         self._spans.pop(partition, None)
+        self._wake_all()
+
+    def limit(self, partition: TopicPartition, most_bytes: int) -> None:
+        """From its next fetch on. With 0 it is left out, and nothing that has been asked for is dropped."""
+        fetching = self.partitions[partition]
+        if not fetching.most_bytes:
+            fetching.answered = time.monotonic()  # the broker is not to blame for the silence
+        fetching.most_bytes = most_bytes
         self._wake_all()
 
     def pause(self) -> None:
@@ -147,7 +157,7 @@ class Fetcher:
             wanted = {
                 partition: each
                 for partition, each in self.partitions.items()
-                if leader_of(partition) == leader and not each.out_of_range
+                if leader_of(partition) == leader and each.most_bytes and not each.out_of_range
             }
             if wanted and self._spans.keys().isdisjoint(wanted):
                 return wanted
@@ -174,9 +184,11 @@ class Fetcher:
         asked = {partition: each.position for partition, each in wanted.items()}
         topics: dict[str, list[tuple[int, int, int]]] = {}
         for (topic, number), position in asked.items():
-            topics.setdefault(topic, []).append((number, position, PARTITION_BYTES))
+            topics.setdefault(topic, []).append((number, position, wanted[topic, number].most_bytes))
+        all_wanted = all(each.most_bytes for each in self.partitions.values())
+        wait = _WAIT_MILLISECONDS if all_wanted else _SHORT_WAIT_MILLISECONDS
         try:
-            request = FetchRequest(_WAIT_MILLISECONDS, 1, FETCH_BYTES, _READ_COMMITTED, list(topics.items()))
+            request = FetchRequest(wait, 1, FETCH_BYTES, _READ_COMMITTED, list(topics.items()))
             response = await client.send(leader, request)
         except errors.KafkaError as error:
             if not error.retriable:

@@ -46,7 +46,7 @@ async def require_rights(admin: Any, config: Config) -> None:
 def _needed_on(topic: str, kafka: Kafka) -> list[Right]:
     if topic in kafka.inputs:
         return [Right.Read, Right.DescribeConfigs]
-    if topic in (*kafka.compacted_topics, kafka.rekeyed_topic):
+    if topic in (*kafka.compacted_topics, kafka.rekeyed_topic, kafka.watermarks_topic):
         return [Right.Read, Right.Write, Right.DescribeConfigs]
     return [Right.Write, Right.DescribeConfigs]
 

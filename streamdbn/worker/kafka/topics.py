@@ -58,6 +58,8 @@ def names(config: Config) -> list[str]:
     own = [tracked_topic(config), kafka.output, kafka.rejected_topic, *kafka.compacted_topics]
     if config.alerts:
         own.append(kafka.alerts_topic)
+    if config.rekeyed:
+        own.append(kafka.watermarks_topic)
     return list(dict.fromkeys([*kafka.inputs, *own]))
 
 
@@ -175,7 +177,8 @@ async def create_all(admin: Any, config: Config, found: Topics) -> dict[str, Top
     inputs = await create_missing(admin, wanted, replication_for(found, kafka), settings=kafka)
     replication = replication_for(inputs, kafka)
     count = (await create_missing(admin, {tracked: kafka.partitions}, replication, settings=kafka))[tracked].partitions
-    wanted = dict.fromkeys(names(config), count) | {kafka.descriptor_topic: 1}
+    single = (kafka.descriptor_topic, kafka.watermarks_topic)
+    wanted = {name: 1 if name in single else count for name in names(config)}
     return await create_missing(admin, wanted, replication, kafka.compacted_topics, kafka)
 
 

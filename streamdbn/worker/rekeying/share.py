@@ -1,0 +1,84 @@
+"""One claimed partition's part in re-keying."""
+
+import logging
+
+import msgspec
+from aiokafka import TopicPartition
+
+from streamdbn.tracking.stored.store import RESERVED, Changes, Replayed
+from streamdbn.worker.kafka.spans import Span
+from streamdbn.worker.rekeying.headers import topic_number
+from streamdbn.worker.rekeying.sorting import Sorter
+from streamdbn.worker.transactions import Transactions
+
+log = logging.getLogger("streamdbn")
+
+_KEY = RESERVED + b"rekeying"
+
+
+def share_of(source: TopicPartition, shares: int) -> int:
+    """It depends on no other source, so it stays when partitions or topics are added."""
+    return int(topic_number(source.topic) + source.partition) % shares
+
+
+class Stored(msgspec.Struct, omit_defaults=True):
+    sort_from: int | None = None  # if that is before the position
+    held: list[tuple[str, int, float]] = []  # by source: the highest rank that it has moved and not released
+
+    @classmethod
+    def taken_from(cls, entries: Replayed) -> "Stored":
+        """Its key is removed from a changelog's `entries`."""
+        return msgspec.json.decode(entries.reserved.pop(_KEY, b"{}"), type=cls)
+
+
+class Share:
+    """Owns the partition's sorter, and the changelog's key for records that have been moved and are still held."""
+
+    def __init__(self, partition: TopicPartition, transactions: Transactions, stored: Stored) -> None:
+        self.transactions = transactions
+        self.held = {TopicPartition(topic, number): rank for topic, number, rank in stored.held}
+        self._partition = partition
+        self._stored = stored
+        self._sorter: Sorter | None = None
+
+    def reconcile(self, available: range) -> None:
+        """Call once the partition's position is within the offsets that it has."""
+        position = self.transactions.positions[self._partition]
+        if self._sorter is None:
+            self._sorter = Sorter(position if self._stored.sort_from is None else min(self._stored.sort_from, position))
+        if self._sorter.fetched < available.start:
+            if available.start < position:
+                log.error(
+                    "INPUT LOST: Kafka deleted offsets %d to %d of %s[%d], some of whose records were still waiting "
+                    "for their turn. Raise the topic's retention.",
+                    *(self._sorter.fetched, available.start - 1, *self._partition),
+                )
+            self._sorter = Sorter(available.start)
+
+    @property
+    def fetch_position(self) -> int:
+        assert self._sorter
+        return self._sorter.fetched
+
+    @property
+    def lowest_waiting(self) -> float:
+        """The rank of the next record to be released in this partition, or NaN."""
+        assert self._sorter
+        return self._sorter.lowest_rank
+
+    def sort(self, span: Span) -> Span:
+        assert self._sorter
+        return self._sorter.sort(span)
+
+    def take_changes(self) -> Changes:
+        """Call last before a commit, once the position is final."""
+        assert self._sorter
+        position = self.transactions.positions[self._partition]
+        restart = self._sorter.restart_for(position)
+        stored = Stored(
+            restart if restart < position else None, [(*source, rank) for source, rank in self.held.items()]
+        )
+        if stored == self._stored:
+            return {}
+        self._stored = stored
+        return {_KEY: None if stored == Stored() else msgspec.json.encode(stored)}

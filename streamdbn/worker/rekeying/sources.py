@@ -1,0 +1,131 @@
+"""Fetches a mover's sources, on the worker's one fetcher, and routes their messages."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from aiokafka import TopicPartition
+from numpy.typing import NDArray
+
+from streamdbn.arrays import Floats
+from streamdbn.durations import SECOND
+from streamdbn.ingest.messages import Messages
+from streamdbn.ingest.routing import NO_TIME, Routed, Router
+from streamdbn.limits import MIB
+from streamdbn.worker.clock import EndWatch
+from streamdbn.worker.context import Context
+from streamdbn.worker.kafka.fetching import FETCH_BYTES, Fetcher
+from streamdbn.worker.kafka.spans import Span, as_messages, records_in
+from streamdbn.worker.rekeying.waiting import Arrival
+
+_GRACE_SECONDS = 1.0
+_RECORDS_AT_ONCE = 4096
+# Of one source in one fetch. With many, it is less, since some of each must wait in memory.
+_MOST_BYTES = MIB
+_LEAST_BYTES = MIB // 8
+
+
+class Sources:
+    """Owns how far each has been fetched. They are numbered by their place in `partitions`."""
+
+    def __init__(self, context: Context, router: Router, fetcher: Fetcher, partitions: list[TopicPartition]) -> None:
+        self.partitions = partitions
+        self.fetched = np.zeros(len(partitions), np.int64)
+        self.numbers = {source: number for number, source in enumerate(partitions)}
+        self._context = context
+        self._router = router
+        self._fetcher = fetcher
+        self._most_bytes = min(max(FETCH_BYTES // max(len(partitions), 1), _LEAST_BYTES), _MOST_BYTES)
+        self._behind: set[int] = set()  # whose last span did not reach the end of what can be read
+        self._paused = np.zeros(len(partitions), bool)
+        self._end_watches = [EndWatch(_GRACE_SECONDS) for _ in partitions]
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether all that can be read has been fetched."""
+        return not self._behind
+
+    def fetch_from(self, number: int, position: int) -> None:
+        self.fetched[number] = position
+        self._paused[number] = False
+        self._fetcher.fetch_from(self.partitions[number], position)
+        self._fetcher.limit(self.partitions[number], self._most_bytes)
+
+    def stop(self) -> None:
+        for source in self.partitions:
+            self._fetcher.stop_fetching(source)
+
+    def pause(self, paused: NDArray[np.bool_]) -> None:
+        """Those, and no others."""
+        for number in (paused != self._paused).nonzero()[0].tolist():
+            self._fetcher.limit(self.partitions[number], 0 if paused[number] else self._most_bytes)
+            self._paused[number] = paused[number]
+
+    def out_of_range(self) -> list[int]:
+        """Those that do not hold the offset that they have been fetched to."""
+        states = enumerate(map(self._fetcher.partitions.__getitem__, self.partitions))
+        return [number for number, state in states if state.out_of_range and state.position == self.fetched[number]]
+
+    def ends(self) -> list[int | None]:
+        """As last heard."""
+        return [self._fetcher.partitions[source].end for source in self.partitions]
+
+    def caught_up(self, now: float) -> list[bool]:
+        states = map(self._fetcher.partitions.__getitem__, self.partitions)
+        return [
+            watch.keeps_up(position, state.fresh_end(now) if state.most_bytes else state.end, now)
+            for watch, position, state in zip(self._end_watches, self.fetched.tolist(), states, strict=True)
+        ]
+
+    def follows(self, number: int, span: Span) -> bool:
+        """If not, it was fetched for a former mover."""
+        return bool(span.start == self.fetched[number])
+
+    async def route(self, spans: dict[int, Span]) -> list[Arrival]:
+        """The trickles of several sources go in one batch."""
+        arrivals = []
+        records: list[Any] = []
+        numbers: list[int] = []
+        for number, span in spans.items():
+            for part in records_in(span, span.start):
+                records += part
+                numbers += [number] * len(part)
+                if len(records) >= _RECORDS_AT_ONCE:
+                    arrivals.append(await self._arrival(records, numbers))
+                    records = []
+                    numbers = []
+        if records:
+            arrivals.append(await self._arrival(records, numbers))
+        return arrivals
+
+    def pass_over(self, spans: dict[int, Span]) -> None:
+        """Call as their messages join those that wait."""
+        for number, span in spans.items():
+            self.fetched[number] = span.end
+            if span.exhaustive:
+                self._behind.discard(number)
+            else:
+                self._behind.add(number)
+
+    async def _arrival(self, records: list[Any], numbers: list[int]) -> Arrival:
+        messages = as_messages(records)
+        indexed = messages._replace(positions=np.arange(len(records)))
+        routed = await self._context.registry.call(partial(self._route_now, indexed))
+        return Arrival(np.array(numbers, np.int64), messages.positions, self._times(records, routed), routed)
+
+    def _route_now(self, messages: Messages) -> Routed:
+        routed = self._router.route(messages, round(self._context.clock.unix() * SECOND))
+        if self._router.reasons:
+            self._context.processor.reasons.update(self._router.reasons)
+            self._router.reasons.clear()
+        return routed
+
+    def _times(self, records: list[Any], routed: Routed) -> Floats:
+        """Of each message: that of its last usable record. Steps of different entities cannot be compared."""
+        if not self._context.processor.compiled.timing.clock:
+            return 1000.0 * np.array([record.timestamp for record in records])
+        times = np.full(len(records), math.nan)
+        timed = routed.times != NO_TIME
+        times[routed.indices[timed]] = routed.times[timed]
+        return times
