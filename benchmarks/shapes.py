@@ -44,6 +44,10 @@ def _as_nested(record):
     return msgspec.json.encode(workloads.as_nested(record))
 
 
+def _as_change(record):
+    return msgspec.json.encode({"before": None, "after": {"id": 881, **record}, "op": "c", "ts_ms": 1767261600000})
+
+
 def _shapes(directory, seed):
     fleet, random = streamdbn.load_model(workloads.model_path("fleet")), np.random.default_rng(seed)
     plain, lone = _simulated(fleet, 10_000, seed), _simulated(fleet, 1, seed, _RECORDS // 2)
@@ -65,6 +69,8 @@ def _shapes(directory, seed):
     yield Shape("Soft evidence in each record", [r | {"seal": soft} for r in plain])
     yield Shape("Nested", plain, {"input": workloads.NESTED["input"] | {"entity": None}}, _as_nested)
     yield Shape("Nested, and re-keyed", plain, workloads.NESTED, _as_nested)
+    yield Shape("Flat, and re-keyed", plain, {"input": {"entity": "entity"}})
+    yield Shape("Debezium, re-keyed", plain, {"input": {"each": "after", "entity": "entity"}}, _as_change)
     written = record_of(entity="string", time="string", **dict.fromkeys(fleet.sensors, "double"))
     schema = fastavro.parse_schema(written)
     with Registry() as registry:

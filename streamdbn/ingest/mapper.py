@@ -35,6 +35,7 @@ _TOO_MUCH = Grounds(
 REASON_FOR = {"entity": "no_entity", "time": "bad_time"}  # for any other field it is `bad_value`
 _NO_SENSOR = str(None)  # the name in a narrow row that has none
 _RECORDS_BEFORE_WARNING = 1000
+_FEW_UNKNOWN_FIELDS = 8  # so few are quicker to look for in every record than each record is to look through
 _BYTES_AT_ONCE = 64 * 1024  # of messages, so that their objects are made, read and freed within the CPU's cache
 
 
@@ -95,7 +96,7 @@ class Mapper:
         sensor = _reader(narrow.name, "name", outward=True)
         value = _reader(narrow.value, "value")
         return lambda places, unreadable: [
-            {str(as_name(name)): own}
+            {name if type(name) is str else str(as_name(name)): own}
             for name, own in zip(sensor(places, unreadable), value(places, unreadable), strict=True)
         ]
 
@@ -230,9 +231,15 @@ class Mapper:
         for name in others & self._used:
             for record in records:
                 record.pop(name, None)
-        if others - self._used:
+        unknown = others - self._used
+        if len(unknown) > _FEW_UNKNOWN_FIELDS:
             for record in records:
                 record.update(dict.fromkeys(record.keys() - self._unmapped))
+            return records
+        for name in unknown:
+            for record in records:
+                if name in record:
+                    record[name] = None
         return records
 
     def _no_fields(self, readings: Any, record: int, rejections: Rejections) -> Record:

@@ -1,7 +1,7 @@
 """Finds values in messages: by dotted path, or by JMESPath for the shapes that a path cannot reach."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice, repeat
 from typing import Any, NamedTuple
 
@@ -36,7 +36,7 @@ class Places(NamedTuple):
     values: list[Any]
     origins: Sequence[int]  # the index of each one's message
     envelopes: Envelopes
-    outers: Sequence[Place | None]
+    outers: Callable[[], Sequence[Place | None]]  # seldom needed, and slow to make
     names: Sequence[str | None]
 
 
@@ -124,7 +124,7 @@ def _at(path: str, outward: bool) -> Finder:
 
     def find(places: Places, unreadable: Unreadable) -> list[Any]:
         found = _follow_all(places.values, path)
-        return list(map(further_out, found, places.outers)) if outward and None in found else found
+        return list(map(further_out, found, places.outers())) if outward and None in found else found
 
     return find
 
@@ -175,15 +175,28 @@ def splitter(each: Source | None, most: int) -> Callable[[Envelopes, Unreadable]
     def split(envelopes: Envelopes, unreadable: Unreadable) -> Places:
         messages = envelopes.messages
         none = [None] * len(messages)
-        whole = Places(messages, range(len(messages)), envelopes, none, none)
-        if each is None and set(map(type, messages)) == {dict}:
-            return whole
-        starts = map(Place, find(whole, unreadable), map(Place, messages)) if find else map(Place, messages)
+        whole = Places(messages, range(len(messages)), envelopes, lambda: none, none)
+        if find:
+            return walk_all(map(Place, find(whole, unreadable), map(Place, messages)), envelopes)
+        if (records := _objects_at(messages, steps)) is not None:
+            return whole._replace(values=records, outers=lambda: walk_all(map(Place, messages), envelopes).outers())
+        return walk_all(map(Place, messages), envelopes)
+
+    def walk_all(starts: Iterable[Place], envelopes: Envelopes) -> Places:
         found = [list(islice(_walk(start, steps), most)) for start in starts]
         values, outers, names = zip(*chain(*found), strict=True) if any(found) else ((), (), ())
-        return Places(list(values), [k for k, own in enumerate(found) for _ in own], envelopes, outers, names)
+        return Places(list(values), [k for k, own in enumerate(found) for _ in own], envelopes, lambda: outers, names)
 
     return split
+
+
+def _objects_at(values: list[Any], steps: list[str]) -> list[Any] | None:
+    """The same as `_walk`, a level at a time. None unless each value leads through objects to just one."""
+    for step in steps:
+        if step == "*" or set(map(type, values)) != {dict}:
+            return None
+        values = list(map(dict.get, values, repeat(step)))
+    return values if set(map(type, values)) == {dict} else None
 
 
 def _walk(place: Place, steps: list[str]) -> Iterator[Place]:

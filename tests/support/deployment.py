@@ -9,6 +9,9 @@ import urllib.error
 import urllib.request
 import uuid
 import zlib
+from collections import Counter
+
+from confluent_kafka import IsolationLevel
 
 from tests.support import models
 from tests.support.broker import ROOT, free_port, wait_for
@@ -136,10 +139,10 @@ class Deployment:
         return result.stdout + result.stderr
 
     def addressed(self, messages):
-        return [
-            {"key": key, "value": value, "partition": zlib.crc32(key or b"") % self.partitions}
-            for key, value in messages
-        ]
+        return [{"key": key, "value": value, "partition": self.partitioner(key)} for key, value in messages]
+
+    def partitioner(self, key):
+        return zlib.crc32(key or b"") % self.partitions
 
     def send(self, messages, **settings):
         if not self.broker.partitions(self.input):
@@ -192,3 +195,40 @@ class Deployment:
             rejection["source"] = {"topic": self.input, "partition": source.partition(), "offset": source.offset()}
         assert self.rejections() == rejections
         return len(outputs)
+
+
+class RekeyedDeployment(Deployment):
+    """Its records name their entity in the field `entity`, and come in another partition than they are moved to."""
+
+    def configure(self, spec=None, kafka=None, **sections):
+        super().configure(spec, {"idle_wait": "1s"} | (kafka or {}), input={"entity": "entity"}, **sections)
+
+    def partitioner(self, key):
+        return zlib.adler32(key) % self.partitions
+
+    def assert_same_as_replay(self):
+        """Each entity's posteriors byte for byte, its alert events, and the reason and source of each rejection."""
+        for topic in (self.input, f"{self.app}-rekeyed"):
+            self.wait_until_done(topic, isolation_level=IsolationLevel.READ_UNCOMMITTED)
+        inputs = self.committed(self.input)
+        given, rejected, alerts = (self.directory / f"{name}.jsonl" for name in ("input", "rejected", "alerts"))
+        given.write_bytes(b"".join(message.value() + b"\n" for message in inputs))
+        expected = command("replay", self.config, given, "--rejected", rejected, "--alerts", alerts).stdout.splitlines()
+        outputs = [message.value().decode() for message in self.committed(self.output)]
+        assert len(outputs) == len(expected) > 0, self.logs()
+        assert _by_entity(outputs) == _by_entity(expected)
+        events = [message.value().decode() for message in self.committed(f"{self.app}.alerts")]
+        assert _by_entity(events) == _by_entity(alerts.read_text().splitlines()) != []
+        rejections = [json.loads(line) for line in rejected.read_text().splitlines()]
+        sources = [inputs[rejection["source"]["line"] - 1] for rejection in rejections]
+        places = [(self.input, source.partition(), source.offset()) for source in sources]
+        wanted = Counter(zip((rejection["reason"] for rejection in rejections), places, strict=True))
+        found = Counter((each["reason"], tuple(each["source"].values())) for each in self.rejections())
+        assert Counter(reason for reason, _ in found.elements()) == Counter(reason for reason, _ in wanted.elements())
+        # A record that is withdrawn later is known only by its place in the re-keying topic.
+        assert all(topic != self.input for _, (topic, _, _) in found - wanted)
+        return len(outputs)
+
+
+def _by_entity(lines):
+    return sorted(lines, key=lambda line: json.loads(line)["entity"])

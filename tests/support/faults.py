@@ -3,7 +3,7 @@
 python -m tests.support.faults [COUNT [SEED]]
 
 Each kind of fault comes once. More are drawn at random, up to COUNT in all, for as long as the run is young.
-Then a model with continuous state goes through each fault of a worker.
+Then a model with continuous state goes through each fault of a worker, and so does a stream that is re-keyed.
 """
 
 import itertools
@@ -20,7 +20,7 @@ from pathlib import Path
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from tests.support.broker import ThreeBrokers, wait_for
-from tests.support.deployment import DECISIONS, PATIENCE, Deployment, stream
+from tests.support.deployment import DECISIONS, PATIENCE, Deployment, RekeyedDeployment, stream
 from tests.support.gaussian_networks import random_network
 from tests.support.gaussian_streams import CONTINUOUS_DECISIONS, continuous_stream
 from tests.support.sabotage import STEPS
@@ -260,7 +260,7 @@ def with_late_uploads(messages, seed, gateways=6):
     return [message for _, message in sorted(placed, key=lambda pair: pair[0])]
 
 
-def run(directory, faults, seed, continuous=False):
+def run(directory, faults, seed, continuous=False, rekeyed=False):
     if continuous:
         spec = random_network(0, "switching")
         decisions = CONTINUOUS_DECISIONS
@@ -271,9 +271,10 @@ def run(directory, faults, seed, continuous=False):
         messages = with_late_uploads(stream(seed, 3000, 150), seed)
     # Otherwise a stall in the middle of an upload would publish what had come, which `replay` cannot know.
     decisions = decisions | {"publish": decisions.get("publish", {}) | {"wait": "1h"}}
+    kind = RekeyedDeployment if rekeyed else Deployment
     with (
         ThreeBrokers(directory / "kafka") as brokers,
-        Deployment(brokers, directory, spec, partitions=PARTITIONS, **decisions) as deployment,
+        kind(brokers, directory, spec, partitions=PARTITIONS, **decisions) as deployment,
     ):
         harness = Harness(deployment, seed, messages)
         return harness, harness.run(faults)
@@ -310,6 +311,11 @@ def main(count=200, seed=1):
     with tempfile.TemporaryDirectory() as directory:
         harness, posteriors = run(Path(directory), [*STEPS, *WORKER_FAULTS], seed, continuous=True)
     print(f"With continuous state, through {harness.done.total()} faults, {posteriors:,} posteriors equal replay's.")
+
+    with tempfile.TemporaryDirectory() as directory:
+        faults = ["add a worker", *WORKER_FAULTS, *STEPS, "add a worker", *BROKER_FAULTS]
+        harness, posteriors = run(Path(directory), faults, seed, rekeyed=True)
+    print(f"With re-keying, through {harness.done.total()} faults, {posteriors:,} posteriors equal replay's.")
 
 
 if __name__ == "__main__":
