@@ -75,9 +75,8 @@ class Share:
         assert self._sorter
         position = self.transactions.positions[self._partition]
         restart = self._sorter.restart_for(position)
-        stored = Stored(
-            restart if restart < position else None, [(*source, rank) for source, rank in self.held.items()]
-        )
+        held = [(source.topic, source.partition, rank) for source, rank in self.held.items()]
+        stored = Stored(restart if restart < position else None, held)
         if stored == self._stored:
             return {}
         self._stored = stored

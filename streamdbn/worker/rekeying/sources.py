@@ -124,7 +124,7 @@ class Sources:
     def _times(self, records: list[Any], routed: Routed) -> Floats:
         """Of each message: that of its last usable record. Steps of different entities cannot be compared."""
         if not self._context.processor.compiled.timing.clock:
-            return 1000.0 * np.array([record.timestamp for record in records])
+            return np.array([1000 * record.timestamp for record in records], float)
         times = np.full(len(records), math.nan)
         timed = routed.times != NO_TIME
         times[routed.indices[timed]] = routed.times[timed]

@@ -95,7 +95,7 @@ class Peers:
     def report(self, own: Standing) -> bytes:
         positions = None
         if 0 in self._own and self.positions is not None and (self._asks or self._answers):
-            positions = [(*source, offset) for source, offset in self.positions.items()]
+            positions = [(source.topic, source.partition, offset) for source, offset in self.positions.items()]
         report = _Report(sorted(self._own), own, self._asks, positions)
         self._told = own
         self._asks = False
