@@ -216,9 +216,9 @@ class RekeyedDeployment(Deployment):
         expected = command("replay", self.config, given, "--rejected", rejected, "--alerts", alerts).stdout.splitlines()
         outputs = [message.value().decode() for message in self.committed(self.output)]
         assert len(outputs) == len(expected) > 0, self.logs()
-        assert _by_entity(outputs) == _by_entity(expected)
+        assert lines_by_entity(outputs) == lines_by_entity(expected)
         events = [message.value().decode() for message in self.committed(f"{self.app}.alerts")]
-        assert _by_entity(events) == _by_entity(alerts.read_text().splitlines()) != []
+        assert lines_by_entity(events) == lines_by_entity(alerts.read_text().splitlines()) != []
         rejections = [json.loads(line) for line in rejected.read_text().splitlines()]
         sources = [inputs[rejection["source"]["line"] - 1] for rejection in rejections]
         places = [(self.input, source.partition(), source.offset()) for source in sources]
@@ -230,5 +230,5 @@ class RekeyedDeployment(Deployment):
         return len(outputs)
 
 
-def _by_entity(lines):
+def lines_by_entity(lines):
     return sorted(lines, key=lambda line: json.loads(line)["entity"])

@@ -1,11 +1,13 @@
 import json
 import random
+import signal
+import time
 
 from confluent_kafka import IsolationLevel
 from confluent_kafka.admin import NewPartitions
 
 from tests.support.broker import wait_for
-from tests.support.deployment import PATIENCE, command
+from tests.support.deployment import PATIENCE, command, lines_by_entity
 
 START = 1_700_000_040
 
@@ -50,6 +52,43 @@ def test_a_days_backlog_on_two_topics_and_seven_partitions_has_no_late_record_ev
     replayed = command("replay", app.config, "-", input="\n".join(json.dumps(record) for _, record in records))
     assert by_entity(app.posteriors()) == by_entity(map(json.loads, replayed.stdout.splitlines()))
     assert len({(message.key(), message.partition()) for message in app.committed(app.output)}) == 20
+
+
+def test_two_workers_share_a_backlog_and_keep_its_order_through_a_pause_a_kill_and_a_newcomer(app):
+    choose = random.Random(0)
+    lines = [
+        json.dumps({"asset": f"p{entity}", "time": START + 60 * minute + entity, "temperature": 60 + choose.random()})
+        for minute in range(4000)
+        for entity in range(30)
+    ]
+    app.partitions = 4
+    app.broker.create(app.input, 4)
+    app.configure(kafka={"idle_wait": "1s"}, input={"entity": "asset"})
+    first, second = app.start(), app.start()
+    for worker in (first, second):
+        worker.wait_until_ready(2)
+    # One transaction, so that it all becomes readable at once.
+    producer = app.broker.producer(transactional_id=f"{app.app}-feed", queue_buffering_max_messages=len(lines))
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    for line in lines:
+        producer.produce(app.input, line + " " * 200, partition=choose.choices(range(4), [9, 5, 3, 1])[0])
+    producer.flush(60)
+    time.sleep(2)
+    first.send_signal(signal.SIGSTOP)
+    producer.commit_transaction(60)
+    time.sleep(1)
+    first.send_signal(signal.SIGCONT)
+    wait_for(lambda: first.metric("posteriors_total"), PATIENCE, app.logs)
+    second.kill()
+    app.start()
+    wait_until_rekeyed(app, [app.input])
+    assert app.rejections() == []
+    assert "held" in {message.headers()[0][0] for message in app.committed(f"{app.app}-rekeyed")}
+    replayed = command("replay", app.config, "-", input="\n".join(lines)).stdout.splitlines()
+    published = [message.value().decode() for message in app.committed(app.output)]
+    assert len(published) == len(lines)
+    assert lines_by_entity(published) == lines_by_entity(replayed)
 
 
 def test_headers_timestamps_rejections_and_new_partitions_survive_rekeying(app):
