@@ -75,7 +75,9 @@ class Observer(threading.Thread):
 
 
 class Harness:
-    def __init__(self, deployment, seed, messages):
+    def __init__(self, deployment, seed, messages, in_company=False):
+        """With `in_company`, no fault comes until at least two workers have partitions."""
+        self._in_company = in_company
         self._deployment = deployment
         self._brokers = deployment.broker
         self._random = random.Random(seed)
@@ -102,6 +104,8 @@ class Harness:
             self._observer.take_stall()
             for fault in faults:
                 time.sleep(self._random.uniform(0, 0.5))
+                if self._in_company:
+                    self._wait_for_company()
                 self._suffer(fault)
                 if fault in BROKER_FAULTS:
                     self._suffer("move the leaders")
@@ -113,6 +117,12 @@ class Harness:
         self._alive()
         self.events = len(self._deployment.events())
         return posteriors
+
+    def _wait_for_company(self):
+        if len(self._alive()) < 2:
+            self._join()
+        wait_for(lambda: sum(bool(each.partitions()) for each in self._alive()) > 1, PATIENCE, self._deployment.logs)
+        self._observer.take_stall()
 
     def _suffer(self, fault):
         self._inject(fault)
@@ -276,7 +286,7 @@ def run(directory, faults, seed, continuous=False, rekeyed=False):
         ThreeBrokers(directory / "kafka") as brokers,
         kind(brokers, directory, spec, partitions=PARTITIONS, **decisions) as deployment,
     ):
-        harness = Harness(deployment, seed, messages)
+        harness = Harness(deployment, seed, messages, in_company=rekeyed)
         return harness, harness.run(faults)
 
 
@@ -313,7 +323,7 @@ def main(count=200, seed=1):
     print(f"With continuous state, through {harness.done.total()} faults, {posteriors:,} posteriors equal replay's.")
 
     with tempfile.TemporaryDirectory() as directory:
-        faults = ["add a worker", *WORKER_FAULTS, *STEPS, "add a worker", *BROKER_FAULTS]
+        faults = [*WORKER_FAULTS, *STEPS, *BROKER_FAULTS]
         harness, posteriors = run(Path(directory), faults, seed, rekeyed=True)
     print(f"With re-keying, through {harness.done.total()} faults, {posteriors:,} posteriors equal replay's.")
 
