@@ -109,7 +109,7 @@ class Operator:
         commands = []
         if self._expiry and self.store.pages.restored:
             self.tracker.pack()
-            commands = self._expiry.sweep(self.store.changed)
+            commands = self._expiry.sweep()
             self.processor.counts["expired_entities"] += len({command.entity for command in commands})
         output = self.processor.obey(self.tracker, commands) if commands or self.tracker.pending else None
         self.tracker.pack()

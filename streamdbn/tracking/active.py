@@ -18,6 +18,7 @@ from streamdbn.native.memory import reserved_zeros
 from streamdbn.tracking.cache import EntityCache
 from streamdbn.tracking.cache_limit import CacheLimit
 from streamdbn.tracking.lists import release_all, used_bytes, with_room
+from streamdbn.tracking.state import NEVER
 from streamdbn.tracking.stored import rows
 from streamdbn.tracking.stored.columns import Column
 from streamdbn.tracking.stored.sections import words_of
@@ -25,6 +26,7 @@ from streamdbn.tracking.stored.slices import SHORTEST_READING
 from streamdbn.tracking.stored.store import EntityStore
 from streamdbn.tracking.stored.table import NO_ENTRY
 from streamdbn.tracking.stored.tail_bytes import with_room_for_tails, words_for
+from streamdbn.tracking.timing import FOREVER
 
 _PACKING_BYTES = 512 * 1024
 _MOST_LIST_BYTES = 256 * limits.MIB
@@ -38,12 +40,19 @@ class Tenant:
     number: int
     store: EntityStore
     rows: dict[str, int] = field(default_factory=dict)  # of its active entities
+    newest: int = NEVER  # no entity that has been packed since `take_newest` has a later slice
+
+    def take_newest(self) -> int:
+        newest = self.newest
+        self.newest = NEVER
+        return newest
 
 
 class ActiveEntities:
     """Owns the cache, which all the trackers of a process share. Knows whose each row is, and which have changed."""
 
-    def __init__(self, cache: EntityCache, form: rows.RowFormat, row_bytes: int) -> None:
+    def __init__(self, cache: EntityCache, form: rows.RowFormat, row_bytes: int, notes_newest: bool) -> None:
+        """Unless it `notes_newest`, which expiry needs, it leaves that field of its tenants alone."""
         self.cache = cache
         self.capacity = len(cache.entities)
         self.names: list[str] = []  # replaced whenever the cache is emptied
@@ -54,6 +63,7 @@ class ActiveEntities:
         self._entries = reserved_zeros(self.capacity, np.int64)  # each row's entry in that tenant's store
         self._touched: list[Ints] = []
         self._places = reserved_zeros(self.capacity, np.int64)  # scratch
+        self._notes_newest = notes_newest
         self._form = form
         self._words = words_of(cache)
         self._row_bytes = row_bytes
@@ -169,12 +179,22 @@ class ActiveEntities:
         entries = self._entries[active]
         all_stay = packed.living.all() and NO_ENTRY not in entries
         boundaries = (owners[1:] != owners[:-1]).nonzero()[0] + 1
+        newest = self._newest_slices(active) if self._notes_newest else []
         for first, end in pairwise([0, *boundaries.tolist(), len(owners)]):
             if tenant := self._tenants.get(owners.item(first)):
                 if not all_stay:
                     own = slice(first, end)
                     self._come_and_go(tenant.store, active[own], packed.select(own), entries[own])
                 tenant.store.rows.put(entries, packed.rows, packed.gaps, first, end)
+                if newest:
+                    tenant.newest = max(tenant.newest, *newest[first:end])
+
+    def _newest_slices(self, active: Ints) -> list[int]:
+        """FOREVER for an entity that has none, since the time of its reset may stand in."""
+        lengths = self.cache.entities["length"][active]
+        numbers = self.cache.slots["number"][self.cache.order[active, lengths - 1]]
+        newest: list[int] = np.where(lengths > 0, numbers, FOREVER).tolist()
+        return newest
 
     def _come_and_go(self, store: EntityStore, active: Ints, packed: rows.Packed, entries: Ints) -> None:
         """Gives each new entity an entry, and each deleted one an empty row."""

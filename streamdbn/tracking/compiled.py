@@ -87,7 +87,7 @@ class CompiledModel:
         shape = self._work_shape(cache_bytes)
         self.form = row_format(self.descriptor, self.slicing, list(self.columns.number), self.sections)
         cache = new_cache(shape.cache, shape.rows, shape.jobs * shape.scratch_slots)
-        self.active = ActiveEntities(cache, self.form, self.row_bytes)
+        self.active = ActiveEntities(cache, self.form, self.row_bytes, notes_newest=bool(config.time.expire))
         self.native = self._new_native_model(lowering)
         self.most_records = self._most_records(shape)
         self.work = shape.new_work(self.most_records)

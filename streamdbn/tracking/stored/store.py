@@ -104,11 +104,6 @@ class EntityStore:
     def row_bytes(self) -> int:
         return self.rows.row_bytes
 
-    @property
-    def changed(self) -> list[str]:
-        """The entities that have, since the last commit."""
-        return self.rows.changed
-
     def get(self, entities: list[str]) -> tuple[Ints, Column]:
         """Their entries and their rows. A deleted entity's row is its trace, and an unknown one's is empty."""
         entries = self.rows.find(entities)

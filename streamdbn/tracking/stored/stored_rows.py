@@ -53,9 +53,14 @@ class StoredRows(Mapping[str, bytes]):
         return int(self._counts["row_bytes"])
 
     @property
-    def changed(self) -> list[str]:
-        """The entities that have, since the last commit."""
-        return self.names(self._table.changed[: self._counts["changed"]].astype(np.int64))
+    def capacity(self) -> int:
+        """Every entry's number is less."""
+        return len(self._table.entries)
+
+    @property
+    def changed(self) -> Ints:
+        """The entries that have since the last commit, in order of their first change."""
+        return self._table.changed[: self._counts["changed"]].astype(np.int64)
 
     @property
     def most_changes(self) -> tuple[int, int]:
@@ -65,6 +70,10 @@ class StoredRows(Mapping[str, bytes]):
     def in_use(self) -> Ints:
         """The entries that have a row."""
         return np.flatnonzero(self._table.entries["row_bytes"][: self._counts["last_used"] + 1])
+
+    def living(self, entries: Ints) -> Ints:
+        """Those of these that have a row."""
+        return entries.compress(self._table.entries["row_bytes"][entries])
 
     def find(self, entities: Sequence[str]) -> Ints:
         """Their entries, with NO_ENTRY for each that has no row."""
