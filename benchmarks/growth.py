@@ -3,7 +3,7 @@
 import json
 
 from benchmarks import workloads
-from benchmarks.interfaces import run_command
+from benchmarks.commands import run_command
 from benchmarks.pages import table
 from tests.support import models
 

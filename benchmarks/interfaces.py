@@ -1,47 +1,17 @@
 """The other ways in which users call the product."""
 
 import json
-import os
-import re
-import subprocess
-import sys
 import time
-from pathlib import Path
-from typing import NamedTuple
 
 import polars
 import yaml
 
 import streamdbn
-from benchmarks import workloads
+from benchmarks import features, workloads
+from benchmarks.commands import timed
 from benchmarks.pages import table
 from benchmarks.timing import best_time
 from tests.support import models
-
-
-class Usage(NamedTuple):
-    seconds: float
-    peak_bytes: int
-
-
-def run_command(*arguments):
-    began = time.perf_counter()
-    command = [sys.executable, "-m", "streamdbn", *map(str, arguments)]
-    # An installed package has its bytecode cached.
-    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment)
-    peak = 0
-    # Not the usage that wait4 gives, which counts this process's memory from before the child's exec.
-    while process.poll() is None:
-        found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
-        peak = int(found[1]) * 1024 if found else peak
-        time.sleep(0.01)
-    assert process.returncode == 0, command
-    return Usage(time.perf_counter() - began, peak)
-
-
-def timed(*arguments):
-    return run_command(*arguments).seconds
 
 
 def _commands(config, directory, seed):
@@ -55,7 +25,7 @@ def _commands(config, directory, seed):
     frame.write_csv(large.with_suffix(".csv"))
     frame.write_parquet(large.with_suffix(".parquet"))
     for suffix, name in [(".jsonl", "JSON Lines"), (".csv", "CSV"), (".parquet", "Parquet")]:
-        seconds = min(timed("replay", config, large.with_suffix(suffix)) for _ in range(3))
+        seconds = min(timed("replay", config, large.with_suffix(suffix)) for _ in range(2))
         rows.append([f"`replay`, 1,000,000 records of {name}", f"{seconds:.1f} s"])
     wide = directory / "wide.json"
     wide.write_text(json.dumps(models.deep_slice(1000, seed)))
@@ -76,9 +46,7 @@ def _learning(config, directory, seed):
         timed("simulate", config, *size, "--seed", seed, "-o", evidence, "--truth", truth)
         labels = polars.read_ndjson(truth)["states"].struct.unnest()
         polars.read_ndjson(evidence).hstack(labels).write_parquet(labelled)
-        seconds.append(
-            [min(timed(*job) for _ in range(2)) for job in [("fit", learner, evidence), ("evaluate", config, labelled)]]
-        )
+        seconds.append([timed("fit", learner, evidence), timed("evaluate", config, labelled)])
     return [
         [f"{label}, 100,000 records, then 1,000,000", f"{small:.1f} s, {large:.1f} s"]
         for label, small, large in zip(["`fit`, 10 iterations", "`evaluate`"], *seconds, strict=True)
@@ -119,4 +87,4 @@ def measure(directory, seed):
     config = directory / "interfaces.json"
     config.write_text(json.dumps({"model": str(workloads.model_path("fleet")), "time": {"slice": "1m"}}))
     rows = [row for part in (_commands, _learning, _library) for row in part(config, directory, seed)]
-    return table(["On fleet.yaml", "Time"], rows)
+    return table(["On fleet.yaml", "Time"], rows) + "\n\n" + features.measure(directory, seed)
