@@ -1,5 +1,6 @@
 """A table with one row for each machine: its make, its age, its site."""
 
+import contextlib
 import logging
 import math
 from collections.abc import Collection
@@ -38,13 +39,14 @@ class AttributeTable:
         others = [column for column in self._table.columns if column != self._table.find("entity")]
         return {self._renamed.get(column, column): self._table.cells_of(column) for column in others}
 
-    def as_numbers(self, cells: list[str]) -> Floats | None:
-        """None unless each is a number, or is empty."""
+    def as_numbers(self, cells: list[str]) -> Floats:
+        """NaN for a cell that is not a finite number."""
         self._numbers.settle([cells])
-        try:
-            return np.array([read_number("", self._numbers.plain(cell)) for cell in cells])
-        except BadValueError:
-            return None
+        numbers = np.full(len(cells), np.nan)
+        for row, cell in enumerate(cells):
+            with contextlib.suppress(BadValueError):
+                numbers[row] = read_number("", self._numbers.plain(cell))
+        return np.where(np.isfinite(numbers), numbers, np.nan)
 
     def fields(self, config: Config) -> dict[str, dict[str, Any]]:
         """For each entity, the variables that its row sets. A cell that cannot be read is missing."""

@@ -16,6 +16,10 @@ from streamdbn.ingest.messages import Messages
 _BLOCK_BYTES = 512 * 1024
 
 
+class EncodingError(EvidenceError):
+    pass
+
+
 class Lines:
     """Whole lines, each with its ending. They become Python objects only if somebody needs them so."""
 
@@ -41,7 +45,7 @@ def read_utf8(file: io.BufferedIOBase, name: str) -> Iterator[bytes]:
     """Takes what is there, so records on a pipe are not held back."""
     first = file.read1(_BLOCK_BYTES)
     if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise EvidenceError(f"{name} is in UTF-16. Set `file.encoding: utf-16`, or save it as UTF-8.")
+        raise EncodingError(f"{name} is in UTF-16. Set `file.encoding: utf-16`, or save it as UTF-8.")
     yield first.removeprefix(codecs.BOM_UTF8)
     yield from iter(partial(file.read1, _BLOCK_BYTES), b"")
 
@@ -55,7 +59,7 @@ def read_text(file: io.BufferedIOBase, name: str, encoding: str | None) -> Itera
             yield block.encode()
     except UnicodeError as error:
         near = error.object[max(0, error.start - 20) : error.end + 10] if isinstance(error, UnicodeDecodeError) else b""
-        raise EvidenceError(
+        raise EncodingError(
             f"{name} is not {text.encoding} text, near {shown(near, 120)}. Set `file.encoding` to what it was saved "
             "in, such as cp1252 (Windows, in western Europe and America) or utf-16."
         ) from None

@@ -14,7 +14,8 @@ from streamdbn.errors import EvidenceError, listed, shown
 from streamdbn.files.entities import entities_in
 from streamdbn.files.headers import Names, Wanted, loosely, with_numbers
 from streamdbn.files.json_files import json_batches
-from streamdbn.files.lines import read_utf8
+from streamdbn.files.layout import NoHeaderError
+from streamdbn.files.lines import EncodingError, read_utf8
 from streamdbn.files.numbers import Numbers
 from streamdbn.files.parts import Part, Stream, open_history
 from streamdbn.files.reading import format_of_part, text_rows
@@ -49,10 +50,23 @@ class SmallTable:
                 raise EvidenceError(f"{self.name} is empty. Export it again; if it has no rows, keep its header.")
             self.numbers = Numbers(self.name, None)
             for part in history.parts:
-                with part.open() as stream:
+                with part.open() as stream, self._with_own_remedies(part.name, usual):
                     self._read(part, stream, wanted)
         self.columns = list(dict.fromkeys(name for row in self._rows for name in row.cells))
         self.lines = [row.line for row in self._rows]
+
+    @contextlib.contextmanager
+    def _with_own_remedies(self, file: str, usual: Sequence[str]) -> Iterator[None]:
+        """The readers would name keys of the config, which describe the telemetry alone."""
+        try:
+            yield
+        except EncodingError:
+            raise EvidenceError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        except NoHeaderError:
+            raise EvidenceError(
+                f"{file} has no header with the column {' or '.join(usual)}. Add one, or give its own names with "
+                f"{self._option} {usual[0]}=COLUMN. If it is JSON, end its name in .jsonl."
+            ) from None
 
     def find(self, name: str) -> str | None:
         """The column that holds what we call `name`."""

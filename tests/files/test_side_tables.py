@@ -8,6 +8,7 @@ import pytest
 import streamdbn
 from streamdbn.cli.table_options import as_arguments, tables
 from streamdbn.errors import ConfigError, EvidenceError
+from streamdbn.files.attributes import AttributeTable
 from streamdbn.files.parts import open_history
 from streamdbn.files.playback import Playback
 from streamdbn.files.side_tables import SideTable, Tables
@@ -174,3 +175,17 @@ def test_the_users_own_side_of_an_option_may_hold_an_equals_sign():
         *("--events-label", "code=7=failure", "--events-label", "=ignore"),
         *("--attributes", "a.csv", "--attributes-column", "entity=tag=id"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("entity,make\nSüd,A\n".encode("cp1252"), "Save it as UTF-8"),
+        ("entity,make\na,A\n".encode("utf-16"), "Save it as UTF-8"),
+        (b"tag,make\na,A\n", "--attributes-column entity=COLUMN"),
+    ],
+)
+def test_a_table_that_cannot_be_read_names_a_remedy_that_applies_to_it(tmp_path, content, message):
+    (tmp_path / "a.csv").write_bytes(content)
+    with pytest.raises(EvidenceError, match=message):
+        AttributeTable(SideTable(tmp_path / "a.csv"), None)

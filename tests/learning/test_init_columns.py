@@ -229,3 +229,13 @@ def test_modes_are_told_from_a_column_after_its_conversion(tmp_path):
     source = plant.config.input.variables["mode"]
     assert (source.field, source.scale) == (["current"], 0.001)
     assert 0 < source.bins[0] < 60
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.jsonl"])
+def test_a_state_in_another_spelling_is_the_same_state(tmp_path, name):
+    words = ["AUTO", *["auto"] * 299, "Manual", "\uff4d\uff41nual", *["manual"] * 298]
+    table = FLEET.with_columns(status=pl.Series(words))
+    (table.write_csv if name == "in.csv" else table.write_ndjson)(tmp_path / name)
+    telemetry = survey_of(tmp_path / name).telemetry
+    assert telemetry.columns["status"].states == ("auto", "manual")
+    assert telemetry.histories.columns["status"].tolist() == [0] * 300 + [1] * 300

@@ -64,7 +64,10 @@ def attribute_factors(
             continue
         name = unused_name(name, named)
         named.add(name)
-        if (numbers := table.as_numbers(own)) is not None:
+        numbers = table.as_numbers(own)
+        share_of_numbers = np.count_nonzero(~np.isnan(numbers)) / sum(map(bool, own))
+        # A few cells such as #DIV/0! are missing numbers, unless the column may as well hold a few codes.
+        if share_of_numbers == 1 or (share_of_numbers > 0.5 and len(words) > _MOST_STATES):
             edge = _middle_edge(numbers)
             yield Factor(name, _BANDS, column, edge), _banded(numbers, edge)[histories.owners]
         elif len(words) <= _MOST_STATES:

@@ -1,5 +1,6 @@
 """Reads a history that has no config yet, and says what each of its columns is."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -53,7 +54,7 @@ def survey(history: History, choices: Choices, keeps_gaps: bool, progress: Progr
     told = {*labels, *(name for name in choices.ignore if name in sample.columns)}
     frame = find_frame(sample, choices, told, len(history.parts))
     columns = _Columns(sample, frame, choices, labels)
-    settings = _reading_settings(sample, frame, columns.fields, choices)
+    settings = _reading_settings(sample, frame, columns.sources(), choices)
 
     structure = {"variables": columns.stand_ins()}
     reading = Settings({**settings, "model": structure})
@@ -74,16 +75,15 @@ def survey(history: History, choices: Choices, keeps_gaps: bool, progress: Progr
     return Survey(telemetry, columns.fields, columns.labels, pace.silence, decisions)
 
 
-def _reading_settings(sample: Sample, frame: Frame, fields: dict[str, str], choices: Choices) -> dict[str, Any]:
+def _reading_settings(sample: Sample, frame: Frame, sources: dict[str, Any], choices: Choices) -> dict[str, Any]:
     """With a slice that says only whether the time counts steps, unless one is given."""
-    renamed = {name: field for name, field in fields.items() if name != field}
     settings: dict[str, Any] = {"time": {"slice": choices.slice or ("step" if frame.counts_steps else "1s")}}
     if sample.headless:
         settings["file"] = {"columns": list(sample.columns)}
     if sample.row_names:
         settings["file"] = {"row_names": True}
-    if frame.input or renamed:
-        settings["input"] = frame.input | ({"variables": renamed} if renamed else {})
+    if frame.input or sources:
+        settings["input"] = frame.input | ({"variables": sources} if sources else {})
     return merged(settings, {key: choices.settings[key] for key in READING_SECTIONS if key in choices.settings})
 
 
@@ -102,7 +102,8 @@ class _Columns:
         self.labels = labels + [name for name in offered if is_label(name) and name not in {*labels, *self._kinds}]
         ignored = {column_named(name, known, "--ignore") for name in choices.ignore}
         offered = [name for name in offered if name not in ignored and name not in self.labels]
-        self._states = {field: self._words_in(field) for field in offered}
+        self._spellings = {field: _usual_spellings(self._words_in(field)) for field in offered}
+        self._states = {field: sorted(set(own.values())) for field, own in self._spellings.items()}
         self._unusable = [field for field in offered if not self._is_usable(field)]
         self.fields: dict[str, str] = {}
         for field in offered:
@@ -114,22 +115,32 @@ class _Columns:
                 "it a column for each sensor, with no units in the cells."
             )
 
-    def _words_in(self, field: str) -> list[str]:
+    def _words_in(self, field: str) -> Counter[str]:
         """Nothing for a column of numbers. Numbers that are codes are found later, when all have been read."""
         sample = self._sample
         if self._narrow is None:
-            return [] if sample.is_numeric(field) else sorted(sample.words(field))
+            return Counter() if sample.is_numeric(field) else Counter([*sample.words(field), *sample.columns[field]])
         sensors, values = (sample.columns[name] for name in self._narrow)
         if field not in sensors.values:
-            return []
+            return Counter()
         own = values.select(sensors.rows_with([sensors.values.index(field)]))
-        return [] if sample.are_numbers(own) else sorted(set(own.values).difference(MISSING))
+        return Counter() if sample.are_numbers(own) else Counter(own)
 
     def _is_usable(self, field: str) -> bool:
         # A path that begins with $ means a part of a message.
         if field.startswith("$") or not (self._narrow or self._sample.words(field)):
             return False
         return len(self._states[field]) <= MOST_STATES
+
+    def sources(self) -> dict[str, Any]:
+        """The entries of `input.variables`, for the variables that need one."""
+        sources: dict[str, Any] = {}
+        for name, field in self.fields.items():
+            if labels := {word: state for word, state in self._spellings[field].items() if word != state}:
+                sources[name] = {"field": field, "labels": labels}
+            elif name != field:
+                sources[name] = field
+        return sources
 
     def stand_ins(self) -> dict[str, Any]:
         """Variables with no numbers, which serve only to read the history."""
@@ -176,6 +187,13 @@ class _Columns:
         found = [f"{value:.10g} of {name}" for name, column in columns.items() for value in column.sentinels]
         if found:
             yield f"These values mean that there is no reading: {listed(found, 12)} (--missing)."
+
+
+def _usual_spellings(words: Counter[str]) -> dict[str, str]:
+    """Words that differ only in case or spacing are one state, which is spelled as it most often is."""
+    usual: dict[str, str] = {}
+    filled = [word for word, _ in words.most_common() if word not in MISSING]
+    return {word: usual.setdefault(loosely(word), word) for word in filled}
 
 
 def _codes(field: str, readings: Floats) -> Floats:
