@@ -4,7 +4,8 @@ import numpy as np
 
 from streamdbn.learning.history.histories import Histories
 from streamdbn.learning.history.recording import Ending
-from streamdbn.learning.select.telemetry import Column, Kind, Telemetry
+from streamdbn.learning.select.choices import Kind
+from streamdbn.learning.select.telemetry import Column, Telemetry
 
 GAINS = {"heat": 6.0, "noise": 4.0, "flow": -5.0, "volts": 0.0}  # from new to failed, in deviations of the noise
 

@@ -1,17 +1,20 @@
 """One recipe learns remaining life, whatever the shape of the wear and however the machines are run."""
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy.signal import lfilter
 
 import streamdbn
 from streamdbn.errors import EvidenceError
-from streamdbn.learning.select.telemetry import Column, Kind
+from streamdbn.learning.select.choices import Kind
+from streamdbn.learning.select.telemetry import Column
 from streamdbn.learning.select.wear import choose_wear
 from streamdbn.learning.select.wear_conditions import find_conditions
 from streamdbn.learning.select.wear_signs import find_signs
 from tests.learning.fleets import GAINS, cubic, fleet, linear, shocks, slices_left, sudden, telemetry, unseen
 from tests.learning.helpers import STEPS
+from tests.support.telemetry import Plant
 
 
 def as_it_is(columns, random):
@@ -134,3 +137,19 @@ def like_clockwork(random, life):
 def test_a_model_that_would_be_useless_is_refused(shape, machines, message):
     with pytest.raises(EvidenceError, match=message):
         choose_wear(telemetry(fleet(shape, machines, 0, offsets=1)), 60)
+
+
+@pytest.mark.slow
+def test_a_banded_condition_keeps_its_column_and_its_sentinel(tmp_path):
+    table = pl.DataFrame(at_three_set_points(fleet(cubic, 12, 0), np.random.default_rng(0)))
+    table = table.rename({"speed": "speed@shaft"})
+    plant = Plant(tmp_path, table, run_to_failure=True, horizon="50", missing={"speed@shaft": [-9999]})
+    first = table.row(0, named=True) | {"speed@shaft": 1500}
+
+    def likelihood(speed):
+        output = streamdbn.Operator(plant.config).process(
+            [first, first | {"time": first["time"] + 1, "speed@shaft": speed}]
+        )
+        return output.posteriors[-1]["log_likelihood"]
+
+    assert likelihood(-9999) == likelihood(1500) != likelihood(900)

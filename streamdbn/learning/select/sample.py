@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from itertools import islice
+from functools import cache
+from itertools import chain, islice
 from typing import NamedTuple
 
 import msgspec
@@ -26,6 +27,7 @@ from streamdbn.ingest.messages import Messages
 
 _MOST_CELLS = 1_000_000
 _MOSTLY = 0.5
+_decode_object = msgspec.json.Decoder(dict).decode
 _MISSING = frozenset(MISSING)
 _MOST_SEEN = limits.INIT_COLUMNS + len(MISSING)  # narrow rows may name so many sensors
 
@@ -185,15 +187,29 @@ def _of_messages(messages: Messages) -> _Block:
     """The plain fields of those that are objects."""
     records = []
     for text in messages.values:
-        with contextlib.suppress(msgspec.DecodeError, RecursionError):
-            records.append(msgspec.json.decode(text, type=dict))
-    plain = (name for record in records for name, value in record.items() if not isinstance(value, dict | list))
-    names = list(dict.fromkeys(plain))
+        try:
+            records.append(_decode_object(text))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            continue
 
+    def is_plain(name: str) -> bool:
+        return any(name in record and not isinstance(record[name], dict | list) for record in records)
+
+    names = list(filter(is_plain, dict.fromkeys(chain.from_iterable(records))))
+
+    @cache
     def cells(place: int) -> Cells:
-        return Cells.of([str(as_name(record.get(names[place]))) for record in records])
+        values = [record.get(names[place]) for record in records]
+        if set(map(type, values)) in ({str}, {int}, {float}):
+            # Values of one type are equal only if their texts are, so each is spelled once.
+            return Cells.of(values).map(_as_text)
+        return Cells.of(list(map(_as_text, values)))
 
     return _Block(names, len(records), cells)
+
+
+def _as_text(value: object) -> str:
+    return str(as_name(value) if isinstance(value, bool) else value)
 
 
 def _with_constants(block: _Block, constants: dict[str, str]) -> _Block:
