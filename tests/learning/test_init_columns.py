@@ -239,3 +239,11 @@ def test_a_state_in_another_spelling_is_the_same_state(tmp_path, name):
     telemetry = survey_of(tmp_path / name).telemetry
     assert telemetry.columns["status"].states == ("auto", "manual")
     assert telemetry.histories.columns["status"].tolist() == [0] * 300 + [1] * 300
+
+
+def test_the_machines_of_a_large_fleet_are_told_from_the_numbers_of_its_rows(tmp_path, small_blocks):
+    rows = np.arange(1500 * 8)
+    heat = np.random.default_rng(0).normal(size=len(rows))
+    table = pl.DataFrame({"id": rows, "asset": rows % 1500, "time": 1_735_689_600 + rows // 1500 * 60, "heat": heat})
+    table.write_csv(tmp_path / "in.csv")
+    assert len(survey_of(tmp_path / "in.csv").telemetry.histories.entities) == 1500

@@ -25,7 +25,6 @@ _VALUE = re.compile(r"(sensor|tag|var)?val(ue)?|reading")
 _CLOCK_ALONE = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AaPp][Mm])?")
 _NEARLY_ALL = 0.9
 _TRIED_CELLS = 200
-_FEWEST_ROWS_EACH = 5  # of a machine
 
 
 @dataclass(frozen=True)
@@ -183,7 +182,7 @@ def _find_entity(sample: Sample, choices: Choices, free: list[str], keys: list[s
 
 def _could_name_machines(sample: Sample, name: str) -> bool:
     whole = not sample.is_numeric(name) or bool(np.all(sample.numbers(name) % 1 == 0))
-    return whole and 0 < len(sample.words(name)) <= sample.rows / _FEWEST_ROWS_EACH
+    return whole and sample.has_rows_for_each(name)
 
 
 def _share_unique(codes: list[Ints]) -> float:

@@ -1,6 +1,7 @@
 """A first look at a history's cells, as text, before anything is known of its columns."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import chain, islice
@@ -27,6 +28,7 @@ from streamdbn.ingest.messages import Messages
 
 _MOST_CELLS = 1_000_000
 _MOSTLY = 0.5
+_FEWEST_ROWS_EACH = 5  # of a machine
 _decode_object = msgspec.json.Decoder(dict).decode
 _MISSING = frozenset(MISSING)
 _MOST_SEEN = limits.INIT_COLUMNS + len(MISSING)  # narrow rows may name so many sensors
@@ -49,12 +51,13 @@ class Sample:
         wanted, self.row_names = _find_header(history.parts[0], settings)
         settings = settings.model_copy(update={"row_names": self.row_names})
         self._seen: dict[str, dict[str, None]] = {}  # each column's distinct cells, until there are many
+        self._decimal = settings.decimal
+        self._rows_with_seen: Counter[str] = Counter()  # by column, until that shows that its cells recur
         blocks = _evenly(map(self._noted, _blocks(history, settings, wanted)))
         if not blocks:
             raise EvidenceError(f"{history.name} has no rows. Give a history with a row for each time and machine.")
         self.rows = sum(block.height for block in blocks)
         self.headless = not any(blocks[0].names)
-        self._decimal = settings.decimal
         self._numbers: dict[str, Floats] = {}
         self.columns = _joined(list(self._seen), blocks)
 
@@ -64,8 +67,24 @@ class Sample:
             seen = self._seen.setdefault(name, {})
             if len(seen) <= _MOST_SEEN:
                 seen |= dict.fromkeys(islice(map(str.strip, block.cells(place).values), _MOST_SEEN + 1))
+            if not self._recurs(name) and self._may_be_names(seen):
+                cells = block.cells(place)
+                self._rows_with_seen[name] += int(
+                    np.array([cell.strip() in seen for cell in cells.values])[cells.codes].sum()
+                )
         check_width(len(self._seen), "columns")
         return block
+
+    def _may_be_names(self, seen: dict[str, None]) -> bool:
+        """There is no need to follow a column of few values, which the sample shows well, or one of fractions."""
+        return len(seen) > _MOST_SEEN and not (self._as_numbers(Cells.of(list(islice(seen, 5)))) % 1 > 0).any()
+
+    def _recurs(self, name: str) -> bool:
+        return self._rows_with_seen[name] >= _FEWEST_ROWS_EACH * len(self._seen[name])
+
+    def has_rows_for_each(self, name: str) -> bool:
+        """Whether a column's values come several times each. In a large fleet, the sample alone would not show that."""
+        return 0 < len(self.words(name)) <= self.rows / _FEWEST_ROWS_EACH or self._recurs(name)
 
     def numbers(self, name: str) -> Floats:
         """NaN for a cell that is not one under either decimal mark."""
