@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import polars as pl
 
 from streamdbn import limits
@@ -50,11 +51,13 @@ def _column(posteriors: Posteriors, number: Number, prefix: str = "") -> pl.Seri
     name = ".".join(number.path)
     if section == "posterior":
         name = ("=" if number.of_state else ".").join(keys)
-    column = pl.Series(prefix + name, posteriors.values(number))
-    if number.nullable:
-        column = column.set(column == math.inf, None)
+    values = posteriors.values(number)
     if number.flag:
-        return column.cast(pl.Boolean)
+        return pl.Series(prefix + name, values != 0)
+    column = pl.Series(prefix + name, values)
+    # numpy finds that there are none far more quickly than polars replaces none.
+    if number.nullable and (nulls := np.flatnonzero(values == math.inf)).size:
+        column.scatter(nulls, None)
     return column.cast(pl.Int64) if number.whole else column
 
 
