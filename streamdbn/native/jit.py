@@ -77,6 +77,16 @@ def routine(function: Callable[..., None], signature: object, variant: str) -> A
     return _cached(partial(numba.cfunc, signature), function, variant)
 
 
+def would_be_saved(function: Any) -> bool:
+    """Whether an entry has no machine code on disk yet, and compiling it would leave some there."""
+    folder = function.stats.cache_path
+    return bool(folder and os.access(folder, os.W_OK)) and not any(Path(folder).glob(f"*.{function.__qualname__}-*"))
+
+
+def announce_compiling() -> None:
+    _say_once("Compiling to machine code. This happens once, and takes a minute or two.")
+
+
 class _Compilations(event.Listener):  # type: ignore[misc]
     """Says why nothing seems to happen, and slows the collector of cycles, which would add a tenth to the time."""
 
@@ -85,7 +95,7 @@ class _Compilations(event.Listener):  # type: ignore[misc]
 
     def on_start(self, started: Any) -> None:
         if _is_ours(started):
-            _say_once("Compiling to machine code. This happens once, and takes a minute or two.")
+            announce_compiling()
             self._thresholds.append(gc.get_threshold())
             gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 

@@ -14,16 +14,15 @@ from streamdbn.worker.changelog import MANIFEST
 from streamdbn.worker.clock import Clock
 from streamdbn.worker.context import Context
 from streamdbn.worker.continuity import Continuation, Past, Remedy, continue_from, first_starts, new_manifest, read_past
-from streamdbn.worker.kafka import outbox, topic_checks, topics
+from streamdbn.worker.kafka import topic_checks, topics
 from streamdbn.worker.kafka.cluster import Cluster
-from streamdbn.worker.kafka.partitioners import Partitioner, partitions_of
 from streamdbn.worker.kafka.rights import require_rights
 from streamdbn.worker.kafka.topics import Topic, Topics
 from streamdbn.worker.manifest import Manifest
 from streamdbn.worker.placement import Placement
 from streamdbn.worker.registry_retry import RegistryRetry
-from streamdbn.worker.rekeying import merging
 from streamdbn.worker.upstream import Upstream
+from streamdbn.worker.warming import warm_up
 from streamdbn.worker.web.metrics import Metrics
 
 if TYPE_CHECKING:
@@ -82,7 +81,7 @@ async def prepare(cluster: Cluster, config: Config, remedy: Remedy, metrics: Cal
         inspection = await inspect(cluster, admin, config, found, remedy)
         found = await complete_topics(admin, config, found, inspection)
     past, continuation, processor = inspection
-    await asyncio.to_thread(_warm_up, processor)
+    await warm_up(processor)
     manifest = new_manifest(past, continuation, config, found)
     if not past.in_descriptor or manifest != past.manifest:
         await cluster.write(kafka.descriptor_topic, {MANIFEST: manifest.encode()})
@@ -125,15 +124,6 @@ async def complete_topics(admin: Any, config: Config, found: Topics, inspection:
         with contextlib.suppress(ConfigError):
             complete |= await topics.describe(admin, [kafka.alerts_topic])
     return topics.within_requests(complete, kafka)
-
-
-def _warm_up(processor: Processor) -> None:
-    """Loads or compiles the machine code now, so that the first record does not wait for it."""
-    processor.warm_up()
-    outbox.warm_up()
-    if processor.compiled.config.rekeyed:
-        merging.warm_up()
-    partitions_of([b"trial"], Partitioner.MURMUR2, 1)
 
 
 def _avro_encoder(config: Config) -> "AvroEncoder | None":
