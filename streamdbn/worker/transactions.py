@@ -19,7 +19,7 @@ from streamdbn.worker.kafka.producer import Tail
 log = logging.getLogger("streamdbn")
 
 # Behind the input, a commit waits for this much output or this long, since each one rewrites every changed row.
-_FULL_BYTES = 16 * limits.MIB
+_FULL_BYTES = 4 * limits.MIB
 _LONGEST_WAIT_SECONDS = 0.5
 
 
