@@ -143,7 +143,7 @@ def test_the_apps_topics_have_the_inputs_replication(java, tmp_path):
         broker.delete(app.changelog)
         app.start().wait_until_ready()
         own = [topic for name, topic in broker.topics().items() if name.startswith(app.app)]
-        assert len(own) == 7
+        assert len(own) == 8
         assert {len(partition.replicas) for topic in own for partition in topic.partitions.values()} == {2}
 
 

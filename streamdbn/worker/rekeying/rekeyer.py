@@ -42,6 +42,10 @@ class Rekeyer:
             except KAFKA_ERRORS as error:
                 for shard in self._shards.values():
                     shard.transactions.fail(error, to_blame=True)
+            except Exception:
+                for shard in self._shards.values():
+                    shard.transactions.end()  # a move may be half made
+                raise
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), _TENDING_SECONDS)
 
