@@ -5,7 +5,6 @@ import gc
 import socket
 import subprocess
 import sys
-import time
 import weakref
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, MagicMock, patch
@@ -14,7 +13,7 @@ import pytest
 import uvloop
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.conn import AIOKafkaConnection
-from aiokafka.consumer.fetcher import Fetcher, FetchResult, PartitionRecords
+from aiokafka.consumer.fetcher import FetchResult, PartitionRecords
 from aiokafka.errors import KafkaConnectionError
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.memory_records import MemoryRecords
@@ -64,18 +63,6 @@ def test_fetched_bytes_are_freed_without_the_cycle_collector():
         assert alive() is None
     finally:
         gc.enable()
-
-
-def test_a_fetch_that_waits_for_its_turn_takes_cancelling_as_aiokafka_expects():
-    async def cancelled():
-        fetch = asyncio.create_task(
-            Fetcher._proc_fetch_request(SimpleNamespace(asked_at=time.monotonic(), rest_seconds=60))
-        )
-        await asyncio.sleep(0)
-        fetch.cancel()
-        return await fetch
-
-    assert asyncio.run(cancelled()) is False
 
 
 def test_a_consumer_that_finds_the_broker_gone_tries_again():

@@ -10,7 +10,7 @@ from typing import Any
 import aiokafka
 from aiokafka import errors
 from aiokafka.conn import AIOKafkaConnection
-from aiokafka.consumer.fetcher import Fetcher, FetchResult
+from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.protocol.struct import Struct
 
@@ -38,7 +38,6 @@ PERMANENT_ERRORS = (
 
 _REJOIN_SECONDS = 1
 _JOINED_BYTES = 256 * 1024  # a smaller request is quicker to copy than to write piece by piece
-_FETCH_SECONDS = 0.005  # the least from one fetch to the next
 
 
 def apply_patches() -> None:
@@ -48,9 +47,6 @@ def apply_patches() -> None:
     AIOKafkaConnection.timed = False
     Struct.decode = classmethod(wire.read_message)
     FetchResult.getall = _take_span
-    Fetcher._proc_fetch_request = _paced_fetch
-    Fetcher.asked_at = 0.0
-    Fetcher.rest_seconds = _FETCH_SECONDS
     GroupCoordinator._do_heartbeat = _noted_heartbeat
     GroupCoordinator.confirmed_at = 0.0
     GroupCoordinator._push_error_to_user = _rejoin_unless_permanent
@@ -78,22 +74,6 @@ def _take_span(result: Any, max_records: int | None = None, stock: Any = FetchRe
 def as_spans(value: bytes) -> bytes:
     """As a consumer's `value_deserializer`, this makes `getmany` return one Span for each partition."""
     raise NotImplementedError("A consumer of spans must be read with getmany")
-
-
-def gather_for(consumer: Any, seconds: float) -> None:
-    """Sets the least time between a consumer's fetches. After a quiet spell, a record waits for none of it."""
-    consumer._fetcher.rest_seconds = max(seconds, _FETCH_SECONDS)
-
-
-async def _paced_fetch(fetcher: Any, *arguments: Any, stock: Any = Fetcher._proc_fetch_request) -> Any:
-    """Fetching records one by one as they come takes the CPU that their commits need, and so only delays them."""
-    if (wait := fetcher.asked_at + fetcher.rest_seconds - time.monotonic()) > 0:
-        try:
-            await asyncio.sleep(wait)
-        except asyncio.CancelledError:
-            return False  # as the stock one does; `close` would pass the error on to whoever called it
-    fetcher.asked_at = time.monotonic()
-    return await stock(fetcher, *arguments)
 
 
 def _send_in_pieces(connection: Any, request: Any, expect_response: bool = True) -> Awaitable[Any]:
