@@ -203,3 +203,52 @@ def test_a_worker_reports_the_lag_of_its_own_sources_alone():
     app.reassign(0, worker=1)
     app.advance(1)
     assert (reported(0), reported(1)) == (0, 2)
+
+
+@pytest.mark.mostly_slow
+@pytest.mark.parametrize("shift", [20 * 86_400, -3650 * 86_400])
+@pytest.mark.parametrize("length", [1, 300])
+def test_a_burst_of_wrong_times_in_one_movers_source_disturbs_nobody(shift, length, small_fetches):
+    app = Driver(partitions=2, workers=2, **REKEYED)
+    choose = random.Random(0)
+    scatter(app, history(200), choose, [1, 1])
+    for _ in range(length):
+        app.send(None, {"asset": "wrong", "time": PAST + shift, "temperature": 60}, 0)
+    scatter(app, history(400, first=200), choose, [1, 1])
+    app.advance(12)
+    right = [record for record in app.posteriors() if record["entity"] != "wrong"]
+    assert by_entity(right) == expected(app, history(600))
+    assert_settled(app)
+
+
+def test_a_device_in_the_future_waits_for_another_mover_for_idle_wait_and_then_holds_nobody_up():
+    app = Driver(partitions=2, workers=2, **REKEYED)
+    for _ in range(8):
+        app.send(None, {"asset": "right", "time": app.now - 7200, "temperature": 60}, 0)
+        app.send(None, {"asset": "ahead", "time": app.now, "temperature": 60}, 1)
+        app.advance(1)
+    assert len(app.posteriors()) == 16
+
+
+def test_steps_are_merged_by_their_kafka_timestamps():
+    app = Driver(partitions=2, workers=2, time={"slice": "step"}, **REKEYED)
+    records = [{"asset": "p7", "time": step, "temperature": 60 + step % 5} for step in range(300)]
+    choose = random.Random(0)
+    for record in records:
+        app.now += 1
+        scatter(app, [record], choose, [5, 1])
+    app.advance(12)
+    assert app.posteriors() == expected(app, records)
+    assert_settled(app)
+
+
+def test_an_input_partition_that_is_added_is_read_by_one_mover_from_its_start():
+    app = Driver(partitions=2, workers=2, **REKEYED)
+    scatter(app, history(50), random.Random(0), [1, 1])
+    app.advance(12)
+    app.kafka.create("in", 3)
+    for worker in app.workers:
+        worker.context.topics["in"] = app.kafka.topics["in"]
+    scatter(app, history(50, first=50), random.Random(0), [1, 1, 1])
+    app.advance(12)
+    assert by_entity(app.posteriors()) == expected(app, history(100))

@@ -1,0 +1,54 @@
+import random
+
+import pytest
+from aiokafka import TopicPartition
+
+from streamdbn.worker.kafka.spans import Span, records_in
+from streamdbn.worker.rekeying import headers
+from streamdbn.worker.rekeying.sorting import Sorter
+from tests.support.memory_kafka import Record, _Batch
+
+
+def random_log(choose):
+    """Its messages, with gaps for markers, and their values in the order that is due."""
+    writer = headers.Headers([TopicPartition("in", 0)])
+    log, held, due = [], [], []
+    offset = 0
+    for kind in [*choose.choices([headers.HELD, headers.FREE, headers.RELEASE], [12, 3, 1], k=400), "last"]:
+        offset += choose.choice([1, 1, 1, 2])
+        rank = 100.0 if kind == "last" else float(choose.randrange(20))
+        if kind == headers.HELD:
+            held.append((rank, offset))
+            header = (kind, writer.held([0], [0], [rank])[1].tolist()[0])
+        elif kind == headers.FREE:
+            due.append(offset)
+            header = (kind, b"")
+        else:
+            due += [each for own, each in sorted(held) if own <= rank]
+            held = [(own, each) for own, each in held if own > rank]
+            header = (headers.RELEASE, headers.encode_level(rank))
+        log.append(Record(offset, b"p7", offset, 0, (header,)))
+    return log, due
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_sorting_that_stops_after_any_record_goes_on_with_the_next(seed):
+    choose = random.Random(seed)
+    log, due = random_log(choose)
+    end = log[-1].offset + 1
+    applied = []
+    position = 0
+    sorter = Sorter(0)
+    while position < end:
+        stop = min(sorter.fetched + choose.randint(1, 60), end)
+        batch = _Batch(record for record in log if sorter.fetched <= record.offset < stop)
+        span = sorter.sort(Span(sorter.fetched, stop, [batch] if batch else [], exhaustive=False))
+        records = [record for part in records_in(span, position) for record in part]
+        if records and choose.random() < 0.5:
+            records = records[: choose.randint(1, len(records))]
+            position = records[-1].offset + 1
+            sorter = Sorter(sorter.restart_for(position))
+        else:
+            position = max(position, span.end)
+        applied += [record.value for record in records]
+    assert applied == due
