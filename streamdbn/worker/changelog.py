@@ -11,9 +11,9 @@ import msgspec
 from aiokafka import TopicPartition
 
 from streamdbn.errors import BrokerError
-from streamdbn.tracking.stored.columns import Column
 from streamdbn.tracking.stored.page_store import PageStore
 from streamdbn.tracking.stored.store import RESERVED, Replayed
+from streamdbn.worker.kafka import unframing
 from streamdbn.worker.kafka.cluster import Cluster
 
 POSITIONS = RESERVED + b"positions"
@@ -30,6 +30,7 @@ class Contents(NamedTuple):
 
 def warm_up() -> None:
     """Loads or compiles the machine code now, so that the first recovery does not hold up the event loop."""
+    unframing.warm_up()
     Replayed.of([(b"trial", None)])
 
 
@@ -44,8 +45,8 @@ def decode_positions(data: bytes) -> dict[TopicPartition, int]:
 
 async def read_changelog(cluster: Cluster, partition: TopicPartition, offsets: range) -> Contents:
     entries = Replayed()
-    async for records in cluster.read(partition, offsets):
-        entries.take(Column.of([record.key for record in records]), Column.of([record.value for record in records]))
+    async for keys, values in cluster.read_columns(partition, offsets):
+        entries.take(keys, values)
     positions = decode_positions(entries.reserved.pop(POSITIONS, b"[]"))
     manifest = entries.reserved.pop(MANIFEST, None)
     return Contents(entries, positions, manifest)

@@ -10,6 +10,7 @@ from streamdbn.worker.kafka.batches import Author
 from streamdbn.worker.kafka.fetching import Fetcher
 from streamdbn.worker.kafka.spans import Span
 from streamdbn.worker.kafka.topics import Topic
+from streamdbn.worker.kafka.unframing import columns_of
 
 _MESSAGE_BYTES = 1_048_588
 _FETCHED_RECORDS = 2500
@@ -70,6 +71,10 @@ class MemoryKafka:
     async def read(self, partition, offsets):
         for start in offsets[::_FETCHED_RECORDS]:
             yield self.logs[partition][start : min(start + _FETCHED_RECORDS, offsets.stop)]
+
+    async def read_columns(self, partition, offsets):
+        async for records in self.read(partition, offsets):
+            yield columns_of(records)
 
     async def write(self, topic, entries):
         for key, value in entries.items():

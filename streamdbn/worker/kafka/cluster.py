@@ -18,13 +18,15 @@ from aiokafka.protocol.metadata import MetadataRequest
 from streamdbn.config import Config
 from streamdbn.errors import ConfigError
 from streamdbn.limits import MIB
+from streamdbn.tracking.stored.columns import Column
 from streamdbn.worker.kafka import clients, connections, patches, topics
 from streamdbn.worker.kafka.connections import first_answer
 from streamdbn.worker.kafka.fetching import FETCH_BYTES, PARTITION_BYTES
 from streamdbn.worker.kafka.metadata import read_topics
 from streamdbn.worker.kafka.security import NoTokenError, refuse_clear_secret, security_options
 from streamdbn.worker.kafka.sending import Sender
-from streamdbn.worker.kafka.spans import records_in
+from streamdbn.worker.kafka.spans import Span, records_in
+from streamdbn.worker.kafka.unframing import columns_in
 
 log = logging.getLogger("streamdbn")
 
@@ -211,7 +213,21 @@ class Cluster:
         return {partition: offset for partition, offset in found.items() if offset >= 0}
 
     async def read(self, partition: TopicPartition, offsets: range) -> AsyncGenerator[list[Any], None]:
-        """Committed records. It goes by the consumer's position: the last offset may be a marker, or aborted."""
+        """Committed records."""
+        async with contextlib.aclosing(self._spans(partition, offsets)) as spans:
+            async for span in spans:
+                for records in records_in(span, span.start):
+                    yield records
+
+    async def read_columns(self, partition: TopicPartition, offsets: range) -> AsyncIterator[tuple[Column, Column]]:
+        """The keys and values of committed records."""
+        async with contextlib.aclosing(self._spans(partition, offsets)) as spans:
+            async for span in spans:
+                for columns in columns_in(span):
+                    yield columns
+
+    async def _spans(self, partition: TopicPartition, offsets: range) -> AsyncGenerator[Span, None]:
+        """It goes by the consumer's position: the last offset may be a marker, or aborted."""
         if not offsets:
             return
         async with self.reader() as reader:
@@ -224,8 +240,7 @@ class Cluster:
                         pass
                 (span,) = fetched[partition]
                 position = span.end
-                for records in records_in(span, span.start):
-                    yield records
+                yield span
 
     async def follow(self, partition: TopicPartition) -> AsyncIterator[list[Any]]:
         """A quiet partition's records, from its start and for ever."""

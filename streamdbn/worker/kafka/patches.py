@@ -17,6 +17,7 @@ from aiokafka.protocol.struct import Struct
 from streamdbn.limits import MIB
 from streamdbn.worker.kafka import connections, wire
 from streamdbn.worker.kafka.spans import read_span
+from streamdbn.worker.kafka.unframing import Fetched
 
 log = logging.getLogger("streamdbn")
 
@@ -47,6 +48,7 @@ def apply_patches() -> None:
     AIOKafkaConnection.timed = False
     Struct.decode = classmethod(wire.read_message)
     FetchResult.getall = _take_span
+    aiokafka.consumer.fetcher.MemoryRecords = Fetched
     GroupCoordinator._do_heartbeat = _noted_heartbeat
     GroupCoordinator.confirmed_at = 0.0
     GroupCoordinator._push_error_to_user = _rejoin_unless_permanent
