@@ -32,7 +32,7 @@ def patched():
 
 
 def partitions_on(cluster, app, spawn=None):
-    context = MagicMock(cluster=cluster)
+    context = MagicMock(cluster=cluster, router=None)
     with patch("streamdbn.worker.partitions.TopicGuard"):
         return Partitions(context, app, MagicMock(), spawn)
 
