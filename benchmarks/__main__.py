@@ -115,6 +115,24 @@ def run_million(directory, seed):
     pages.fill(PAGE, "million", table(headings, rows))
 
 
+def run_mature(directory, seed):
+    rows = []
+    for entities, slices in [(100_000, 270), (1_000_000, 40)]:
+        with Broker(directory / str(entities)) as broker:
+            found = scale.full_journals(broker, directory, seed, entities, slices)
+        rows.append(
+            [
+                f"{entities:,} x {slices}",
+                f"{found['cpu_us']:.1f}",
+                f"{found['peak_bytes'] / 1e9:.2f} GB",
+                f"{found['recovery_seconds']:.1f} s",
+                f"{found['journal_bytes']:,.0f}",
+            ]
+        )
+    headings = ["Entities x slices", "CPU µs a record", "Peak memory", "Recovery", "Journal, bytes an entity"]
+    pages.fill(PAGE, "mature", table(headings, rows))
+
+
 def run_backlog(directory, seed):
     found = on_kafka(scale.long_backlog, directory, seed)
     rows = [

@@ -23,7 +23,7 @@ from streamdbn.worker.shard import Shard
 from streamdbn.worker.transactions import Transactions
 
 # Once caught up, a worker fetches and commits once a cycle. A record waits for half of one, on average.
-_USUAL_CYCLE_SECONDS = 0.032
+_USUAL_CYCLE_SECONDS = 0.04
 # The brokers write a marker to each partition of a transaction, so with very many a cycle is longer.
 _CYCLE_SECONDS_A_PARTITION = 0.0008
 _LEAST_REST = 0.5  # of a cycle, between two commits. With none, they would fill the event loop

@@ -209,7 +209,8 @@ class Shard:
     def can_hold(self, span: Span) -> bool:
         """Whether its records need nothing but the operator. A commit cannot wait for the journal."""
         plain = not (self._rest or self._rebuild or self._misplaced or self.operator.tracker.pending)
-        return plain and span.start == self.position and self.operator.store.pages.restored
+        allowed = len(self.held) + span.end - span.start <= self.transactions.allowance.records
+        return plain and allowed and span.start == self.position and self.operator.store.pages.restored
 
     def hold(self, records: list[Any], until: int) -> None:
         self.held += records

@@ -25,7 +25,7 @@ async def hold_trickles(
     """Takes out of `spans` those that can be held. A commit cannot wait for a slow batch or the schema registry."""
     if context.processor.compiled.config.reads_avro:
         return
-    room = min(context.pacer.size, context.allowance.records) - sum(len(shard.held) for shard in shards.values())
+    room = context.pacer.size - sum(len(shard.held) for shard in shards.values())
     trickles = {}
     for partition, span in spans.items():
         shard = shards.get(partition)

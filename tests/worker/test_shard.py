@@ -172,3 +172,17 @@ def test_no_notice_of_a_rejection_is_sent_without_an_alert_of_silence():
     app.advance(6)
     assert len(app.rejections()) == 1
     assert app.records("app-rekeyed") == []
+
+
+def test_the_trickles_of_many_partitions_are_one_batch_though_together_they_exceed_a_partitions_allowance():
+    app = Driver(partitions=8)
+    app.run()
+    (worker,) = app.workers
+    worker.context.pacer.size = 1000
+    batches = []
+    worker.context.processor.observer = lambda trackers, outcome: batches.append((len(trackers), len(outcome.rows)))
+    for number in range(600):
+        app.send(f"p{number}", {"time": START, "temperature": 61})
+    app.step()
+    assert batches == [(8, 600)]
+    assert len(app.posteriors()) == 600
