@@ -14,7 +14,7 @@ from aiokafka import TopicPartition
 from streamdbn.operator.stream import microseconds
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka.outbox import Outbox
-from streamdbn.worker.kafka.spans import Span, as_messages, records_in
+from streamdbn.worker.kafka.spans import RecordList, Span, as_messages, records_in
 from streamdbn.worker.posteriors import add_posteriors
 from streamdbn.worker.shard import Shard
 
@@ -36,7 +36,9 @@ async def hold_trickles(
         keys = [record.key for records in trickles.values() for record in records]
         numbers = np.repeat([shard.source.partition for shard in trickles], list(map(len, trickles.values())))
         if not context.placement.expects(numbers, keys):
-            trickles = {shard: records for shard, records in trickles.items() if await shard.screen(records)}
+            for shard, records in list(trickles.items()):
+                if not await shard.screen(records):
+                    spans[shard.source] = spans[shard.source]._replace(batches=[RecordList(trickles.pop(shard))])
     for shard, records in trickles.items():
         shard.hold(records, spans.pop(shard.source).end)
 

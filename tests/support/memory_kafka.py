@@ -24,10 +24,17 @@ class Record(NamedTuple):
     headers: tuple
 
 
-class _Batch(list):
-    @property
-    def base_offset(self):
-        return self[0].offset
+class _Batch:
+    """Like aiokafka's, it can be read only once."""
+
+    def __init__(self, records):
+        self.base_offset = records[0].offset
+        self._records = records
+
+    def __iter__(self):
+        assert self._records is not None
+        records, self._records = self._records, None
+        return iter(records)
 
 
 class MemoryKafka:

@@ -3,10 +3,10 @@ import random
 import pytest
 from aiokafka import TopicPartition
 
-from streamdbn.worker.kafka.spans import Span, records_in
+from streamdbn.worker.kafka.spans import RecordList, Span, records_in
 from streamdbn.worker.rekeying import headers
 from streamdbn.worker.rekeying.sorting import Sorter
-from tests.support.memory_kafka import Record, _Batch
+from tests.support.memory_kafka import Record
 
 
 def random_log(choose):
@@ -41,7 +41,7 @@ def test_sorting_that_stops_after_any_record_goes_on_with_the_next(seed):
     sorter = Sorter(0)
     while position < end:
         stop = min(sorter.fetched + choose.randint(1, 60), end)
-        batch = _Batch(record for record in log if sorter.fetched <= record.offset < stop)
+        batch = RecordList(record for record in log if sorter.fetched <= record.offset < stop)
         span = sorter.sort(Span(sorter.fetched, stop, [batch] if batch else [], exhaustive=False))
         records = [record for part in records_in(span, position) for record in part]
         if records and choose.random() < 0.5:

@@ -18,8 +18,16 @@ class Span(NamedTuple):
 
     start: int
     end: int
-    batches: list[Any]  # of committed records, not yet unpacked; the first may begin before `start`
+    batches: list[Any]  # of committed records; the first may begin before `start`. aiokafka's can be read only once
     exhaustive: bool  # whether it reached the end of what can be read, which an open transaction may cut short
+
+
+class RecordList(list[Any]):
+    """A batch that has been read already. It must not be empty."""
+
+    @property
+    def base_offset(self) -> int:
+        return int(self[0].offset)
 
 
 def read_span(

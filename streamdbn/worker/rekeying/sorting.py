@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from streamdbn.worker.kafka.spans import Span, records_in
+from streamdbn.worker.kafka.spans import RecordList, Span, records_in
 from streamdbn.worker.rekeying import headers
 
 _RECORDS_IN_BATCH = 4096
@@ -27,12 +27,6 @@ class _Record(msgspec.Struct, gc=False):
     value: bytes | None
     timestamp: int
     headers: Any
-
-
-class _Batch(list[Any]):
-    @property
-    def base_offset(self) -> int:
-        return int(self[0].offset)
 
 
 class _Given(NamedTuple):
@@ -64,9 +58,9 @@ class Sorter:
             if self._offsets or headers.HELD in names or headers.RELEASE in names:
                 undisturbed = False
                 due = self._renumbered(self._due(records, [own[0] if own else _NO_HEADER for own in own_headers]))
-                batches += [_Batch(due[k : k + _RECORDS_IN_BATCH]) for k in range(0, len(due), _RECORDS_IN_BATCH)]
+                batches += [RecordList(due[k : k + _RECORDS_IN_BATCH]) for k in range(0, len(due), _RECORDS_IN_BATCH)]
             else:
-                batches.append(_Batch(records))
+                batches.append(RecordList(records))
         self.fetched = max(self.fetched, span.end)
         if batches and not undisturbed:
             self._given.append(_Given(self._sorted_end(), oldest))
