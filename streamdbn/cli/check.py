@@ -2,7 +2,6 @@
 
 import logging
 from collections import defaultdict
-from typing import Any
 
 from aiokafka import TopicPartition
 
@@ -17,7 +16,7 @@ from streamdbn.worker.changelog import read_positions, require_within
 from streamdbn.worker.continuity import Remedy
 from streamdbn.worker.kafka import topics
 from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, Cluster, in_words
-from streamdbn.worker.kafka.spans import as_messages
+from streamdbn.worker.kafka.record_columns import RecordColumns
 from streamdbn.worker.kafka.topics import Topics
 from streamdbn.worker.placement import REMEDY
 from streamdbn.worker.web.access import Access
@@ -75,32 +74,33 @@ async def _check_positions(cluster: Cluster, found: Topics) -> None:
         require_within(source, positions[source], held)
 
 
-async def _sample(cluster: Cluster, sources: list[TopicPartition]) -> dict[TopicPartition, list[Any]]:
+async def _sample(cluster: Cluster, sources: list[TopicPartition]) -> dict[TopicPartition, RecordColumns]:
     """The newest committed records of each partition."""
-    sample: dict[TopicPartition, list[Any]] = defaultdict(list)
+    sample = {}
     each = max(_SAMPLE // max(len(sources), 1), _FEWEST_PER_PARTITION)
     for source, held in zip(sources, await cluster.bounds(*sources, committed=True), strict=True):
-        async for records in cluster.read(source, held[-each:]):
-            sample[source] += records
+        if parts := [records async for records in cluster.read_columns(source, held[-each:])]:
+            sample[source] = RecordColumns.joined(parts)
     return sample
 
 
-def _show(processor: Processor, sample: dict[TopicPartition, list[Any]]) -> None:
+def _show(processor: Processor, sample: dict[TopicPartition, RecordColumns]) -> None:
     examples: dict[str, tuple[TopicPartition, Rejection]] = {}
     shown_one = False
     for source, records in sample.items():
-        output = Operator.of_partition(processor, {}).apply(as_messages(records))
+        messages = records.as_messages()
+        output = Operator.of_partition(processor, {}).apply(messages)
         for rejection in output.rejected:
             examples.setdefault(rejection.reason, (source, rejection))
         if output.blocks and not shown_one:
-            record = records[next(causes for causes in output.causes if len(causes))[0]]
+            first = next(causes for causes in output.causes if len(causes))[0]
             shown_one = True
             print(
-                f"\nThe record at {source.topic}[{source.partition}] offset {record.offset}, with the key "
-                f"{shown(record.key)}:"
+                f"\nThe record at {source.topic}[{source.partition}] offset {records.offsets[first]}, with the key "
+                f"{shown(records.keys.tolist()[first])}:"
             )
             print(
-                f"  {record.value[:_SHOWN_BYTES]!r}\ngives, with no history before it:\n  "
+                f"  {messages.values[first][:_SHOWN_BYTES]!r}\ngives, with no history before it:\n  "
                 f"{output.blocks[0].records()[0].decode()}\n"
             )
     counts = processor.counts
@@ -116,10 +116,10 @@ def _show(processor: Processor, sample: dict[TopicPartition, list[Any]]) -> None
     processor.warn_of_overwriting()
 
 
-def _warn_of_split_keys(sample: dict[TopicPartition, list[Any]]) -> None:
+def _warn_of_split_keys(sample: dict[TopicPartition, RecordColumns]) -> None:
     homes = defaultdict(set)
     for source, records in sample.items():
-        for key in filter(None, {record.key for record in records}):
+        for key in filter(None, set(records.keys.tolist())):
             homes[key].add(source.partition)
     if split := [key for key, partitions in homes.items() if len(partitions) > 1]:
         log.warning(

@@ -117,5 +117,5 @@ async def _read_output(config: Config, board: Board) -> None:
         # An alert is committed with its posterior, but may come in a later fetch.
         while (fetched := await reader.getmany(timeout_ms=500)) or not board.complete:
             for partition, (span,) in fetched.items():
-                for record in chain.from_iterable(records_in(span, span.start)):
+                for record in chain.from_iterable(records_in(span)):
                     takers[partition.topic](msgspec.json.decode(record.value))

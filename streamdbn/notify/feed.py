@@ -83,7 +83,7 @@ class Feed:
         """Waits for up to a second."""
         events = []
         for partition, (span,) in (await self._consumer.getmany(timeout_ms=1000)).items():
-            for records in records_in(span, span.start):
+            for records in records_in(span):
                 for record in records:
                     if event := read_event(partition, record):
                         events.append(event)

@@ -45,8 +45,8 @@ def decode_positions(data: bytes) -> dict[TopicPartition, int]:
 
 async def read_changelog(cluster: Cluster, partition: TopicPartition, offsets: range) -> Contents:
     entries = Replayed()
-    async for keys, values in cluster.read_columns(partition, offsets):
-        entries.take(keys, values)
+    async for records in cluster.read_columns(partition, offsets):
+        entries.take(records.keys, records.values)
     positions = decode_positions(entries.reserved.pop(POSITIONS, b"[]"))
     manifest = entries.reserved.pop(MANIFEST, None)
     return Contents(entries, positions, manifest)
@@ -54,8 +54,8 @@ async def read_changelog(cluster: Cluster, partition: TopicPartition, offsets: r
 
 async def read_journal(cluster: Cluster, partition: TopicPartition, offsets: range, pages: PageStore) -> None:
     """Into pages that have begun restoring."""
-    async for records in cluster.read(partition, offsets):
-        pages.restore((record.key, record.value) for record in records)
+    async for records in cluster.read_columns(partition, offsets):
+        pages.restore(zip(records.keys.tolist(), records.values.tolist(), strict=True))
         await asyncio.sleep(0)  # live records come first
     pages.end_restoring()
 

@@ -3,15 +3,18 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from streamdbn.inference.gaps import leap_cost
 from streamdbn.native.lanes import WIDE
 from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.worker.allowance import Allowance
+from streamdbn.worker.kafka.record_columns import RecordColumns
 
 _TURN_SECONDS = 0.1
 _MOST_RECORDS = 8192
+
+Items = TypeVar("Items", list[Any], RecordColumns)
 
 
 class Pacer:
@@ -28,7 +31,7 @@ class Pacer:
             yield part
             await self.end_turn(len(part), time.monotonic() - began)
 
-    def parts(self, lists: Iterable[list[Any]], allowance: Allowance | None = None) -> Iterator[list[Any]]:
+    def parts(self, lists: Iterable[Items], allowance: Allowance | None = None) -> Iterator[Items]:
         """The records in parts that take about a turn each."""
         for records in lists:
             start = 0

@@ -10,8 +10,7 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 from aiokafka import TopicPartition
 
@@ -25,7 +24,9 @@ from streamdbn.worker.census import Arrival, Census
 from streamdbn.worker.changelog import read_changelog, read_positions
 from streamdbn.worker.clock import Clock
 from streamdbn.worker.kafka.cluster import KAFKA_ERRORS, Cluster, in_words
+from streamdbn.worker.kafka.framing import Values
 from streamdbn.worker.kafka.partitioners import Partitioner, partitions_of
+from streamdbn.worker.kafka.record_columns import RecordColumns
 from streamdbn.worker.manifest import Manifest
 from streamdbn.worker.registry_retry import RegistryRetry
 
@@ -98,11 +99,11 @@ class Placement:
                     self._take_notes(record.key for record in records)
             await asyncio.sleep(1)
 
-    def expects(self, partitions: Ints, keys: Sequence[bytes | None]) -> bool:
+    def expects(self, partitions: Ints, keys: Values) -> bool:
         """Whether these keys, each in its partition, are known to be in place and have nothing to teach."""
         return bool(self._possible) and all(self._explains(each, partitions, keys) for each in self._possible)
 
-    async def learn(self, partition: int, keys: Sequence[bytes | None]) -> None:
+    async def learn(self, partition: int, keys: Values) -> None:
         """Rules out the partitioners that would not have put these keys in this partition."""
         wrong = [each for each in self._possible if not self._explains(each, partition, keys)]
         if not wrong:
@@ -114,13 +115,12 @@ class Placement:
         )
         await self._read_notes()
 
-    async def screen(self, partition: int, store: EntityStore, records: list[Any]) -> dict[int, Rejection]:
+    async def screen(self, partition: int, store: EntityStore, records: RecordColumns) -> dict[int, Rejection]:
         """By offset, the records whose entity has its history in another partition. Waits out a broker that is down."""
-        keys = [record.key for record in records]
         while True:
             try:
-                await self.learn(partition, keys)
-                homes = {} if self._possible else await self._homes_elsewhere(partition, store, keys, records)
+                await self.learn(partition, records.keys)
+                homes = {} if self._possible else await self._homes_elsewhere(partition, store, records)
                 break
             except KAFKA_ERRORS as error:
                 log.warning("Cannot look for partition %d's new entities yet: %s", partition, in_words(error))
@@ -128,9 +128,14 @@ class Placement:
                 await self._cluster.wait_until_up()
         if not homes:
             return {}
-        return {each.offset: self._rejection(each, partition, homes[each.key]) for each in records if each.key in homes}
+        found = zip(records.offsets.tolist(), records.keys.tolist(), records.values.tolist(), strict=True)
+        return {
+            offset: Rejection(MISPLACED, self._explanation(key, partition, homes[key]), offset, key, value or b"")
+            for offset, key, value in found
+            if key in homes
+        }
 
-    def _explains(self, partitioner: Partitioner, partition: int | Ints, keys: Sequence[bytes | None]) -> bool:
+    def _explains(self, partitioner: Partitioner, partition: int | Ints, keys: Values) -> bool:
         chosen = partitions_of(keys, partitioner, self._manifest.partitions)
         return bool(((chosen == partition) | (chosen < 0)).all())
 
@@ -144,9 +149,8 @@ class Placement:
         self._possible = {each for each in self._possible if _note(each, generation) not in noted}
         self._former = {each for each in self._former if _note(each, generation - 1) not in noted}
 
-    async def _homes_elsewhere(
-        self, partition: int, store: EntityStore, keys: list[Any], records: list[Any]
-    ) -> dict[bytes, int]:
+    async def _homes_elsewhere(self, partition: int, store: EntityStore, records: RecordColumns) -> dict[bytes, int]:
+        keys = records.keys.tolist()
         names = await self._registry.call(lambda: self._entity_names(keys))
         absent = set(store.rows.absent(list(names.values())))
         strangers = [key for key, name in names.items() if name in absent]
@@ -162,7 +166,7 @@ class Placement:
         return {key: home for key in strangers if (home := self._homes[partition, key]) is not None}
 
     async def _look_elsewhere(
-        self, partition: int, names: dict[bytes, str], records: list[Any]
+        self, partition: int, names: dict[bytes, str], records: RecordColumns
     ) -> dict[bytes, int | None]:
         """An entity that has no row anywhere belongs where it arrived first.
 
@@ -174,7 +178,7 @@ class Placement:
         for partitioner in self._former:
             for key, place in zip(keys, partitions_of(keys, partitioner, self._manifest.partitions), strict=True):
                 expected[key].add(int(place))
-        timestamps = {record.key: record.timestamp for record in reversed(records)}
+        timestamps = dict(zip(reversed(records.keys.tolist()), reversed(records.timestamps.tolist()), strict=True))
         arrivals = {key: Arrival(partition not in expected[key], timestamps[key], partition) for key in keys}
         outdone_later = self._former and any(arrival.unexpected for arrival in arrivals.values())
         until = math.inf if outdone_later else max(timestamps[key] for key in keys)
@@ -191,15 +195,15 @@ class Placement:
                     names[key] = plain.decode()
         return names
 
-    def _rejection(self, record: Any, partition: int, home: int) -> Rejection:
+    def _explanation(self, key: bytes, partition: int, home: int) -> str:
         message = (
-            f"The key {shown(record.key.decode(errors='replace'))} came in partition {partition}, but its history is "
+            f"The key {shown(key.decode(errors='replace'))} came in partition {partition}, but its history is "
             f"in partition {home}: its producer has changed partitioner, or partitions were added. {REMEDY}"
         )
         if not self._reported:
             self._reported = True
             log.error("%s Such records go to %s.", message, self._cluster.settings.rejected_topic)
-        return Rejection(MISPLACED, message, record.offset, record.key, record.value or b"")
+        return message
 
 
 def _note(partitioner: Partitioner, generation: int) -> bytes:

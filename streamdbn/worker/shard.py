@@ -3,11 +3,9 @@
 import asyncio
 import logging
 import time
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,7 +21,8 @@ from streamdbn.worker.changelog import MANIFEST, believed, read_changelog, read_
 from streamdbn.worker.clock import EndWatch
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka.producer import Tail
-from streamdbn.worker.kafka.spans import Span, as_messages, records_in
+from streamdbn.worker.kafka.record_columns import NO_RECORDS, RecordColumns
+from streamdbn.worker.kafka.spans import Span, columns_in
 from streamdbn.worker.manifest import decode_manifest
 from streamdbn.worker.posteriors import add_posteriors
 from streamdbn.worker.rebuild import Goal, Rebuild, watermark_in
@@ -42,7 +41,7 @@ class _Rest(NamedTuple):
     """What is still to be applied of a span."""
 
     span: Span
-    parts: Iterator[list[Any]]
+    parts: Iterator[RecordColumns]
 
 
 class Shard:
@@ -54,7 +53,7 @@ class Shard:
         self.source = source
         self.transactions = transactions
         self.operator = operator
-        self.held: list[Any] = []  # records that wait for the next commit
+        self.held = NO_RECORDS  # records that wait for the next commit
         self.share: Share | None = None  # if the input is re-keyed
         self._context = context
         self._kafka = context.cluster.settings
@@ -178,7 +177,7 @@ class Shard:
     async def apply(self, span: Span) -> None:
         """As much of it as the next transaction has room for. The span starts at or before the position."""
         self._apply_held()
-        self._rest = _Rest(span, self._pacer.parts(records_in(span, self.position), self.transactions.allowance))
+        self._rest = _Rest(span, self._pacer.parts(columns_in(span, self.position), self.transactions.allowance))
         await self.apply_rest()
 
     async def apply_rest(self) -> None:
@@ -200,7 +199,7 @@ class Shard:
         self._rest = None
         self.transactions.advance(self.source, max(self.position, span.end), urgent=span.exhaustive)
 
-    async def screen(self, records: list[Any]) -> bool:
+    async def screen(self, records: RecordColumns) -> bool:
         """Notes those that are misplaced. Says whether none is waiting to be rejected."""
         if placement := self._context.placement:
             self._misplaced.update(await placement.screen(self.source.partition, self.operator.store, records))
@@ -212,17 +211,17 @@ class Shard:
         allowed = len(self.held) + span.end - span.start <= self.transactions.allowance.records
         return plain and allowed and span.start == self.position and self.operator.store.pages.restored
 
-    def hold(self, records: list[Any], until: int) -> None:
-        self.held += records
+    def hold(self, records: RecordColumns, until: int) -> None:
+        self.held = RecordColumns.joined([self.held, records])
         self._held_until = until
         self.transactions.hasten()
 
     def release_held(self) -> None:
         """Call once they have been applied."""
         if self._held_until:
-            input_time = self.held[0].timestamp if self.held else None
+            input_time = self.held.timestamp_of(0) if self.held else None
             self.transactions.advance(self.source, self._held_until, urgent=True, input_time=input_time)
-            self.held = []
+            self.held = NO_RECORDS
             self._held_until = 0
 
     def _apply_held(self) -> None:
@@ -256,35 +255,43 @@ class Shard:
             left = counted(self.left_to_rebuild, "offset")
             log.info("Partition %d is being rebuilt: %s to go.", self.source.partition, left)
 
-    def _apply_unless_ended(self, records: list[Any]) -> None:
+    def _apply_unless_ended(self, records: RecordColumns) -> None:
         if self.transactions.ended:
             return
         if self._rebuild:
-            published = bisect_left(records, self._rebuild.goal.until, key=attrgetter("offset"))
+            published = int(records.offsets.searchsorted(self._rebuild.goal.until))
             self._apply_again(records[:published])
             records = records[published:]
             if not records:
                 return
             self._finish_rebuild()
-        own = [record for record in records if record.offset not in self._misplaced] if self._misplaced else records
+        own, misplaced = self._take_misplaced(records)
         if own:
-            messages = as_messages(own)
-            output = self.operator.apply(messages, self._context.clock.unix())
-            self._add_output(output, own, messages.keys or [])
-        if len(own) < len(records):
-            self._reject_misplaced(records)
-        self.transactions.advance(self.source, records[-1].offset + 1, urgent=False, input_time=records[0].timestamp)
+            self._add_output(self.operator.apply(own.as_messages(), self._context.clock.unix()), own)
+        if misplaced:
+            self._reject_misplaced(records, misplaced)
+        end = records.offsets.item(-1) + 1
+        self.transactions.advance(self.source, end, urgent=False, input_time=records.timestamp_of(0))
 
-    def _apply_again(self, records: list[Any]) -> None:
+    def _apply_again(self, records: RecordColumns) -> None:
         """Records whose results have been published. Their rejections are not counted a second time."""
         if not records:
             return
-        if own := [record for record in records if not self._misplaced.pop(record.offset, None)]:
+        own, _ = self._take_misplaced(records)
+        if own:
             processor = self._context.processor
             reasons = processor.reasons.copy()
-            self._add_output(self.operator.apply(as_messages(own), self._context.clock.unix()))
+            self._add_output(self.operator.apply(own.as_messages(), self._context.clock.unix()))
             processor.reasons = reasons
-        self.transactions.advance(self.source, records[-1].offset + 1, urgent=False)
+        self.transactions.advance(self.source, records.offsets.item(-1) + 1, urgent=False)
+
+    def _take_misplaced(self, records: RecordColumns) -> tuple[RecordColumns, list[Rejection]]:
+        """Gives the other records, and the rejections of those."""
+        if not self._misplaced:
+            return records, []
+        offsets = records.offsets.tolist()
+        own = records.select([index for index, offset in enumerate(offsets) if offset not in self._misplaced])
+        return own, [self._misplaced.pop(offset) for offset in offsets if offset in self._misplaced]
 
     def _finish_rebuild(self) -> None:
         rebuild = self._rebuild
@@ -297,20 +304,19 @@ class Shard:
         how = "has been rebuilt" if rebuild.goal.until else "starts from its backfilled past"
         log.info("Partition %d %s, with %s.", self.source.partition, how, counted(len(differing), "alert event"))
 
-    def _reject_misplaced(self, records: list[Any]) -> None:
-        rejected = [self._misplaced.pop(record.offset) for record in records if record.offset in self._misplaced]
+    def _reject_misplaced(self, records: RecordColumns, rejected: list[Rejection]) -> None:
         self._context.processor.counts.update(records=len(rejected))
         self._context.processor.reasons.update(rejection.reason for rejection in rejected)
         self._add_rejections(records, Output(rejected=rejected))
 
-    def _add_output(self, output: Output, records: Sequence[Any] = (), keys: Sequence[Any] = ()) -> None:
+    def _add_output(self, output: Output, records: RecordColumns = NO_RECORDS) -> None:
         if self._rebuild:
             self._rebuild.withhold(output)
             return
-        add_posteriors(self._context, self.transactions.outbox, self.source.partition, keys, output)
+        add_posteriors(self._context, self.transactions.outbox, self.source.partition, records.keys, output)
         self.add_notices(output, records)
 
-    def add_notices(self, output: Output, records: Sequence[Any]) -> None:
+    def add_notices(self, output: Output, records: RecordColumns) -> None:
         """The rejections and alert events that have come of these records."""
         self._add_rejections(records, output)
         entities = [event.entity.encode() for event in output.events]
@@ -321,16 +327,18 @@ class Shard:
         if events and self._kafka.alerts_topic in self._context.topics:
             self.transactions.add(self._kafka.alerts_topic, entities, events)
 
-    def _add_rejections(self, records: Sequence[Any], output: Output) -> None:
+    def _add_rejections(self, records: RecordColumns, output: Output) -> None:
         if not output.rejected:
             return
-        rekeyed = {record.offset: record for record in records} if self._context.router else {}
+        rekeyed = records.offsets.tolist() if self._context.router else []
+        indices = {offset: index for index, offset in enumerate(rekeyed)}
         here = self.source._asdict()
         inputs = [*self._kafka.inputs, *self._context.manifest.topic_ids]
 
         def source_of(rejection: Rejection) -> dict[str, Any]:
-            known = rejection.position in rekeyed and not rejection.withdrawn
-            return (known and origin_of(rekeyed[rejection.position], inputs)) or here | {"offset": rejection.position}
+            known = rejection.position in indices and not rejection.withdrawn
+            origin = origin_of(records.headers_of(indices[rejection.position]), inputs) if known else None
+            return origin or here | {"offset": rejection.position}
 
         self.transactions.reject(output.rejected, map(source_of, output.rejected))
 

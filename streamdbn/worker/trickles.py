@@ -6,7 +6,6 @@ those of all the partitions are one batch.
 
 import time
 from collections.abc import Mapping, Sequence
-from itertools import chain
 
 import numpy as np
 from aiokafka import TopicPartition
@@ -14,7 +13,8 @@ from aiokafka import TopicPartition
 from streamdbn.operator.stream import microseconds
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka.outbox import Outbox
-from streamdbn.worker.kafka.spans import RecordList, Span, as_messages, records_in
+from streamdbn.worker.kafka.record_columns import RecordColumns
+from streamdbn.worker.kafka.spans import Span, columns_of_each
 from streamdbn.worker.posteriors import add_posteriors
 from streamdbn.worker.shard import Shard
 
@@ -26,19 +26,20 @@ async def hold_trickles(
     if context.processor.compiled.config.reads_avro:
         return
     room = context.pacer.size - sum(len(shard.held) for shard in shards.values())
-    trickles = {}
+    chosen = {}
     for partition, span in spans.items():
         shard = shards.get(partition)
         if shard and span.exhaustive and span.end - span.start <= room and shard.can_hold(span):
             room -= span.end - span.start
-            trickles[shard] = list(chain.from_iterable(records_in(span, span.start)))
+            chosen[shard] = span
+    trickles = dict(zip(chosen, columns_of_each(list(chosen.values())), strict=True))
     if trickles and context.placement:
-        keys = [record.key for records in trickles.values() for record in records]
+        keys = RecordColumns.joined(list(trickles.values())).keys
         numbers = np.repeat([shard.source.partition for shard in trickles], list(map(len, trickles.values())))
         if not context.placement.expects(numbers, keys):
             for shard, records in list(trickles.items()):
                 if not await shard.screen(records):
-                    spans[shard.source] = spans[shard.source]._replace(batches=[RecordList(trickles.pop(shard))])
+                    del trickles[shard]
     for shard, records in trickles.items():
         shard.hold(records, spans.pop(shard.source).end)
 
@@ -48,12 +49,13 @@ def apply_trickles(context: Context, shards: Sequence[Shard], outbox: Outbox) ->
     if holding := [shard for shard in shards if shard.held]:
         began = time.monotonic()
         sizes = [len(shard.held) for shard in holding]
-        messages = as_messages([record for shard in holding for record in shard.held])
+        records = RecordColumns.joined([shard.held for shard in holding])
+        messages = records.as_messages()
         trackers = [shard.operator.tracker for shard in holding]
         output = context.processor.process_together(trackers, sizes, messages, microseconds(context.clock.unix()))
         if output.parts:
             numbers = np.array([shard.source.partition for shard in holding])
-            add_posteriors(context, outbox, numbers[np.concatenate(output.owners)], messages.keys or [], output)
+            add_posteriors(context, outbox, numbers[np.concatenate(output.owners)], records.keys, output)
         for owner, notices in output.notices_by_owner().items():
             holding[owner].add_notices(notices, holding[owner].held)
         context.pacer.note(sum(sizes), time.monotonic() - began)

@@ -4,13 +4,14 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from aiokafka import TopicPartition
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 
 from streamdbn.worker.kafka.batches import Author
 from streamdbn.worker.kafka.fetching import Fetcher
 from streamdbn.worker.kafka.spans import Span
 from streamdbn.worker.kafka.topics import Topic
-from streamdbn.worker.kafka.unframing import columns_of
+from streamdbn.worker.kafka.unframing import batches_in, unframe
 
 _MESSAGE_BYTES = 1_048_588
 _FETCHED_RECORDS = 2500
@@ -24,17 +25,15 @@ class Record(NamedTuple):
     headers: tuple
 
 
-class _Batch:
-    """Like aiokafka's, it can be read only once."""
-
-    def __init__(self, records):
-        self.base_offset = records[0].offset
-        self._records = records
-
-    def __iter__(self):
-        assert self._records is not None
-        records, self._records = self._records, None
-        return iter(records)
+def as_batches(records):
+    """Framed by aiokafka, as a fetch would bring them."""
+    if not records:
+        return []
+    base = records[0].offset
+    builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 1 << 30)
+    for record in records:
+        builder.append(record.offset - base, record.timestamp, record.key, record.value, list(record.headers))
+    return list(batches_in(TopicPartition("memory", 0), base.to_bytes(8) + builder.build()[8:]))
 
 
 class MemoryKafka:
@@ -67,7 +66,7 @@ class MemoryKafka:
         end = min(stable, position + _FETCHED_RECORDS)
         if position >= end:
             return None
-        return Span(position, end, [_Batch(self.logs[partition][position:end])], exhaustive=end == stable)
+        return Span(position, end, as_batches(self.logs[partition][position:end]), exhaustive=end == stable)
 
     async def describe(self, wanted):
         return {name: self.topics[name] for name in wanted if name in self.topics}
@@ -81,7 +80,7 @@ class MemoryKafka:
 
     async def read_columns(self, partition, offsets):
         async for records in self.read(partition, offsets):
-            yield columns_of(records)
+            yield unframe(as_batches(records))
 
     async def write(self, topic, entries):
         for key, value in entries.items():

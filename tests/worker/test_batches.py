@@ -86,18 +86,18 @@ def test_one_call_sends_each_message_to_its_own_partition_in_order():
 
 def test_a_marker_that_compaction_has_emptied_is_passed_over():
     # A transactional control batch at offset 0 with no record, then a batch of two records at offset 1.
-    marker = struct.pack(">qiibIhiqqqhii", 0, 49, 0, 2, 0, 0x30, 0, 0, 0, 7, 0, -1, 0)
+    marker = struct.pack(">qiibIhiqqqhii", 0, 49, 0, 2, 0, 0x30, 0, 0, 0, 9, 0, -1, 0)
     (batch,) = built(([b"a", b"b"], [b"1", None]))
-    span = read_span(PARTITION, MemoryRecords(marker + at_offset(1, batch)), 0, 3, None)
+    span = read_span(PARTITION, marker + at_offset(1, batch), 2, 3, [(9, 0)])
     assert (span.end, span.exhaustive) == (3, True)
-    found = [(record.offset, record.key, record.value) for records in records_in(span, 2) for record in records]
+    found = [(record.offset, record.key, record.value) for records in records_in(span) for record in records]
     assert found == [(2, b"b", None)]
 
 
 def test_a_batch_that_fails_its_checksum_is_named():
     (batch,) = built(([b"a"], [b"1"]))
     with pytest.raises(errors.CorruptRecordException, match=r"topic\[0\] fails its checksum at offset 5"):
-        read_span(PARTITION, MemoryRecords(at_offset(5, batch)[:-2] + b"2\0"), 5, 6, None)
+        read_span(PARTITION, at_offset(5, batch)[:-2] + b"2\0", 5, 6, None)
 
 
 def draw(kind, generator):

@@ -16,7 +16,6 @@ from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.fetcher import FetchResult, PartitionRecords
 from aiokafka.errors import KafkaConnectionError
 from aiokafka.protocol.metadata import MetadataRequest
-from aiokafka.record.memory_records import MemoryRecords
 
 from streamdbn.errors import BrokerError
 from streamdbn.worker.kafka import hooks, patches
@@ -52,7 +51,7 @@ assert FetchResult.getall is not stock
 
 def test_fetched_bytes_are_freed_without_the_cycle_collector():
     state = SimpleNamespace(position=0, paused=False, lso=0, consumed_to=lambda offset: None)
-    source = PartitionRecords(PARTITION, MemoryRecords(b""), [], 0, None, patches.as_spans, True, 1)
+    source = PartitionRecords(PARTITION, patches.Fetched(b""), [], 0, None, patches.as_spans, True, 1)
     assignment = SimpleNamespace(active=True, state_value=lambda partition: state)
     result = FetchResult(PARTITION, assignment=assignment, partition_records=source, backoff=0)
     alive = weakref.ref(source)

@@ -3,10 +3,16 @@ import random
 import pytest
 from aiokafka import TopicPartition
 
-from streamdbn.worker.kafka.spans import RecordList, Span, records_in
+from streamdbn.worker.kafka.record_columns import RecordColumns
+from streamdbn.worker.kafka.spans import Span, columns_in
 from streamdbn.worker.rekeying import headers
 from streamdbn.worker.rekeying.sorting import Sorter
-from tests.support.memory_kafka import Record
+from tests.support.memory_kafka import Record, as_batches
+
+
+def headers_of(header, choose):
+    """A free record may have been written by somebody else."""
+    return choose.choice([(header,), (), (("a", None), ("b", b""))]) if header[0] == headers.FREE else (header,)
 
 
 def random_log(choose):
@@ -27,7 +33,7 @@ def random_log(choose):
             due += [each for own, each in sorted(held) if own <= rank]
             held = [(own, each) for own, each in held if own > rank]
             header = (headers.RELEASE, headers.encode_level(rank))
-        log.append(Record(offset, b"p7", offset, 0, (header,)))
+        log.append(Record(offset, b"p7", b"%d" % offset, 0, headers_of(header, choose)))
     return log, due
 
 
@@ -41,14 +47,15 @@ def test_sorting_that_stops_after_any_record_goes_on_with_the_next(seed):
     sorter = Sorter(0)
     while position < end:
         stop = min(sorter.fetched + choose.randint(1, 60), end)
-        batch = RecordList(record for record in log if sorter.fetched <= record.offset < stop)
-        span = sorter.sort(Span(sorter.fetched, stop, [batch] if batch else [], exhaustive=False))
-        records = [record for part in records_in(span, position) for record in part]
+        batches = as_batches([record for record in log if sorter.fetched <= record.offset < stop])
+        span = sorter.sort(Span(sorter.fetched, stop, batches, exhaustive=False))
+        given = RecordColumns.joined(list(columns_in(span, position)))
+        records = list(zip(given.offsets.tolist(), given.values.tolist(), strict=True))
         if records and choose.random() < 0.5:
             records = records[: choose.randint(1, len(records))]
-            position = records[-1].offset + 1
+            position = records[-1][0] + 1
             sorter = Sorter(sorter.restart_for(position))
         else:
             position = max(position, span.end)
-        applied += [record.value for record in records]
+        applied += [int(value) for _, value in records]
     assert applied == due

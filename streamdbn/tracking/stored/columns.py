@@ -3,16 +3,23 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from streamdbn.arrays import Bytes, Ints
-from streamdbn.native.jit import inline, viewing
+from streamdbn.native.jit import entry, inline, viewing
 from streamdbn.native.lanes import pointer, shift
 
 NULL = -1  # in place of a length
+
+# MessagePack's tags. Each but the last has a count of four bytes after it.
+_ARRAY = 0xDD
+_BINARY = 0xC6
+_NIL = 0xC0
+_TAG_AND_COUNT = 5
 
 
 class Column(NamedTuple):
@@ -47,10 +54,12 @@ class Column(NamedTuple):
         return Column(self.text, self.starts[chosen], self.lengths[chosen])
 
     def tolist(self) -> list[Any]:
-        """Bytes, and None for a null."""
-        text = self.text.data
-        places = zip(self.starts.tolist(), self.lengths.tolist(), strict=True)
-        return [None if length == NULL else text[start : start + length].tobytes() for start, length in places]
+        """Bytes, and None for a null. msgspec makes them several times as fast as slicing in Python does."""
+        count = len(self.lengths)
+        packed = np.empty(_TAG_AND_COUNT * (count + 1) + self.lengths.sum(), np.uint8)
+        size = _as_message_pack(self, packed)
+        items: list[Any] = msgspec.msgpack.decode(packed.data[:size])
+        return items
 
 
 @viewing
@@ -75,3 +84,25 @@ def move_bytes(typing: Any, source: Any, target: Any, count: Any) -> Any:
 def copy_bytes(source: Bytes, target: Bytes, at: int) -> int:
     move_bytes(pointer(source), shift(pointer(target), at), len(source))
     return at + len(source)
+
+
+@inline
+def _put_tag(tag: int, count: int, out: Bytes, at: int) -> int:
+    out[at] = tag
+    for place in range(1, _TAG_AND_COUNT):
+        out[at + place] = count >> 8 * (_TAG_AND_COUNT - 1 - place) & 0xFF
+    return at + _TAG_AND_COUNT
+
+
+@entry
+def _as_message_pack(column: Column, out: Bytes) -> int:
+    """Returns its size."""
+    at = _put_tag(_ARRAY, len(column.lengths), out, 0)
+    for index in range(len(column.lengths)):
+        if column.lengths[index] == NULL:
+            out[at] = _NIL
+            at += 1
+        else:
+            at = _put_tag(_BINARY, column.lengths[index], out, at)
+            at = copy_bytes(item_of(column, index), out, at)
+    return at

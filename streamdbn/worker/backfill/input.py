@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any
 
 import numpy as np
 from aiokafka import TopicPartition
@@ -17,7 +16,7 @@ from streamdbn.tracking.compiled import CompiledModel
 from streamdbn.tracking.state import Batch
 from streamdbn.worker.kafka.cluster import Cluster
 from streamdbn.worker.kafka.partitioners import Partitioner, partitions_of
-from streamdbn.worker.kafka.spans import as_messages
+from streamdbn.worker.kafka.record_columns import RecordColumns
 from streamdbn.worker.registry_retry import RegistryRetry
 
 _SURVEYED_RECORDS = 1_000_000
@@ -93,17 +92,16 @@ class InputReader:
         """The partition of each entity in the newest records."""
         seen = {}
         for source, held in zip(sources, await self._cluster.bounds(*sources, committed=True), strict=True):
-            newest = {}
-            async for records in self._cluster.read(source, held[-(_SURVEYED_RECORDS // len(sources)) :]):
-                newest.update({record.key: record for record in records})
-            for _, decoded in await self._decode(sorted(newest.values(), key=lambda record: record.offset)):
-                seen.update({entity.encode(): source.partition for entity in decoded.entities if entity})
+            async for records in self._cluster.read_columns(source, held[-(_SURVEYED_RECORDS // len(sources)) :]):
+                newest = {key: index for index, key in enumerate(records.keys.tolist())}
+                for _, decoded in await self._decode(records.select(sorted(newest.values()))):
+                    seen.update({entity.encode(): source.partition for entity in decoded.entities if entity})
         return seen
 
     async def end_of_overlap(self, source: TopicPartition, offsets: range, history: Ints) -> int:
         """The offset after the first messages, for as long as the history has all their usable records."""
         end = offsets.start
-        async with aclosing(self._cluster.read(source, offsets)) as parts:
+        async with aclosing(self._cluster.read_columns(source, offsets)) as parts:
             async for records in parts:
                 for positions, decoded in await self._decode(records):
                     usable = np.ones(len(positions), bool)
@@ -116,12 +114,12 @@ class InputReader:
                         end = int(positions[usable][-1]) + 1
         return end
 
-    async def _decode(self, records: list[Any]) -> list[tuple[Ints, Decoded]]:
+    async def _decode(self, records: RecordColumns) -> list[tuple[Ints, Decoded]]:
         """In parts, each with the offsets of its records' messages."""
         return await self._registry.call(lambda: list(self._parts(records))) if records else []
 
-    def _parts(self, records: list[Any]) -> Iterator[tuple[Ints, Decoded]]:
-        messages = as_messages(records)
+    def _parts(self, records: RecordColumns) -> Iterator[tuple[Ints, Decoded]]:
+        messages = records.as_messages()
         unpacked = self._intake.unpack(messages)
         for start, decoded in self._intake.decode(unpacked, time.time_ns() // 1000, self._most):
             yield messages.positions[unpacked.origins[start : start + len(decoded.entities)]], decoded

@@ -18,15 +18,14 @@ from aiokafka.protocol.metadata import MetadataRequest
 from streamdbn.config import Config
 from streamdbn.errors import ConfigError
 from streamdbn.limits import MIB
-from streamdbn.tracking.stored.columns import Column
 from streamdbn.worker.kafka import clients, connections, patches, topics
 from streamdbn.worker.kafka.connections import first_answer
 from streamdbn.worker.kafka.fetching import FETCH_BYTES, PARTITION_BYTES
 from streamdbn.worker.kafka.metadata import read_topics
+from streamdbn.worker.kafka.record_columns import RecordColumns
 from streamdbn.worker.kafka.security import NoTokenError, refuse_clear_secret, security_options
 from streamdbn.worker.kafka.sending import Sender
-from streamdbn.worker.kafka.spans import Span, records_in
-from streamdbn.worker.kafka.unframing import columns_in
+from streamdbn.worker.kafka.spans import Span, columns_in, records_in
 
 log = logging.getLogger("streamdbn")
 
@@ -216,14 +215,14 @@ class Cluster:
         """Committed records."""
         async with contextlib.aclosing(self._spans(partition, offsets)) as spans:
             async for span in spans:
-                for records in records_in(span, span.start):
+                for records in records_in(span):
                     yield records
 
-    async def read_columns(self, partition: TopicPartition, offsets: range) -> AsyncIterator[tuple[Column, Column]]:
-        """The keys and values of committed records."""
+    async def read_columns(self, partition: TopicPartition, offsets: range) -> AsyncGenerator[RecordColumns, None]:
+        """Committed records, for a reader of many."""
         async with contextlib.aclosing(self._spans(partition, offsets)) as spans:
             async for span in spans:
-                for columns in columns_in(span):
+                for columns in columns_in(span, span.start):
                     yield columns
 
     async def _spans(self, partition: TopicPartition, offsets: range) -> AsyncGenerator[Span, None]:
@@ -248,7 +247,7 @@ class Cluster:
             reader.assign([partition])
             while True:
                 for (span,) in (await reader.getmany(timeout_ms=10_000)).values():
-                    for records in records_in(span, span.start):
+                    for records in records_in(span):
                         yield records
 
     async def write(self, topic: str, entries: Mapping[bytes, bytes]) -> None:

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaClient, TopicPartition, errors
 from aiokafka.protocol.fetch import FetchRequest
-from aiokafka.record.memory_records import MemoryRecords
 
 from streamdbn.limits import MIB
 from streamdbn.worker.kafka.spans import Span, read_span
@@ -220,7 +219,7 @@ def _take_answer(fetching: Fetching, answer: tuple[Any, ...], version: int) -> S
     if not data:
         return None
     aborted = answer[-3] if version >= 11 else answer[-2]  # version 11 puts a preferred replica after it
-    span = read_span(fetching.partition, MemoryRecords(data), fetching.position, stable, aborted)
+    span = read_span(fetching.partition, data, fetching.position, stable, aborted)
     fetching.position = span.end
     return span if span.end > span.start else None
 

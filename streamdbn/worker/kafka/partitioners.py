@@ -1,6 +1,5 @@
 """The partition that each of the usual Kafka clients chooses for a key."""
 
-from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from streamdbn.arrays import Bytes, Ints
 from streamdbn.native.jit import entry, inline
 from streamdbn.tracking.stored.columns import Column
+from streamdbn.worker.kafka.framing import Values, column_of
 
 _WORD = 0xFFFFFFFF
 _SIGN = 0x80000000
@@ -20,10 +20,11 @@ class Partitioner(IntEnum):
     FNV1A_MASKED = 3  # Sarama's reference partitioner, which drops the sign where its default negates
 
 
-def partitions_of(keys: Sequence[bytes | None], partitioner: Partitioner, count: int) -> Ints:
+def partitions_of(keys: Values, partitioner: Partitioner, count: int) -> Ints:
     """-1 for a null or empty key, which may be sent anywhere."""
-    partitions = np.empty(len(keys), np.int64)
-    _place(Column.of(keys), int(partitioner), count, _CRC_TABLE, partitions)
+    column = column_of(keys)
+    partitions = np.empty(len(column.lengths), np.int64)
+    _place(column, int(partitioner), count, _CRC_TABLE, partitions)
     return partitions
 
 

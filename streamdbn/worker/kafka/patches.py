@@ -13,11 +13,11 @@ from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.protocol.struct import Struct
+from aiokafka.record.memory_records import MemoryRecords
 
 from streamdbn.limits import MIB
 from streamdbn.worker.kafka import connections, wire
 from streamdbn.worker.kafka.spans import read_span
-from streamdbn.worker.kafka.unframing import Fetched
 
 log = logging.getLogger("streamdbn")
 
@@ -56,6 +56,17 @@ def apply_patches() -> None:
     aiokafka.conn.READER_LIMIT = 32 * MIB
 
 
+class Fetched:
+    """Stands in for aiokafka's MemoryRecords, which hides its bytes."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self._stock = MemoryRecords(data)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stock, name)
+
+
 def _take_span(result: Any, max_records: int | None = None, stock: Any = FetchResult.getall) -> list[Any]:
     """Wrapping each record in Python costs more than all the inference, and loses the offsets that a fetch covered."""
     source = result._partition_records
@@ -65,7 +76,7 @@ def _take_span(result: Any, max_records: int | None = None, stock: Any = FetchRe
         return []
     partition = result._topic_partition
     stable = result._assignment.state_value(partition).lso or 0
-    span = read_span(partition, source._records, source.next_fetch_offset, stable, source._aborted_transactions)
+    span = read_span(partition, source._records.data, source.next_fetch_offset, stable, source._aborted_transactions)
     source.next_fetch_offset = span.end
     result._update_position()
     # Its unused generator refers back to it, which would keep the fetched bytes until the next, rare, collection.

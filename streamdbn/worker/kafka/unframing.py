@@ -1,147 +1,174 @@
-"""Reads the keys and values of fetched batches as columns, with no Python object for each record."""
+"""Finds the batches in fetched bytes, and the records in those batches."""
 
 import struct
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
+import msgspec
 import numpy as np
-from aiokafka import errors
-from aiokafka.record.default_records import DefaultRecordBase
+from aiokafka import TopicPartition, codec, errors
+from aiokafka.record.default_records import DefaultRecordBase, DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 from crc32c import crc32c
 
-from streamdbn.arrays import Bytes, Records, int_fields
+from streamdbn.arrays import Bytes, Ints, Records, int_fields
 from streamdbn.native.jit import entry, inline
 from streamdbn.native.varints import get_varint
-from streamdbn.tracking.stored.columns import NULL, Column
-from streamdbn.worker.kafka.spans import Span
+from streamdbn.worker.kafka.record_columns import NO_TIMESTAMP, Field, RecordColumns, find_item
 
 _HEADER = DefaultRecordBase.HEADER_STRUCT
 _FRONT = struct.Struct(">qiib")  # a batch's first offset, length, leader's epoch and magic, in every format
 _MAGIC = 2
-_NOT_PLAIN = DefaultRecordBase.CODEC_MASK | DefaultRecordBase.CONTROL_MASK
-_PLACE = int_fields("base_offset", "start", "end", "count")  # of a batch's records
-_DAMAGED = -1
+_NO_PRODUCER = {"is_transactional": False, "producer_id": -1, "producer_epoch": -1, "base_sequence": -1}
+_BROKERS_TIME = DefaultRecordBase.TIMESTAMP_TYPE_MASK
+_DECOMPRESSORS: dict[int, Callable[[Any], Any]] = {
+    DefaultRecordBase.CODEC_GZIP: codec.gzip_decode,
+    DefaultRecordBase.CODEC_SNAPPY: lambda body: codec.snappy_decode(bytes(body)),
+    DefaultRecordBase.CODEC_LZ4: lambda body: codec.lz4_decode(bytes(body)),
+    DefaultRecordBase.CODEC_ZSTD: lambda body: codec.zstd_decode(bytes(body)),
+}
+_PLACE = int_fields("base_offset", "attributes", "first_time", "last_time", "count", "end")  # of a batch in the text
 
 
-class Fetched:
-    """Stands in for aiokafka's MemoryRecords, which hides its bytes. It gives a PlainBatch wherever it can."""
+class FetchedBatch(msgspec.Struct, gc=False):
+    """One that has not been read. Going through it gives aiokafka's records."""
 
-    def __init__(self, data: bytes) -> None:
-        self._data = memoryview(data)
-        self._at = 0
+    data: memoryview
+    base_offset: int
+    next_offset: int
+    attributes: int
+    first_time: int
+    last_time: int
+    producer_id: int
+    count: int  # of its records
 
-    def size_in_bytes(self) -> int:
-        return len(self._data)
+    @property
+    def is_marker(self) -> bool:
+        return bool(self.attributes & DefaultRecordBase.CONTROL_MASK)
 
-    def has_next(self) -> bool:
-        """A fetch may end with a part of a batch."""
-        return self._at + _FRONT.size <= len(self._data) and self._next_end() <= len(self._data)
+    @property
+    def is_transactional(self) -> bool:
+        return bool(self.attributes & DefaultRecordBase.TRANSACTIONAL_MASK)
 
-    def next_batch(self) -> Any:
-        start = self._at
-        self._at = self._next_end()
-        _, _, _, magic = _FRONT.unpack_from(self._data, start)
-        if magic == _MAGIC and self._at - start >= _HEADER.size:
-            batch = PlainBatch(self._data, start, self._at)
-            if not batch.attributes & _NOT_PLAIN:
-                return batch
-        return _aiokafkas(self._data[start : self._at])
-
-    def _next_end(self) -> int:
-        _, length, _, _ = _FRONT.unpack_from(self._data, self._at)
-        end: int = self._at + DefaultRecordBase.AFTER_LEN_OFFSET + length
-        if end < self._at + _FRONT.size:
-            raise errors.CorruptRecordException(f"A batch cannot have a length of {length}")
-        return end
-
-
-def _aiokafkas(batch: memoryview) -> Any:
-    return MemoryRecords(batch.tobytes()).next_batch()
-
-
-class PlainBatch:
-    """A batch of records that is not compressed. It can be used as aiokafka's own can."""
-
-    is_control_batch = False
-
-    def __init__(self, fetched: memoryview, start: int, end: int) -> None:
-        self.fetched = fetched
-        self._own = fetched[start:end]
-        header = _HEADER.unpack_from(self._own)
-        self.base_offset, _, _, _, self._checksum, self.attributes, last, _, _, self.producer_id, _, _, count = header
-        self.next_offset = self.base_offset + last + 1
-        self.is_transactional = bool(self.attributes & DefaultRecordBase.TRANSACTIONAL_MASK)
-        self.place = (self.base_offset, start + _HEADER.size, end, count)
-
-    def validate_crc(self) -> bool:
-        return bool(crc32c(self._own[DefaultRecordBase.ATTRIBUTES_OFFSET :]) == self._checksum)
+    def __len__(self) -> int:
+        return self.count
 
     def __iter__(self) -> Iterator[Any]:
-        records: Iterator[Any] = iter(_aiokafkas(self._own))
+        records: Iterator[Any] = iter(MemoryRecords(bytes(self.data)).next_batch())
         return records
 
 
-def columns_of(records: Sequence[Any]) -> tuple[Column, Column]:
-    """Their keys and their values."""
-    return Column.of([record.key for record in records]), Column.of([record.value for record in records])
+def batches_in(partition: TopicPartition, fetched: bytes | memoryview) -> Iterator[FetchedBatch]:
+    """Their records have passed the checksum. A fetch may end with a part of a batch, which is left out."""
+    data = memoryview(fetched)
+    start = 0
+    while start + _FRONT.size <= len(data):
+        offset, length, _, magic = _FRONT.unpack_from(data, start)
+        end = start + DefaultRecordBase.AFTER_LEN_OFFSET + length
+        if end > len(data):
+            return
+        if end - start < (_HEADER.size if magic == _MAGIC else _FRONT.size):
+            raise _damage(partition, f"has a batch of {length} bytes", offset)
+        own = data[start:end] if magic == _MAGIC else _in_todays_format(partition, offset, data[start:end])
+        header = _HEADER.unpack_from(own)
+        offset, _, _, _, checksum, attributes, last, first_time, last_time, producer, _, _, count = header
+        is_marker = attributes & DefaultRecordBase.CONTROL_MASK
+        if not is_marker and checksum != crc32c(own[DefaultRecordBase.ATTRIBUTES_OFFSET :]):
+            raise _damage(partition, "fails its checksum", offset)
+        yield FetchedBatch(own, offset, offset + last + 1, attributes, first_time, last_time, producer, max(count, 0))
+        start = end
 
 
-def columns_in(span: Span) -> Iterator[tuple[Column, Column]]:
-    """The keys and values of its records, a part at a time."""
-    for are_plain, batches in groupby(span.batches, key=lambda batch: isinstance(batch, PlainBatch)):
-        if are_plain:
-            yield _plain_columns(list(batches), span.start)
-        else:
-            for batch in batches:
-                yield columns_of([record for record in batch if record.offset >= span.start])
+def _in_todays_format(partition: TopicPartition, offset: int, data: memoryview) -> memoryview:
+    """Of messages from before Kafka 0.11, which a log may still hold."""
+    messages = MemoryRecords(bytes(data)).next_batch()
+    if not messages.validate_crc():
+        raise _damage(partition, "fails its checksum", offset)
+    records = list(messages)
+    base = records[0].offset
+    builder = DefaultRecordBatchBuilder(_MAGIC, DefaultRecordBase.CODEC_NONE, batch_size=2**31 - 1, **_NO_PRODUCER)
+    for record in records:
+        builder.append(record.offset - base, record.timestamp or NO_TIMESTAMP, record.key, record.value, [])
+    return memoryview(base.to_bytes(8) + builder.build()[8:])
+
+
+def _damage(partition: TopicPartition, fault: str, offset: int) -> Exception:
+    error: Exception = errors.CorruptRecordException(
+        f"{partition.topic}[{partition.partition}] {fault} at offset {offset}"
+    )
+    return error
+
+
+def unframe(batches: Sequence[FetchedBatch]) -> RecordColumns:
+    """All their records. They may be of several partitions."""
+    bodies = list(map(_body_of, batches))
+    ends = accumulate(map(len, bodies))
+    places = [
+        (batch.base_offset, batch.attributes, batch.first_time, batch.last_time, batch.count, end)
+        for batch, end in zip(batches, ends, strict=True)
+    ]
+    text = np.frombuffer(bytearray().join(bodies), np.uint8)
+    # A damaged count asks for no more room than the text could fill.
+    fields = np.empty((len(Field), min(sum(map(len, batches)), len(text))), np.int64)
+    sound = _unframe(text, np.array(places, _PLACE), fields)
+    if sound < len(batches):
+        offset = batches[sound].base_offset
+        raise errors.CorruptRecordException(f"The records at offset {offset} do not fit their batch")
+    return RecordColumns(text, fields)
+
+
+def _body_of(batch: FetchedBatch) -> Any:
+    body = batch.data[_HEADER.size :]
+    if not (compression := batch.attributes & DefaultRecordBase.CODEC_MASK):
+        return body
+    if compression not in _DECOMPRESSORS:
+        raise errors.UnsupportedCodecError(f"The batch at offset {batch.base_offset} has the codec {compression}")
+    return _DECOMPRESSORS[compression](body)
 
 
 def warm_up() -> None:
-    keys, values = columns_of([])
-    _unframe(np.zeros(0, _PLACE), 0, keys, values)
-
-
-def _plain_columns(batches: list[PlainBatch], first_offset: int) -> tuple[Column, Column]:
-    # A copy, since compiled code would be compiled a second time for an array that is read-only.
-    text = np.frombuffer(batches[0].fetched, np.uint8).copy()
-    places = np.array([batch.place for batch in batches], _PLACE)
-    numbers = np.empty((4, places["count"].clip(0, len(text)).sum()), np.int64)
-    keys = Column(text, numbers[0], numbers[1])
-    values = Column(text, numbers[2], numbers[3])
-    count = _unframe(places, first_offset, keys, values)
-    if count == _DAMAGED:
-        raise errors.CorruptRecordException(f"The records from offset {first_offset} on do not fit their batches")
-    return keys.select(slice(count)), values.select(slice(count))
+    """Loads or compiles the machine code now, so that the first record does not wait for it."""
+    records = RecordColumns.copied([unframe([])])
+    records.headers.names.tolist()
 
 
 @inline
-def _take_field(record: Bytes, at: int, column: Column, index: int) -> int:
-    """Returns the place after it, which is past the record's end if that is damaged."""
-    length, at = get_varint(record, at)
-    column.starts[index] = at
-    column.lengths[index] = length
-    return at + max(length, 0) if NULL <= length <= len(record) else len(record) + 1
+def _find_contents(record: Bytes, at: int, fields: Ints, index: int) -> bool:
+    """Its key, its value and its headers. Says whether they are within the record."""
+    key_start, key_length, at = find_item(record, at)
+    value_start, value_length, at = find_item(record, at)
+    header_count, at = get_varint(record, at)
+    fields[Field.KEY_START.value, index] = key_start
+    fields[Field.KEY_LENGTH.value, index] = key_length
+    fields[Field.VALUE_START.value, index] = value_start
+    fields[Field.VALUE_LENGTH.value, index] = value_length
+    fields[Field.HEADER_COUNT.value, index] = header_count
+    fields[Field.HEADERS_START.value, index] = at
+    fields[Field.END.value, index] = len(record)
+    return 0 <= header_count <= len(record) - at
 
 
 @entry
-def _unframe(places: Records, first_offset: int, keys: Column, values: Column) -> int:
-    """Notes where each record's key and value are in the text, and returns how many it has noted, or _DAMAGED."""
-    count = 0
-    for place in places:
-        at = place.start
+def _unframe(text: Bytes, places: Records, fields: Ints) -> int:
+    """Returns how many batches come before the first that is damaged."""
+    index = 0
+    at = 0
+    for number in range(len(places)):
+        place = places[number]
         for _ in range(place.count):
-            length, at = get_varint(keys.text, at)
+            length, at = get_varint(text, at)
             if not 0 < length <= place.end - at:
-                return _DAMAGED
-            record = keys.text[: at + length]
-            _, at = get_varint(record, at + 1)  # its attributes and timestamp
+                return number
+            record = text[: at + length]
+            time, at = get_varint(record, at + 1)  # after its attributes
             offset, at = get_varint(record, at)
-            at = _take_field(record, at, keys, count)
-            at = _take_field(record, at, values, count)
-            if at > len(record):
-                return _DAMAGED
+            stamped_by_broker = place.attributes & _BROKERS_TIME
+            fields[Field.TIMESTAMP.value, index] = place.last_time if stamped_by_broker else place.first_time + time
+            fields[Field.OFFSET.value, index] = place.base_offset + offset
+            if not _find_contents(record, at, fields, index):
+                return number
             at = len(record)
-            count += place.base_offset + offset >= first_offset
-    return count
+            index += 1
+        at = place.end
+    return len(places)

@@ -67,9 +67,9 @@ def decode_ranks(values: Iterable[bytes]) -> Floats:
     return np.frombuffer(b"".join(values), _HELD)["rank"]
 
 
-def origin_of(record: Any, topics: Iterable[str]) -> dict[str, Any] | None:
-    """The place of the message that a re-keyed record was made from, if that is in one of these topics."""
-    for name, value in record.headers:
+def origin_of(headers: Iterable[tuple[str, Any]], topics: Iterable[str]) -> dict[str, Any] | None:
+    """The place of the message that a record with these headers was made from, if that is in one of these topics."""
+    for name, value in headers:
         if name == _FREE_IN_JSON:
             return msgspec.json.decode(value, type=dict)
         if name in (FREE, HELD):

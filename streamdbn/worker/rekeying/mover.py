@@ -124,7 +124,7 @@ class Mover:
     async def accept(self, spans: dict[TopicPartition, Span]) -> None:
         """Of the sources and of the reports. Moves what can be moved."""
         if reports := spans.pop(self._reports, None):
-            self._peers.hear(record.value for records in records_in(reports, reports.start) for record in records)
+            self._peers.hear(record.value for records in records_in(reports) for record in records)
         numbers = self._sources.numbers if self._began else {}
         own = {numbers[source]: span for source, span in spans.items() if source in numbers}
         own = {number: span for number, span in own.items() if self._sources.follows(number, span)}

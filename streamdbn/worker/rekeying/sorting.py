@@ -7,26 +7,19 @@ and sorting can begin again at any offset before which all have been.
 
 import math
 from collections import deque
-from itertools import chain, groupby
-from operator import attrgetter, itemgetter
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
-from streamdbn.worker.kafka.spans import RecordList, Span, records_in
+from streamdbn.arrays import Ints
+from streamdbn.worker.kafka.record_columns import NO_RECORDS, RecordColumns
+from streamdbn.worker.kafka.spans import Span, columns_in
 from streamdbn.worker.rekeying import headers
 
 _RECORDS_IN_BATCH = 4096
-_NO_HEADER = (headers.FREE, b"")
-
-
-class _Record(msgspec.Struct, gc=False):
-    offset: int
-    key: bytes | None
-    value: bytes | None
-    timestamp: int
-    headers: Any
+_HELD = headers.HELD.encode()
+_RELEASE = headers.RELEASE.encode()
 
 
 class _Given(NamedTuple):
@@ -41,26 +34,25 @@ class Sorter:
 
     def __init__(self, start: int) -> None:
         self.fetched = start  # the offset after all that it has been shown
-        self._held = np.zeros(0, object)  # in the log's order
+        self._held = NO_RECORDS  # in the log's order
         self._ranks = np.zeros(0)
-        self._offsets: list[int] = []  # as many as there are held records
+        self._offsets = np.zeros(0, np.int64)  # as many as there are held records
         self._given: deque[_Given] = deque()
 
     def sort(self, span: Span) -> Span:
         """The records whose turn has come. The span starts at or before `fetched`."""
         start = self._sorted_end()
         oldest = self._oldest_held()
-        batches = []
-        undisturbed = not self._offsets
-        for records in records_in(span, self.fetched):
-            own_headers = [record.headers for record in records]
-            names = dict(chain.from_iterable(own_headers))
-            if self._offsets or headers.HELD in names or headers.RELEASE in names:
+        batches: list[RecordColumns] = []
+        undisturbed = not self._held
+        for records in columns_in(span, self.fetched):
+            names = _first_header_names(records)
+            if self._held or _HELD in names or _RELEASE in names:
                 undisturbed = False
-                due = self._renumbered(self._due(records, [own[0] if own else _NO_HEADER for own in own_headers]))
-                batches += [RecordList(due[k : k + _RECORDS_IN_BATCH]) for k in range(0, len(due), _RECORDS_IN_BATCH)]
+                due = self._due(records, names)
+                batches += [due[k : k + _RECORDS_IN_BATCH] for k in range(0, len(due), _RECORDS_IN_BATCH)]
             else:
-                batches.append(RecordList(records))
+                batches.append(records)
         self.fetched = max(self.fetched, span.end)
         if batches and not undisturbed:
             self._given.append(_Given(self._sorted_end(), oldest))
@@ -78,39 +70,56 @@ class Sorter:
         return min(position, self._given[0].oldest if self._given else self._oldest_held())
 
     def _sorted_end(self) -> int:
-        return self._offsets[0] if self._offsets else self.fetched
+        return int(self._offsets[0]) if self._held else self.fetched
 
     def _oldest_held(self) -> int:
-        return int(self._held[0].offset) if len(self._held) else self.fetched
+        return int(self._held.offsets[0]) if self._held else self.fetched
 
-    def _due(self, records: list[Any], own_headers: list[tuple[str, bytes]]) -> list[Any]:
-        due: list[Any] = []
+    def _due(self, records: RecordColumns, names: list[bytes | None]) -> RecordColumns:
+        """Those whose turn comes among these records, with their new offsets. The rest are held."""
+        pool = RecordColumns.joined([self._held, records])
+        held = np.arange(len(self._held))  # as places in the pool, like `due`
+        due = [held[:0]]
+        offsets = [self._offsets]
         start = 0
-        for name, group in groupby(own_headers, itemgetter(0)):
-            values = [value for _, value in group]
-            run = records[start : start + len(values)]
-            start += len(values)
-            if name == headers.RELEASE:
-                for value in values:
-                    due += self._release(headers.decode_level(value))
+        for name, group in groupby(names):
+            run = np.arange(start, start + len(list(group)))
+            start += len(run)
+            if name == _RELEASE:
+                for value in _first_header_values(records, run):
+                    released, held = self._release(held, headers.decode_level(value))
+                    due.append(released)
                 continue
-            self._offsets += [record.offset for record in run]
-            if name == headers.HELD:
-                self._held = np.concatenate([self._held, np.fromiter(run, object, len(run))])
-                self._ranks = np.concatenate([self._ranks, headers.decode_ranks(values)])
+            offsets.append(records.offsets[run])
+            if name == _HELD:
+                held = np.concatenate([held, len(self._held) + run])
+                self._ranks = np.concatenate([self._ranks, headers.decode_ranks(_first_header_values(records, run))])
             else:
-                due += run
-        return due
+                due.append(len(self._held) + run)
+        # Copies, so that neither keeps the whole pool in memory.
+        self._held = RecordColumns.copied([pool.select(held)])
+        going = RecordColumns.copied([pool.select(np.concatenate(due))])
+        given, self._offsets = np.split(np.concatenate(offsets), [len(going)])
+        return going.with_offsets(given)
 
-    def _release(self, level: float) -> list[Any]:
+    def _release(self, held: Ints, level: float) -> tuple[Ints, Ints]:
+        """Gives those that go, in their order, and those that stay."""
         going = self._ranks <= level
-        released: list[Any] = self._held[going][self._ranks[going].argsort(kind="stable")].tolist()
-        self._held = self._held[~going]
+        released = held[going][self._ranks[going].argsort(kind="stable")]
         self._ranks = self._ranks[~going]
-        return released
+        return released, held[~going]
 
-    def _renumbered(self, records: list[Any]) -> list[Any]:
-        fields = (map(attrgetter(name), records) for name in _Record.__struct_fields__[1:])
-        renumbered = list(map(_Record, self._offsets, *fields))
-        del self._offsets[: len(records)]
-        return renumbered
+
+def _first_header_names(records: RecordColumns) -> list[bytes | None]:
+    """None for a record that has no header."""
+    names, _, bounds = records.headers
+    (headed,) = np.diff(bounds).nonzero()
+    if len(headed) == len(records):
+        return names.select(bounds[:-1]).tolist()
+    found = dict(zip(headed.tolist(), names.select(bounds[headed]).tolist(), strict=True))
+    return list(map(found.get, range(len(records))))
+
+
+def _first_header_values(records: RecordColumns, indices: Ints) -> list[bytes]:
+    _, values, bounds = records.headers
+    return values.select(bounds[indices]).tolist()

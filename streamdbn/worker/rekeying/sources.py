@@ -2,13 +2,12 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 from aiokafka import TopicPartition
 from numpy.typing import NDArray
 
-from streamdbn.arrays import Floats
+from streamdbn.arrays import Floats, Ints
 from streamdbn.durations import SECOND
 from streamdbn.ingest.messages import Messages
 from streamdbn.ingest.routing import NO_TIME, Routed, Router
@@ -16,7 +15,8 @@ from streamdbn.limits import MIB
 from streamdbn.worker.clock import EndWatch
 from streamdbn.worker.context import Context
 from streamdbn.worker.kafka.fetching import FETCH_BYTES, Fetcher
-from streamdbn.worker.kafka.spans import Span, as_messages, records_in
+from streamdbn.worker.kafka.record_columns import RecordColumns
+from streamdbn.worker.kafka.spans import Span, columns_in, columns_of_each
 from streamdbn.worker.rekeying.waiting import Arrival
 
 _GRACE_SECONDS = 1.0
@@ -85,18 +85,18 @@ class Sources:
     async def route(self, spans: dict[int, Span]) -> list[Arrival]:
         """The trickles of several sources go in one batch."""
         arrivals = []
-        records: list[Any] = []
-        numbers: list[int] = []
+        trickles: dict[int, Span] = {}
+        room = _RECORDS_AT_ONCE
         for number, span in spans.items():
-            for part in records_in(span, span.start):
-                records += part
-                numbers += [number] * len(part)
-                if len(records) >= _RECORDS_AT_ONCE:
-                    arrivals.append(await self._arrival(records, numbers))
-                    records = []
-                    numbers = []
-        if records:
-            arrivals.append(await self._arrival(records, numbers))
+            if span.end - span.start <= room:
+                trickles[number] = span
+                room -= span.end - span.start
+                continue
+            for records in columns_in(span, span.start):
+                arrivals.append(await self._arrival(records, np.full(len(records), number, np.int64)))
+        parts = columns_of_each(list(trickles.values()))
+        if records := RecordColumns.joined(parts):
+            arrivals.append(await self._arrival(records, np.repeat(list(trickles), list(map(len, parts)))))
         return arrivals
 
     def pass_over(self, spans: dict[int, Span]) -> None:
@@ -108,11 +108,11 @@ class Sources:
             else:
                 self._behind.add(number)
 
-    async def _arrival(self, records: list[Any], numbers: list[int]) -> Arrival:
-        messages = as_messages(records)
+    async def _arrival(self, records: RecordColumns, numbers: Ints) -> Arrival:
+        messages = records.as_messages()
         indexed = messages._replace(positions=np.arange(len(records)))
         routed = await self._context.registry.call(partial(self._route_now, indexed))
-        return Arrival(np.array(numbers, np.int64), messages.positions, self._times(records, routed), routed)
+        return Arrival(numbers, messages.positions, self._times(records, routed), routed)
 
     def _route_now(self, messages: Messages) -> Routed:
         routed = self._router.route(messages, round(self._context.clock.unix() * SECOND))
@@ -121,10 +121,10 @@ class Sources:
             self._router.reasons.clear()
         return routed
 
-    def _times(self, records: list[Any], routed: Routed) -> Floats:
+    def _times(self, records: RecordColumns, routed: Routed) -> Floats:
         """Of each message: that of its last usable record. Steps of different entities cannot be compared."""
         if not self._context.processor.compiled.timing.clock:
-            return np.array([1000 * record.timestamp for record in records], float)
+            return (1000 * records.timestamps).astype(np.float64)
         times = np.full(len(records), math.nan)
         timed = routed.times != NO_TIME
         times[routed.indices[timed]] = routed.times[timed]
