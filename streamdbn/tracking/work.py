@@ -13,7 +13,7 @@ from streamdbn.tracking.cache import MOST_DRIVERS, CacheShape
 from streamdbn.tracking.lists import Lists, new_lists
 
 NONE = -1  # in place of an index
-PAGE_SLICES = 32
+PAGE_SLICES = 24  # more would write less state, but a tail is in memory until it is sealed
 PAGE_BYTES = 8192  # of slices: a page that has so many is full too
 _SPARE_PAGE_BYTES = 1 << 20
 _SPARE_PAGE_CHANGES = 1024

@@ -36,6 +36,7 @@ _SILENT_BROKER_SECONDS = 10
 _LOST_GROUP_SECONDS = 90
 _MOST_FAILURES_IN_A_ROW = 10
 _ROOM_SECONDS = 1.0  # how long one partition may keep the others waiting for its commit
+_JOURNAL_DELAY_SECONDS = 5  # the longest that reading a journal gives way to other partitions' claims
 _REVOKE_SHARE = 0.3  # of the session, for which a rebalance may wait for the last commit
 
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
@@ -308,10 +309,9 @@ class Partitions:
         return shard
 
     async def _work(self, shard: Shard) -> Failure:
-        """Until a commit fails, or a job beside the commits raises. Neither may go on without the other."""
-        jobs = [shard.read_journal()]
+        """Until a commit fails, or reading the journal raises. Neither may go on without the other."""
         failure = asyncio.create_task(shard.transactions.failure())
-        tasks: set[asyncio.Task[Any]] = {failure, *map(asyncio.create_task, jobs)}
+        tasks: set[asyncio.Task[Any]] = {failure, asyncio.create_task(self._read_journal(shard))}
         try:
             while not failure.done():
                 done, tasks = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -321,6 +321,13 @@ class Partitions:
         finally:
             for task in tasks:
                 task.cancel()
+
+    async def _read_journal(self, shard: Shard) -> None:
+        """The other partitions' rows come first: live records wait for those, and only late ones for a journal."""
+        deadline = time.monotonic() + _JOURNAL_DELAY_SECONDS
+        while len(self.shards) < len(self._owners) and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        await shard.read_journal()
 
 
 def _passes(error: BaseException) -> bool:
