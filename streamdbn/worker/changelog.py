@@ -46,7 +46,8 @@ def decode_positions(data: bytes) -> dict[TopicPartition, int]:
 async def read_changelog(cluster: Cluster, partition: TopicPartition, offsets: range) -> Contents:
     entries = Replayed()
     async for records in cluster.read_columns(partition, offsets):
-        entries.take(records.keys, records.values)
+        # Compiled code lets go of the interpreter, so partitions that are claimed together use several cores.
+        await asyncio.to_thread(entries.take, records.keys, records.values)
     positions = decode_positions(entries.reserved.pop(POSITIONS, b"[]"))
     manifest = entries.reserved.pop(MANIFEST, None)
     return Contents(entries, positions, manifest)
