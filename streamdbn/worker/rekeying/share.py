@@ -8,7 +8,7 @@ from aiokafka import TopicPartition
 from streamdbn.tracking.stored.store import RESERVED, Changes, Replayed
 from streamdbn.worker.kafka.spans import Span
 from streamdbn.worker.rekeying.headers import topic_number
-from streamdbn.worker.rekeying.sorting import Sorter
+from streamdbn.worker.rekeying.sorting import Sorter, Turn
 from streamdbn.worker.transactions import Transactions
 
 log = logging.getLogger("streamdbn")
@@ -24,11 +24,17 @@ def share_of(source: TopicPartition, shares: int) -> int:
 class Stored(msgspec.Struct, omit_defaults=True):
     sort_from: int | None = None  # if that is before the position
     held: list[tuple[str, int, float]] = []  # by source: the highest rank that it has moved and not released
+    applied: Turn | None = None  # the last record's, while sorting again would come to it
 
     @classmethod
     def taken_from(cls, entries: Replayed) -> "Stored":
         """Its key is removed from a changelog's `entries`."""
         return msgspec.json.decode(entries.reserved.pop(_KEY, b"{}"), type=cls)
+
+    def sorter_for(self, position: int) -> Sorter:
+        """A rebuild has moved the position back, and applies every record after it again."""
+        start = position if self.sort_from is None else min(self.sort_from, position)
+        return Sorter(start, self.applied if self.applied and self.applied.given < position else None)
 
 
 class Share:
@@ -45,7 +51,7 @@ class Share:
         """Call once the partition's position is within the offsets that it has."""
         position = self.transactions.positions[self._partition]
         if self._sorter is None:
-            self._sorter = Sorter(position if self._stored.sort_from is None else min(self._stored.sort_from, position))
+            self._sorter = self._stored.sorter_for(position)
         if self._sorter.fetched < available.start:
             if available.start < position:
                 log.error(
@@ -53,7 +59,7 @@ class Share:
                     "for their turn. Raise the topic's retention.",
                     *(self._sorter.fetched, available.start - 1, *self._partition),
                 )
-            self._sorter = Sorter(available.start)
+            self._sorter = Sorter(available.start, self._sorter.last_applied(position))
 
     @property
     def fetch_position(self) -> int:
@@ -76,7 +82,7 @@ class Share:
         position = self.transactions.positions[self._partition]
         restart = self._sorter.restart_for(position)
         held = [(source.topic, source.partition, rank) for source, rank in self.held.items()]
-        stored = Stored(restart if restart < position else None, held)
+        stored = Stored(restart if restart < position else None, held, self._sorter.last_applied(position))
         if stored == self._stored:
             return {}
         self._stored = stored
