@@ -1,5 +1,6 @@
 """An iteration of EM beside hmmlearn's, on one core, and the times of the turbofan tutorial's commands."""
 
+import contextlib
 import logging
 import os
 import time
@@ -97,9 +98,12 @@ def compare(shape, seed):
 
         return run
 
-    runs = [each_iteration(run) for run in (ours, peer("scaling"), peer("log"))]
-    assert np.ptp([found for _, found in runs]) < 1e-4 * entities * slices, runs
-    return [seconds for seconds, _ in runs]
+    runs = {"ours": each_iteration(ours), "log": each_iteration(peer("log"))}
+    # Where a state becomes too unlikely for a float, this mode's numbers turn to NaN, and it refuses them.
+    with contextlib.suppress(ValueError):
+        runs["scaling"] = each_iteration(peer("scaling"))
+    assert np.ptp([found for _, found in runs.values()]) < 1e-4 * entities * slices, runs
+    return {name: seconds for name, (seconds, _) in runs.items()}
 
 
 def turbofan_times(directory):
@@ -115,8 +119,10 @@ def measure(directory, seed):
     logging.getLogger("streamdbn").setLevel(logging.ERROR)
     rows = []
     for shape in SHAPES:
-        own, *peers = compare(shape, seed)
-        rows.append([str(shape), *(f"{seconds * 1e3:,.0f}" for seconds in (own, *peers)), f"{min(peers) / own:.1f}"])
+        seconds = compare(shape, seed)
+        cells = [f"{seconds[name] * 1e3:,.0f}" if name in seconds else "fails" for name in ("ours", "scaling", "log")]
+        own = seconds.pop("ours")
+        rows.append([str(shape), *cells, f"{min(seconds.values()) / own:.1f}"])
         print(rows[-1], flush=True)
     headings = ["Milliseconds an iteration; entities x slices", "streamdbn", "hmmlearn, scaling", "hmmlearn, log"]
     whole = turbofan_times(directory) if TURBOFANS.exists() else ""
