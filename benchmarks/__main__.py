@@ -138,6 +138,7 @@ def run_backlog(directory, seed):
     rows = [
         ["Peak memory in each quarter of the run", ", ".join(f"{peak / 1e6:,.0f}" for peak in found["peaks"]) + " MB"],
         ["CPU a record, entities 800 to 950 slices old", f"{found['cpu_us']:.1f} µs"],
+        ["The same for Kafka Streams, straight afterwards", f"{found['peer_cpu_us']:.1f} µs"],
         ["State written for each input record", f"{found['changelog_bytes']:,.0f} bytes"],
     ]
     pages.fill(PAGE, "backlog", table(["A backlog of 10,000,000 records", "streamdbn"], rows))

@@ -101,5 +101,7 @@ def long_backlog(broker, directory, seed, entities=10_000, slices=1000):
         "peaks": quarters,
         "changelog_bytes": sum(_log_bytes(broker, topic) for topic in state_topics) / count,
     }
+    samples = throughput.run_one(programs.STREAMS, broker, directory, "long", "peer", count, inputs)
+    found["peer_cpu_us"] = throughput.rates(samples, count, start=0.8)["cpu_us"]
     print(found, flush=True)
     return found

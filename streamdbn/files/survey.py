@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,13 +123,15 @@ class _Order:
             self._watch_fleet(times, self._silence)
 
     def _numbered(self, entities: Cells) -> Ints:
-        for field in set(entities.values).difference(self._numbers):
-            self._numbers[field] = self._names.setdefault(entity_name(field), len(self._names))
+        numbers = np.fromiter(map(self._numbers.get, entities.values, repeat(-1)), np.int64, len(entities.values))
+        for place in np.flatnonzero(numbers < 0).tolist():
+            field = entities.values[place]
+            numbers[place] = self._numbers[field] = self._names.setdefault(entity_name(field), len(self._names))
         if len(self._names) > len(self._last):
             self._last = np.pad(self._last, (0, len(self._names)), constant_values=_NEVER)
             self._was_late = np.pad(self._was_late, (0, len(self._names)))
             self._newest = np.pad(self._newest, [(0, len(self._names)), (0, 0)], constant_values=_NEVER)
-        return np.fromiter(map(self._numbers.__getitem__, entities.values), np.int64)[entities.codes]
+        return numbers.take(entities.codes)
 
     def _watch_fleet(self, times: Ints, silence: int) -> None:
         """Silence is judged on one clock for the whole fleet, so one machine's history must not follow another's."""

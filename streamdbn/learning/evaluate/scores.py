@@ -66,9 +66,13 @@ def _calibration_error(said: Floats, happened: Floats) -> float:
 
 def _calibration(said: Floats, happened: Floats) -> list[Scores]:
     bins = _bins(said)
+    counts = np.bincount(bins).tolist()
+    said_sums = np.bincount(bins, said).tolist()
+    happened_sums = np.bincount(bins, happened).tolist()
     return [
-        {"said": float(said[own].mean()), "happened": float(happened[own].mean()), "count": int(own.sum())}
-        for own in (bins == k for k in np.unique(bins))
+        {"said": said_sum / count, "happened": happened_sum / count, "count": count}
+        for count, said_sum, happened_sum in zip(counts, said_sums, happened_sums, strict=True)
+        if count
     ]
 
 

@@ -1,7 +1,8 @@
 """Collects the slices that a tracker hands over, so that what is learned from is just what the operator would use."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -50,14 +51,12 @@ class Recorder:
         tracker.hands_over = True
         self.records = 0  # observed so far
         self._tracker = tracker
-        self._ids: dict[str, int] = {}
+        self._ids: dict[str, int] = defaultdict(count().__next__)
         self._parts: list[Departures] = []
         self._entities: list[Ints] = []
 
     def ids(self, entities: list[str]) -> Ints:
         """Entities are numbered as they are first met."""
-        for name in dict.fromkeys(entities):
-            self._ids.setdefault(name, len(self._ids))
         return np.fromiter(map(self._ids.__getitem__, entities), np.int64, len(entities))
 
     def observe(self, trackers: Sequence[Tracker], outcome: Outcome) -> None:
@@ -75,8 +74,9 @@ class Recorder:
         entities = np.concatenate(self._entities)
         entries = np.concatenate([part.entries for part in self._parts])
         order = np.argsort(entities, kind="stable")
-        lives, entry_lives = _lives(entities[order], entries[order], len(self._ids))
-        standing = _standing_slices(entries[order], entry_lives)
+        by_entity = entries.take(order)
+        lives, entry_lives = _lives(entities[order], by_entity, len(self._ids))
+        standing = _standing_slices(by_entity, entry_lives)
         kept = order[standing]
         places = np.full(len(entries), -1)
         places[kept] = np.arange(len(kept))
@@ -86,7 +86,7 @@ class Recorder:
             slice_lives=entry_lives[standing],
             numbers=entries["number"][kept],
             ages=entries["age"][kept],
-            evidence=np.concatenate([part.evidence for part in self._parts])[kept],
+            evidence=np.concatenate([part.evidence for part in self._parts]).take(kept, axis=0),
             log=np.concatenate([part.logs for part in self._parts]),
             log_slices=np.repeat(places, entries["log_length"]),
         )
@@ -96,11 +96,11 @@ def _lives(entities: Ints, entries: Records, entity_count: int) -> tuple[Lives, 
     """For entries in order of entity. Also gives the life of each."""
     ends = (entries["kind"] == Departure.RESET) | (entries["kind"] == Departure.DELETE)
     entry_lives = entities + np.cumsum(ends) - ends
-    count = entity_count + int(ends.sum())
+    life_count = entity_count + int(ends.sum())
     ended = entry_lives[ends]
-    endings = np.full(count, Ending.END_OF_DATA.value)
+    endings = np.full(life_count, Ending.END_OF_DATA.value)
     endings[ended] = np.where(entries["kind"][ends] == Departure.RESET, Ending.RESET, Ending.DELETE)
-    first_records = np.full(count, -1)
+    first_records = np.full(life_count, -1)
     first_records[ended + 1] = entries["record"][ends]
     return Lives(np.cumsum(first_records < 0) - 1, first_records, endings), entry_lives
 
