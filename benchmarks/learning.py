@@ -108,9 +108,11 @@ def compare(shape, seed):
 
 def turbofan_times(directory):
     config, model = ROOT / "config/turbofan.yaml", directory / "turbofan.yaml"
-    fitting = timed("fit", config, TURBOFANS / "train_FD001.txt", "--afresh", "-o", model)
+    # The better of two, since the first may compile.
+    fitting = min(timed("fit", config, TURBOFANS / "train_FD001.txt", "--afresh", "-o", model) for _ in range(2))
     truth = ("--remaining", TURBOFANS / "RUL_FD001.txt")
-    evaluating = timed("evaluate", config, TURBOFANS / "test_FD001.txt", "--model", model, *truth)
+    test = TURBOFANS / "test_FD001.txt"
+    evaluating = min(timed("evaluate", config, test, "--model", model, *truth) for _ in range(2))
     return f" The [turbofan](turbofan.md) commands take {fitting:.0f} s to `fit` and {evaluating:.1f} s to `evaluate`."
 
 
