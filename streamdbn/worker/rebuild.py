@@ -14,6 +14,7 @@ from streamdbn.tracking.commands import Command
 from streamdbn.tracking.signals.watermark import StoredWatermark
 from streamdbn.tracking.state import NEVER, Kind
 from streamdbn.tracking.stored.store import RESERVED, Changes, Replayed
+from streamdbn.worker.rekeying.share import Bookmark
 
 _GOAL = RESERVED + b"rebuild"
 _EVENT = _GOAL + b" event "
@@ -23,6 +24,11 @@ _HELD = _GOAL + b" held "
 class Goal(msgspec.Struct):
     until: int = 0  # the first offset whose results have not been published
     present: int = NEVER  # the watermark that the former state had reached
+    bookmark: Bookmark = Bookmark()  # for `until`, if the input is re-keyed
+
+    def or_further(self, other: "Goal") -> "Goal":
+        further = self if self.until > other.until else other
+        return Goal(further.until, max(self.present, other.present), further.bookmark)
 
 
 class Rebuild:

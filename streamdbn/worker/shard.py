@@ -27,7 +27,7 @@ from streamdbn.worker.manifest import decode_manifest
 from streamdbn.worker.posteriors import add_posteriors
 from streamdbn.worker.rebuild import Goal, Rebuild, watermark_in
 from streamdbn.worker.rekeying.headers import origin_of
-from streamdbn.worker.rekeying.share import Share, Stored
+from streamdbn.worker.rekeying.share import Bookmark, Share, Stored
 from streamdbn.worker.transactions import Transactions
 
 log = logging.getLogger("streamdbn")
@@ -106,20 +106,24 @@ class Shard:
         if former is not None:
             shard._begin_anew(former, held)
         if shard._rebuild:
-            transactions.published[source] = shard._rebuild.goal.until
+            goal = shard._rebuild.goal
+            transactions.published[source] = goal.until
+            if goal.bookmark.is_cut_off(held):
+                # Sorted without those that are gone, records that have been published could come after the goal.
+                shard._skip_to(goal)
         shard.reconcile(held)
         return shard
 
     def _begin_anew(self, former: EntityStore, held: range) -> None:
         """The stored rows have been dropped. A rebuild goes back to the start of the input, and a fresh start on."""
         positions = self.transactions.positions
-        present = watermark_in(former.clock)
-        goal = Goal(positions.get(self.source, 0), present)
+        bookmark = self.share.first_bookmark if self.share else Bookmark()
+        goal = Goal(positions.get(self.source, 0), watermark_in(former.clock), bookmark)
         if self._rebuild:
             # The rows were those of a rebuild that had not ended, so more has been published than they knew of.
             if self.source in positions:
-                goal = Goal(max(goal.until, self._rebuild.goal.until), max(present, self._rebuild.goal.present))
-                positions[self.source] = goal.until
+                goal = goal.or_further(self._rebuild.goal)
+                self._skip_to(goal)
             self._rebuild.aim_at(goal)
         if not self._context.manifest.rebuilds or self.source not in positions:
             return
@@ -133,6 +137,11 @@ class Shard:
                 "begin there.",
                 *(self.source.partition, held.start),
             )
+
+    def _skip_to(self, goal: Goal) -> None:
+        self.transactions.positions[self.source] = goal.until
+        if self.share:
+            self.share.first_bookmark = goal.bookmark
 
     async def read_journal(self) -> None:
         """Call once the shard is claimed. Records go on meanwhile, as far as the first that may need an old slice."""

@@ -44,6 +44,7 @@ class MemoryKafka:
         self.topics = {}
         self.logs = defaultdict(list)
         self.group = {}
+        self.starts = defaultdict(int)  # by partition: retention has deleted the records before this offset
         self.open_at = {}  # by partition: the offset at which somebody's transaction is open
         self._clock = clock
 
@@ -62,6 +63,7 @@ class MemoryKafka:
 
     def fetch(self, partition, position):
         """None if there is nothing to read."""
+        assert position >= self.starts[partition]
         stable = self.stable_end(partition)
         end = min(stable, position + _FETCHED_RECORDS)
         if position >= end:
@@ -72,7 +74,7 @@ class MemoryKafka:
         return {name: self.topics[name] for name in wanted if name in self.topics}
 
     async def bounds(self, *partitions, committed=False):
-        return [range(self.stable_end(each) if committed else self.end(each)) for each in partitions]
+        return [range(self.starts[each], self.stable_end(each) if committed else self.end(each)) for each in partitions]
 
     async def read(self, partition, offsets):
         for start in offsets[::_FETCHED_RECORDS]:

@@ -7,6 +7,7 @@ import pytest
 from aiokafka import TopicPartition
 
 import streamdbn
+from streamdbn.durations import SECOND
 from streamdbn.worker.changelog import POSITIONS, encode_positions
 from streamdbn.worker.rekeying import headers, moves
 from tests.support import memory_kafka, models
@@ -14,6 +15,7 @@ from tests.support.driver import START, Driver
 
 REKEYED = {"input": {"entity": "asset"}}
 PAST = START - 30 * 86_400
+RENAMED = models.pump(health={"states": ["fine", "worn", "failed"]})
 
 
 def by_entity(records):
@@ -157,20 +159,62 @@ def test_positions_and_records_that_an_earlier_release_stored_carry_over(workers
     assert [(each["reason"], each["source"]) for each in app.rejections()] == [("impossible", origin)]
 
 
-def test_a_rebuild_in_the_middle_of_a_backlog_publishes_each_record_once(small_fetches):
+def stopped_in_a_backlog(records):
     app = Driver(partitions=4, workers=2, **REKEYED)
-    records = history(400)
     scatter(app, records, random.Random(0))
     for _ in range(14):
         app.step()
+    assert 0 < len(app.posteriors()) < kinds(app).count(headers.HELD)
+    return app
+
+
+def slices_of(posteriors):
+    return sorted((record["entity"], record["slice"]) for record in posteriors)
+
+
+def test_a_rebuild_in_the_middle_of_a_backlog_publishes_each_record_once(small_fetches):
+    records = history(400)
+    app = stopped_in_a_backlog(records)
     before = app.posteriors()
-    assert 0 < len(before) < kinds(app).count(headers.HELD)
-    app.rebuild(models.pump(health={"states": ["fine", "worn", "failed"]}))
+    app.rebuild(RENAMED)
     app.advance(12)
     published = {(record["entity"], record["time"]) for record in before}
     rest = [each for each in expected(app, records) if (each["entity"], each["time"]) not in published]
     assert by_entity([each for each in app.posteriors() if "fine" in each["posterior"]["health"]]) == rest
     assert len(app.posteriors()) == len(records)
+
+
+@pytest.mark.parametrize("second", ["rebuild", "afresh"])
+def test_held_records_are_published_once_whatever_interrupts_a_rebuild(second, small_fetches, monkeypatch):
+    records = history(400)
+    app = stopped_in_a_backlog(records)
+    monkeypatch.setattr(memory_kafka, "_FETCHED_RECORDS", 10)
+    app.rebuild(RENAMED)
+    app.step()
+    assert any(shard.left_to_rebuild for worker in app.workers for shard in worker.shards.values())
+    monkeypatch.setattr(memory_kafka, "_FETCHED_RECORDS", 90)
+    if second == "rebuild":
+        app.rebuild(RENAMED)
+    else:
+        app.crash(afresh=True)
+    app.advance(12)
+    assert slices_of(app.posteriors()) == slices_of(expected(app, records))
+
+
+@pytest.mark.parametrize("deleted_share", [0.2, 0.5, 0.8, 0.95])
+def test_a_rebuild_after_retention_publishes_each_record_that_is_left_once(deleted_share, small_fetches, caplog):
+    records = history(400)
+    app = stopped_in_a_backlog(records)
+    deleted = []
+    for number in range(4):
+        partition = TopicPartition("app-rekeyed", number)
+        start = app.kafka.starts[partition] = int(deleted_share * app.kafka.group.get(partition, 0))
+        deleted += [json.loads(record.value) for record in app.kafka.logs[partition][:start] if record.value]
+    lost = {(each["entity"], each["time"] // (60 * SECOND)) for each in deleted} - set(slices_of(app.posteriors()))
+    app.rebuild(RENAMED)
+    app.advance(12)
+    assert slices_of(app.posteriors()) == [each for each in slices_of(expected(app, records)) if each not in lost]
+    assert ("INPUT LOST" in caplog.text) == bool(lost)
 
 
 def test_a_rejection_after_the_move_names_its_message_though_it_was_held():

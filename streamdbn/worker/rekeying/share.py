@@ -21,20 +21,30 @@ def share_of(source: TopicPartition, shares: int) -> int:
     return int(topic_number(source.topic) + source.partition) % shares
 
 
-class Stored(msgspec.Struct, omit_defaults=True):
+class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
+    """With a position, it says just which records have been applied."""
+
     sort_from: int | None = None  # if that is before the position
-    held: list[tuple[str, int, float]] = []  # by source: the highest rank that it has moved and not released
     applied: Turn | None = None  # the last record's, while sorting again would come to it
 
-    @classmethod
-    def taken_from(cls, entries: Replayed) -> "Stored":
-        """Its key is removed from a changelog's `entries`."""
-        return msgspec.json.decode(entries.reserved.pop(_KEY, b"{}"), type=cls)
+    def is_cut_off(self, available: range) -> bool:
+        """Whether retention has deleted records that sorting again would need."""
+        return self.sort_from is not None and self.sort_from < available.start
 
     def sorter_for(self, position: int) -> Sorter:
         """A rebuild has moved the position back, and applies every record after it again."""
         start = position if self.sort_from is None else min(self.sort_from, position)
         return Sorter(start, self.applied if self.applied and self.applied.given < position else None)
+
+
+class Stored(msgspec.Struct, omit_defaults=True):
+    bookmark: Bookmark = Bookmark()
+    held: list[tuple[str, int, float]] = []  # by source: the highest rank that it has moved and not released
+
+    @classmethod
+    def taken_from(cls, entries: Replayed) -> "Stored":
+        """Its key is removed from a changelog's `entries`."""
+        return msgspec.json.decode(entries.reserved.pop(_KEY, b"{}"), type=cls)
 
 
 class Share:
@@ -43,6 +53,7 @@ class Share:
     def __init__(self, partition: TopicPartition, transactions: Transactions, stored: Stored) -> None:
         self.transactions = transactions
         self.held = {TopicPartition(topic, number): rank for topic, number, rank in stored.held}
+        self.first_bookmark = stored.bookmark  # for the position at which the claim begins
         self._partition = partition
         self._stored = stored
         self._sorter: Sorter | None = None
@@ -51,7 +62,7 @@ class Share:
         """Call once the partition's position is within the offsets that it has."""
         position = self.transactions.positions[self._partition]
         if self._sorter is None:
-            self._sorter = self._stored.sorter_for(position)
+            self._sorter = self.first_bookmark.sorter_for(position)
         if self._sorter.fetched < available.start:
             if available.start < position:
                 log.error(
@@ -82,7 +93,8 @@ class Share:
         position = self.transactions.positions[self._partition]
         restart = self._sorter.restart_for(position)
         held = [(source.topic, source.partition, rank) for source, rank in self.held.items()]
-        stored = Stored(restart if restart < position else None, held, self._sorter.last_applied(position))
+        bookmark = Bookmark(restart if restart < position else None, self._sorter.last_applied(position))
+        stored = Stored(bookmark, held)
         if stored == self._stored:
             return {}
         self._stored = stored
