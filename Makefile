@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test quick lint bounds faults bench papers
+.PHONY: demo test quick lint bounds faults upgrade bench papers
 
 demo: $(VENV)/.product
 	$(BIN)/streamdbn demo
@@ -35,6 +35,9 @@ bounds: $(VENV)/.dev
 
 faults: $(VENV)/.dev
 	$(BIN)/python -m tests.support.faults 200
+
+upgrade: $(VENV)/.dev
+	$(BIN)/python -m tests.support.rolling $(FROM)
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -51,13 +51,15 @@ class Observer(threading.Thread):
         self._heard = dict.fromkeys(range(PARTITIONS), time.monotonic())
         self._written = dict.fromkeys(range(PARTITIONS), 0.0)
         self._longest = 0.0
+        self._lock = threading.Lock()  # or a stall that has been taken could be written back
 
     def run(self):
         while self.running:
             for message in self._consumer.consume(10_000, 0.1):
                 if not message.error():
                     now = time.monotonic()
-                    self._longest = max(self._longest, now - self._heard[message.partition()])
+                    with self._lock:
+                        self._longest = max(self._longest, now - self._heard[message.partition()])
                     self._heard[message.partition()] = now
                     self._written[message.partition()] = message.timestamp()[1] / 1000
         self._consumer.close()
@@ -70,7 +72,8 @@ class Observer(threading.Thread):
     def take_stall(self):
         """The longest since the last call, in seconds."""
         self.wait_for_output()
-        longest, self._longest = self._longest, 0.0
+        with self._lock:
+            longest, self._longest = self._longest, 0.0
         return longest
 
 
