@@ -160,6 +160,11 @@ class Deployment:
             self.logs,
         )
 
+    def wait_until_rekeyed(self, topics=None):
+        for topic in [*(topics or [self.input]), f"{self.app}-rekeyed"]:
+            # The input's offsets can be committed a moment before the records that they were moved to.
+            self.wait_until_done(topic, isolation_level=IsolationLevel.READ_UNCOMMITTED)
+
     def committed(self, topic):
         return sorted(self.broker.read(topic), key=lambda message: (message.partition(), message.offset()))
 
@@ -208,8 +213,7 @@ class RekeyedDeployment(Deployment):
 
     def assert_same_as_replay(self):
         """Each entity's posteriors byte for byte, its alert events, and the reason and source of each rejection."""
-        for topic in (self.input, f"{self.app}-rekeyed"):
-            self.wait_until_done(topic, isolation_level=IsolationLevel.READ_UNCOMMITTED)
+        self.wait_until_rekeyed()
         inputs = self.committed(self.input)
         given, rejected, alerts = (self.directory / f"{name}.jsonl" for name in ("input", "rejected", "alerts"))
         given.write_bytes(b"".join(message.value() + b"\n" for message in inputs))

@@ -15,8 +15,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from confluent_kafka import IsolationLevel
-
 from tests.support import unrolled
 from tests.support.broker import ROOT, ThreeBrokers, wait_for
 from tests.support.deployment import PATIENCE, Deployment, RekeyedDeployment, command, lines_by_entity
@@ -72,9 +70,10 @@ class Upgrade:
 
     def _assert_as_replay(self):
         app = self._deployment
-        app.wait_until_done()
         if isinstance(app, RekeyedDeployment):
-            app.wait_until_done(f"{app.app}-rekeyed", isolation_level=IsolationLevel.READ_UNCOMMITTED)
+            app.wait_until_rekeyed()
+        else:
+            app.wait_until_done()
         given = "\n".join(message.value().decode() for message in app.committed(app.input))
         expected = lines_by_entity(command("replay", app.config, "-", input=given).stdout.splitlines())
         found = lines_by_entity(message.value() for message in app.committed(app.output))

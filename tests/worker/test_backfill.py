@@ -6,7 +6,6 @@ import zlib
 
 import polars as pl
 import pytest
-from confluent_kafka import IsolationLevel
 
 from streamdbn.errors import ConfigError
 from streamdbn.worker.backfill.input import Homes
@@ -102,8 +101,7 @@ def test_a_backfill_places_entities_as_re_keying_will(app):
     assert result.returncode == 0, result.stderr
     app.send(renamed[1700:])
     app.start()
-    app.wait_until_done()
-    app.wait_until_done(f"{app.app}-rekeyed", isolation_level=IsolationLevel.READ_UNCOMMITTED)
+    app.wait_until_rekeyed()
     assert_goes_on_from(app, past, later)
 
 

@@ -8,7 +8,6 @@ from itertools import pairwise
 
 import polars as pl
 import yaml
-from confluent_kafka import IsolationLevel
 
 from streamdbn.documents import merged
 from tests.learning.test_tutorials import blocks
@@ -57,8 +56,7 @@ def test_a_plant_goes_from_three_files_through_a_live_worker_to_retraining(app):
 
     def send(topic, values):
         app.broker.send(topic, [{"value": value, "partition": 0} for value in values])
-        app.wait_until_done(topic)
-        app.wait_until_done(f"{app.app}-rekeyed", isolation_level=IsolationLevel.READ_UNCOMMITTED)
+        app.wait_until_rekeyed([topic])
 
     tables = ["--events", directory / "past-events.csv", "--attributes", directory / "attributes.csv"]
     result = command("backfill", app.config, directory / "past.csv", *tables)

@@ -3,19 +3,12 @@ import random
 import signal
 import time
 
-from confluent_kafka import IsolationLevel
 from confluent_kafka.admin import NewPartitions
 
 from tests.support.broker import wait_for
 from tests.support.deployment import PATIENCE, command, lines_by_entity
 
 START = 1_700_000_040
-
-
-def wait_until_rekeyed(app, topics):
-    for topic in [*topics, f"{app.app}-rekeyed"]:
-        # The input's offsets can be committed a moment before the records that they were moved to.
-        app.wait_until_done(topic, isolation_level=IsolationLevel.READ_UNCOMMITTED)
 
 
 def by_entity(records):
@@ -47,7 +40,7 @@ def test_a_days_backlog_on_two_topics_and_seven_partitions_has_no_late_record_ev
         wait_for(lambda: worker.poll() or worker.metric("records_total") == len(records), PATIENCE, app.logs)  # noqa: B023
         worker.kill()
     app.start(), app.start()
-    wait_until_rekeyed(app, topics)
+    app.wait_until_rekeyed(topics)
     assert app.rejections() == []
     replayed = command("replay", app.config, "-", input="\n".join(json.dumps(record) for _, record in records))
     assert by_entity(app.posteriors()) == by_entity(map(json.loads, replayed.stdout.splitlines()))
@@ -82,7 +75,7 @@ def test_two_workers_share_a_backlog_and_keep_its_order_through_a_pause_a_kill_a
     wait_for(lambda: first.metric("posteriors_total"), PATIENCE, app.logs)
     second.kill()
     app.start()
-    wait_until_rekeyed(app, [app.input])
+    app.wait_until_rekeyed()
     assert app.rejections() == []
     assert "held" in {message.headers()[0][0] for message in app.committed(f"{app.app}-rekeyed")}
     replayed = command("replay", app.config, "-", input="\n".join(lines)).stdout.splitlines()
@@ -105,7 +98,7 @@ def test_headers_timestamps_rejections_and_new_partitions_survive_rekeying(app):
     values = [b'{"health": "worn"}', b"{", b'{"health": "ok"}']
     app.broker.send(app.input, [message(minute, value) for minute, value in enumerate(values)])
     app.start()
-    wait_until_rekeyed(app, [app.input])
+    app.wait_until_rekeyed()
     assert [(record["entity"], record["time"]) for record in app.posteriors()] == [("p7", "2023-11-14T22:14:00Z")]
     sources = [{"topic": app.input, "partition": 0, "offset": offset} for offset in (1, 2)]
     assert sorted((each["reason"], *each["source"].values()) for each in app.rejections()) == [
@@ -115,7 +108,7 @@ def test_headers_timestamps_rejections_and_new_partitions_survive_rekeying(app):
     app.broker.admin.create_partitions([NewPartitions(app.input, 3)])[app.input].result(30)
     wait_for(lambda: app.broker.partitions(app.input) == 3, 30, "the new partition")
     app.broker.send(app.input, [message(9, b'{"temperature": 70}', partition=2)])
-    wait_until_rekeyed(app, [app.input])
+    app.wait_until_rekeyed()
     assert app.posteriors()[-1]["posterior"]["health"]["ok"] == 0
 
 
@@ -124,10 +117,10 @@ def test_a_new_owner_gives_the_group_the_positions_that_it_lacks(app):
     app.configure(kafka={"idle_wait": "500ms"}, input={"entity": "asset"})
     app.broker.send(app.input, [{"value": json.dumps({"asset": "p7", "time": START, "temperature": 60})}])
     worker = app.start()
-    wait_until_rekeyed(app, [app.input])
+    app.wait_until_rekeyed()
     worker.stop()
     app.broker.admin.delete_consumer_groups([app.app])[app.app].result(30)
     assert app.broker.committed(app.app, app.input) == [0, 0]
     app.start()
-    wait_until_rekeyed(app, [app.input])
+    app.wait_until_rekeyed()
     assert len(app.posteriors()) == 1
