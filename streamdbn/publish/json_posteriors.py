@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -14,6 +15,7 @@ from streamdbn import limits
 from streamdbn.arrays import Bytes, Floats, Ints, Records
 from streamdbn.native.jit import entry, inline
 from streamdbn.native.lanes import Pointer, get_word, pointer, put_word
+from streamdbn.native.pinning import Pinned, unpinned
 from streamdbn.publish.digits import LONGEST, write_float, write_integer
 from streamdbn.publish.posteriors import Number, Posteriors, PosteriorSchema
 from streamdbn.publish.slice_times import iso_starts
@@ -91,6 +93,11 @@ class Encoder:
         self._template = _template(schema)
         self.longest = self._template.longest
 
+    @cached_property
+    def _pinned(self) -> Pinned[Template]:
+        """Not at once, since some commands never write a record."""
+        return Pinned(self._template)
+
     def write(self, posteriors: Posteriors) -> list[Block]:
         rows = _rows(posteriors)
         out = np.empty(_BLOCK_BYTES + self.longest, np.uint8)
@@ -98,14 +105,14 @@ class Encoder:
         blocks = []
         start = 0
         while start < len(posteriors):
-            end, size = _write_lines(self._template, rows, start, out, lengths)
+            end, size = _write_lines(self._pinned, rows, start, out, lengths)
             blocks.append(Block(bytearray(out.data[:size]), lengths[2 * start : 2 * end]))
             start = end
         return blocks
 
     def warm_up(self) -> None:
         """Loads or compiles the machine code now, so that the first real record does not wait for it."""
-        _write_lines(self._template, _rows(self._schema.empty()), 0, np.empty(0, np.uint8), np.empty(0, np.int64))
+        _write_lines(self._pinned, _rows(self._schema.empty()), 0, np.empty(0, np.uint8), np.empty(0, np.int64))
 
 
 def _template(schema: PosteriorSchema) -> Template:
@@ -237,8 +244,9 @@ def _write_line(text: Pointer, at: int, template: Template, rows: Rows, row: int
 
 
 @entry
-def _write_lines(template: Template, rows: Rows, first: int, out: Bytes, lengths: Ints) -> tuple[int, int]:
+def _write_lines(pinned: Pinned[Template], rows: Rows, first: int, out: Bytes, lengths: Ints) -> tuple[int, int]:
     """Writes rows from `first` while `out` has room for one more. Returns the next row, and the bytes written."""
+    template = unpinned(pinned)
     text = pointer(out)
     at = 0
     for row in range(first, len(rows.slices)):

@@ -15,9 +15,10 @@ from streamdbn import limits
 from streamdbn.arrays import Ints
 from streamdbn.errors import StateError, shown
 from streamdbn.native.memory import reserved_zeros
+from streamdbn.native.pinning import Pinned, Pinner
 from streamdbn.tracking.cache import EntityCache
 from streamdbn.tracking.cache_limit import CacheLimit
-from streamdbn.tracking.lists import release_all, used_bytes, with_room
+from streamdbn.tracking.lists import has_room, release_all, used_bytes, with_room
 from streamdbn.tracking.state import NEVER
 from streamdbn.tracking.stored import rows
 from streamdbn.tracking.stored.columns import Column
@@ -66,6 +67,7 @@ class ActiveEntities:
         self._notes_newest = notes_newest
         self._form = form
         self._words = words_of(cache)
+        self._pinner = Pinner[rows.Packing]()
         self._row_bytes = row_bytes
         self._text = np.zeros(_PACKING_BYTES + row_bytes, np.uint8)
 
@@ -82,9 +84,10 @@ class ActiveEntities:
     def make_room(self, spans: int, logged: int, tail_words: int) -> None:
         """For so many more items in the cache's lists."""
         self.cache = with_room_for_tails(self.cache, tail_words)
-        self.cache = self.cache._replace(
-            spans=with_room(self.cache.spans, spans), logs=with_room(self.cache.logs, logged)
-        )
+        if not has_room(self.cache.spans, spans):
+            self.cache = self.cache._replace(spans=with_room(self.cache.spans, spans))
+        if not has_room(self.cache.logs, logged):
+            self.cache = self.cache._replace(logs=with_room(self.cache.logs, logged))
 
     def evict(self) -> None:
         self.pack()
@@ -143,6 +146,9 @@ class ActiveEntities:
         self.cache.entities["changed"][row] = 1
         self.cache.entities["stored_tail"][row] = 0  # the copy is not what the store has
 
+    def _packing(self) -> Pinned[rows.Packing]:
+        return self._pinner.pin(rows.Packing(self._form, self.cache, self._words))
+
     def _unpack(self, first: int, entities: list[str], stored: Column) -> None:
         """An empty row makes a new entity."""
         slicing = self._form.slices.slicing
@@ -150,7 +156,7 @@ class ActiveEntities:
         spans = readings if slicing.most_spans else 0
         logged = readings if slicing.most_logged else 0
         self.make_room(spans // 2, logged, words_for(len(stored.text)) + len(entities))
-        damaged = rows.unpack(self._form, self.cache, self._words, first, stored)
+        damaged = rows.unpack(self._packing(), first, stored)
         if damaged != rows.ALL_READ:
             raise StateError(
                 f"The stored state of the entity {shown(entities[damaged])} is damaged, or comes from a later release. "
@@ -169,7 +175,7 @@ class ActiveEntities:
         """Each is small enough to stay in the CPU's cache, and lasts until the next is packed."""
         room = rows.Packed.with_room(len(active), self._text)
         while len(active):
-            done = rows.pack(self._form, self.cache, self._words, active, stores, self._row_bytes, room)
+            done = rows.pack(self._packing(), active, stores, self._row_bytes, room)
             yield active[:done], room.select(slice(done))
             active = active[done:]
 

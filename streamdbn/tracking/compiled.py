@@ -15,6 +15,7 @@ from streamdbn.config.clock import USUAL_REORDER
 from streamdbn.errors import ConfigError, listed
 from streamdbn.inference.gaps import new_powers
 from streamdbn.model import Node, Role
+from streamdbn.native.pinning import Pinned, Pinner
 from streamdbn.tape.belief import belief_layout, block_shapes
 from streamdbn.tape.lowering import Lowering
 from streamdbn.tape.program import Program, link, new_pools
@@ -25,7 +26,7 @@ from streamdbn.tracking.cache import CacheShape, new_cache
 from streamdbn.tracking.continuous.expected import expected_joints, list_expected
 from streamdbn.tracking.continuous.mixture_plan import MixturePlan
 from streamdbn.tracking.continuous.places import gaussian_places
-from streamdbn.tracking.native_model import NativeModel
+from streamdbn.tracking.native_model import NativeModel, Tracking
 from streamdbn.tracking.result_columns import ResultColumns
 from streamdbn.tracking.signals.forecast_plan import ForecastPlan
 from streamdbn.tracking.signals.joints import Joints
@@ -40,7 +41,7 @@ from streamdbn.tracking.stored.sections import list_sections
 from streamdbn.tracking.stored.slices import most_slice_bytes
 from streamdbn.tracking.timing import read_calendar, read_timing, slice_of
 from streamdbn.tracking.window.slicing import Repeats, read_slicing, repeat_rules
-from streamdbn.tracking.work import STEP, Tape, WorkShape
+from streamdbn.tracking.work import STEP, Tape, Work, WorkShape
 
 CACHE_BYTES = 256 * limits.MIB
 _BATCH_BYTES = 256 * limits.MIB
@@ -91,7 +92,11 @@ class CompiledModel:
         self.native = self._new_native_model(lowering)
         self.most_records = self._most_records(shape)
         self.work = shape.new_work(self.most_records)
-        self.trials = shape.new_work(shape.jobs)
+        self._trials = shape.new_work(shape.jobs)
+        self._pinner = Pinner[Tracking]()
+
+    def tracking(self, native: NativeModel, work: Work) -> Pinned[Tracking]:
+        return self._pinner.pin(Tracking(native, self.form, self.active.cache, work, self._trials))
 
     def native_for(self, rows: Ints, times: Ints) -> NativeModel:
         """With the scheduled forecasts of every slice that these entities have, or can open at these times."""

@@ -4,9 +4,10 @@ from enum import IntEnum
 
 from streamdbn.arrays import Ints
 from streamdbn.native.jit import entry, inline
+from streamdbn.native.pinning import Pinned, unpinned
 from streamdbn.tracking.cache import EntityCache
 from streamdbn.tracking.execution import execute
-from streamdbn.tracking.native_model import NativeModel
+from streamdbn.tracking.native_model import NativeModel, Tracking
 from streamdbn.tracking.signals.judging import mark_newest
 from streamdbn.tracking.steps import begin_steps, list_steps
 from streamdbn.tracking.window.drafts import begin_draft
@@ -47,8 +48,9 @@ def _finish_look(cache: EntityCache, work: Work, index: int) -> None:
 
 
 @entry
-def look(model: NativeModel, cache: EntityCache, work: Work, rows: Ints, extent: int) -> None:
+def look(tracking: Pinned[Tracking], rows: Ints, extent: int) -> None:
     """Leaves in `work` what `track` would, with one record for each of these distinct rows."""
+    model, _, cache, work, _ = unpinned(tracking)
     for first in range(0, len(rows), len(work.jobs)):
         jobs = min(len(work.jobs), len(rows) - first)
         for index in range(jobs):

@@ -66,14 +66,15 @@ class Runner(NamedTuple):
         """With `packed`, the part is of revisions, whose commands refer to that."""
         compiled = self.compiled
         native = compiled.native_for(part.rows, part.batch.times)
-        work = compiled.work._replace(infers=self.infers, hands_over=self.hands_over)
+        if (compiled.work.infers, compiled.work.hands_over) != (self.infers, self.hands_over):
+            compiled.work = compiled.work._replace(infers=self.infers, hands_over=self.hands_over)
+        work = compiled.work
         if packed is not None:
             work = work._replace(packed=packed, revises=True)
         work.counts.fill(0)
         work.departed_logs.heads["length"] = 0
         pagings: dict[int, Paging] = defaultdict(Paging)
-        given = part.batch, part.rows, part.hearing
-        while not track(native, compiled.form, compiled.active.cache, work, compiled.trials, *given):
+        while not track(compiled.tracking(native, work), part.batch, part.rows, part.hearing):
             _take_pages(work, part, pagings)
             work = self._with_room(work)
         counts = work.counts[0]
@@ -96,7 +97,7 @@ class Runner(NamedTuple):
             self.run(Part(entities, batch, rows))
         compiled.work.counts.fill(0)
         native = compiled.native_for(rows, none[:1])
-        look(native, compiled.active.cache, compiled.work, rows, extent.value)
+        look(compiled.tracking(native, compiled.work), rows, extent.value)
         kinds = np.full(len(rows), Kind.CHECK, np.int8)
         return read_outcome(compiled, compiled.work, entities, kinds, rows)
 

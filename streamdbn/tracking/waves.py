@@ -6,6 +6,7 @@ A wave opens a job for each record, runs all the jobs' propagations together, an
 from streamdbn.arrays import Ints, Record
 from streamdbn.limits import READINGS_PER_SLICE
 from streamdbn.native.jit import apart, entry, inline, shared
+from streamdbn.native.pinning import Pinned, unpinned
 from streamdbn.tracking.cache import EntityCache, exists, forget, forget_alerts
 from streamdbn.tracking.execution import execute
 from streamdbn.tracking.journal.refiltering import (
@@ -17,7 +18,7 @@ from streamdbn.tracking.journal.refiltering import (
 from streamdbn.tracking.journal.stalls import pay_debt, stall, why_stalled
 from streamdbn.tracking.journal.tails import extend_tail, has_room_for_pages, room_for_tails
 from streamdbn.tracking.lists import has_room
-from streamdbn.tracking.native_model import NativeModel
+from streamdbn.tracking.native_model import NativeModel, Tracking
 from streamdbn.tracking.prefetching import AHEAD, prefetch_outline, prefetch_window
 from streamdbn.tracking.signals.drivers import find_drivers
 from streamdbn.tracking.signals.judging import (
@@ -281,20 +282,12 @@ def _look_ahead(cache: EntityCache, work: Work, rows: Ints, index: int) -> None:
 
 
 @entry
-def track(
-    model: NativeModel,
-    form: RowFormat,
-    cache: EntityCache,
-    work: Work,
-    trials: Work,
-    batch: Batch,
-    rows: Ints,
-    hearing: Hearing,
-) -> bool:
+def track(tracking: Pinned[Tracking], batch: Batch, rows: Ints, hearing: Hearing) -> bool:
     """Applies every record but those that stall.
 
     False if it has stopped for want of room: make some, and call it again to go on.
     """
+    model, form, cache, work, trials = unpinned(tracking)
     counts = work.counts[0]
     if not counts.claimed:
         _link_records(work, rows)

@@ -2,7 +2,6 @@
 
 import random
 import struct
-from io import BytesIO
 
 import numpy as np
 import pytest
@@ -125,4 +124,4 @@ def test_every_version_of_a_message_is_read_and_written_as_aiokafka_does(module)
         pieces = []
         wire.writer(schema)(value, pieces)
         assert b"".join(pieces) == schema.encode(value)
-        assert wire.reader(schema)(BytesIO(schema.encode(value))) == value
+        assert wire.reader(schema)(memoryview(b"?" + schema.encode(value)), 1) == (value, 1 + len(b"".join(pieces)))

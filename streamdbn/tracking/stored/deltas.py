@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from streamdbn.arrays import Bytes, Ints, Record, Records, int_fields
 from streamdbn.native.jit import entry, inline
+from streamdbn.native.pinning import Pinned, unpinned
 from streamdbn.tracking.prefetching import AHEAD
 from streamdbn.tracking.stored.chunks import common_length, has_room, overwrite, prefetch_string, read
 from streamdbn.tracking.stored.columns import NULL, Column, item_of
@@ -96,12 +97,13 @@ def _put(table: Table, own: Record, row: Bytes, gap: int) -> None:
 
 
 @entry
-def put_all(table: Table, numbers: Ints, rows: Column, gaps: Ints, first: int, end: int) -> int:
+def put_all(pinned: Pinned[Table], numbers: Ints, rows: Column, gaps: Ints, first: int, end: int) -> int:
     """Gives these entries their rows, as changes still to be written. Returns where it ran out of room, or `end`.
 
     A row's *gap* is how many of its body's first bytes are not filled in, and stay as they are. A row can have one
     only if its edition and the length of its front have not changed.
     """
+    table = unpinned(pinned)
     counts = table.counts[0]
     for k in range(first, end):
         prefetch_ahead(table, numbers[k:end], gaps[min(k + AHEAD, end - 1)])
@@ -200,8 +202,9 @@ def _prefetch_changes(table: Table, changed: NDArray[np.int32]) -> None:
 
 
 @entry
-def write_changes(table: Table, writer: ChangeWriter) -> int:
+def write_changes(pinned: Pinned[Table], writer: ChangeWriter) -> int:
     """The writer must have room for the table's `most_records` and `most_bytes`. Returns the records that it has."""
+    table = unpinned(pinned)
     counts = table.counts[0]
     changed = table.changed[: counts.changed]
     for k, number in enumerate(changed):
@@ -247,12 +250,13 @@ def _replay_delta(table: Table, key: Bytes, delta: Bytes) -> None:
 
 
 @entry
-def replay(table: Table, keys: Column, values: Column, is_other: NDArray[np.bool_], first: int) -> int:
+def replay(pinned: Pinned[Table], keys: Column, values: Column, is_other: NDArray[np.bool_], first: int) -> int:
     """Takes a changelog's records in order, and marks those that are no part of a row. Returns how far it had room.
 
     A replica that was away can miss tombstones, so those of deltas count for nothing: a whole row ends the deltas
     before it, and a delta counts only if it comes after its entity's whole row.
     """
+    table = unpinned(pinned)
     for k in range(first, len(is_other)):
         key = item_of(keys, k)
         value = item_of(values, k)

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdbn.arrays import Ints, Records
+from streamdbn.native.pinning import Pinner
 from streamdbn.tracking.cache import CacheShape, new_cache
 from streamdbn.tracking.lists import release_all
 from streamdbn.tracking.state import NEVER
 from streamdbn.tracking.stored.columns import Column
 from streamdbn.tracking.stored.descriptor import Descriptor
 from streamdbn.tracking.stored.row_formats import row_format
-from streamdbn.tracking.stored.rows import ALL_READ, unpack
+from streamdbn.tracking.stored.rows import ALL_READ, Packing, unpack
 from streamdbn.tracking.stored.sections import Place, words_of
 from streamdbn.tracking.stored.tail_bytes import with_room_for_tails, words_for
 from streamdbn.tracking.window.slicing import Slicing
@@ -40,12 +41,13 @@ def alert_counts(
     shape = CacheShape(descriptor.window, 0, 0, form.checkpoints.belief.width, 0, len(sections), 1)
     cache = new_cache(shape, capacity=1)
     words = words_of(cache)
+    pinner = Pinner[Packing]()
     entity = cache.entities[0]
     changes = cache.alerts["changes"][0]
     for name, row in rows.items():
         release_all(cache.tails)
         cache = with_room_for_tails(cache, words_for(len(row)) + 1)
-        if unpack(form, cache, words, 0, Column.of([row])) != ALL_READ:
+        if unpack(pinner.pin(Packing(form, cache, words)), 0, Column.of([row])) != ALL_READ:
             continue
         if not (changes.any() or entity["has_due"]):
             continue

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from streamdbn.arrays import Bytes, Ints, Record, Records
 from streamdbn.native.jit import entry, inline
+from streamdbn.native.pinning import Pinned, unpinned
 from streamdbn.native.varints import LONGEST_VARINT, get_bits, get_varint, put_bits, put_varint
 from streamdbn.tape.belief import BeliefLayout
 from streamdbn.tracking.cache import EntityCache, exists, fallback_slot, first_slot, forget, forget_alerts
@@ -55,6 +56,14 @@ class RowFormat(NamedTuple):
     checkpoints: CheckpointFormat
     slices: SliceFormat
     sections: Records
+
+
+class Packing(NamedTuple):
+    """What rows are packed from, and unpacked into."""
+
+    form: RowFormat
+    cache: EntityCache
+    words: Words
 
 
 class Packed(NamedTuple):
@@ -178,11 +187,12 @@ def _prefetch_ahead(cache: EntityCache, rows: Ints) -> None:
 
 
 @entry
-def pack(form: RowFormat, cache: EntityCache, words: Words, rows: Ints, stores: bool, most: int, out: Packed) -> int:
+def pack(packing: Pinned[Packing], rows: Ints, stores: bool, most: int, out: Packed) -> int:
     """Packs as many of `rows` as are sure to fit, and returns how many. Each has at most so many bytes.
 
     If it `stores`, each row must then go to its store. Otherwise the rows have no gaps, and nothing changes.
     """
+    form, cache, words = unpinned(packing)
     data = out.rows.text
     at = 0
     for k, row in enumerate(rows):
@@ -358,8 +368,9 @@ def _make_new(slicing: Slicing, cache: EntityCache, row: int) -> None:
 
 
 @entry
-def unpack(form: RowFormat, cache: EntityCache, words: Words, first_row: int, packed: Column) -> int:
+def unpack(packing: Pinned[Packing], first_row: int, packed: Column) -> int:
     """Fills rows from stored ones; an empty one is a new entity. Returns the first that is damaged, or ALL_READ."""
+    form, cache, words = unpinned(packing)
     for k in range(len(packed.starts)):
         _make_new(form.slices.slicing, cache, first_row + k)
         stored = item_of(packed, k)

@@ -6,6 +6,7 @@ from itertools import compress
 import numpy as np
 
 from streamdbn.arrays import Ints
+from streamdbn.native.pinning import Pinned
 from streamdbn.tracking.stored import deltas
 from streamdbn.tracking.stored.columns import Column
 from streamdbn.tracking.stored.table import NO_ENTRY, find_all, new_table, read_all, with_room_for_entry
@@ -21,6 +22,7 @@ class StoredRows(Mapping[str, bytes]):
 
     def __init__(self) -> None:
         self._table = new_table()
+        self._pinned = Pinned(self._table)
         self._counts = self._table.counts[0]
 
     @classmethod
@@ -94,8 +96,8 @@ class StoredRows(Mapping[str, bytes]):
 
     def put(self, entries: Ints, rows: Column, gaps: Ints, first: int, end: int) -> None:
         """Those from `first` to `end`. An empty row removes its entity, whose entry must not be used again."""
-        while (first := deltas.put_all(self._table, entries, rows, gaps, first, end)) < end:
-            self._table = with_room_for_entry(self._table, int(rows.lengths[first]))
+        while (first := deltas.put_all(self._pinned, entries, rows, gaps, first, end)) < end:
+            self._make_room(int(rows.lengths[first]))
 
     def clear(self) -> None:
         entries = self.in_use()
@@ -103,15 +105,15 @@ class StoredRows(Mapping[str, bytes]):
 
     def write_changes(self, writer: deltas.ChangeWriter) -> int:
         """Returns the records that the writer then has."""
-        return deltas.write_changes(self._table, writer)
+        return deltas.write_changes(self._pinned, writer)
 
     def replay(self, keys: Column, values: Column) -> Ints:
         """Takes a changelog's records in order, before any row is put. Returns those that are no part of a row."""
         is_other = np.zeros(len(keys.starts), bool)
         done = 0
-        while (done := deltas.replay(self._table, keys, values, is_other, done)) < len(is_other):
+        while (done := deltas.replay(self._pinned, keys, values, is_other, done)) < len(is_other):
             length = max(keys.lengths[done], 0) + max(values.lengths[done], 0)
-            self._table = with_room_for_entry(self._table, int(length))
+            self._make_room(int(length))
         return np.flatnonzero(is_other)
 
     def changelog_keys(self) -> Iterator[bytes]:
@@ -121,11 +123,15 @@ class StoredRows(Mapping[str, bytes]):
             yield name
             yield from (deltas.delta_key(name, number) for number in range(1, count + 1))
 
+    def _make_room(self, length: int) -> None:
+        self._table = with_room_for_entry(self._table, length)
+        self._pinned = Pinned(self._table)
+
     def _find(self, names: Column, adds: bool) -> Ints:
         entries = np.empty(len(names.starts), np.int64)
         done = 0
-        while (done := find_all(self._table, names, adds, entries, done)) < len(entries):
-            self._table = with_room_for_entry(self._table, int(names.lengths[done]))
+        while (done := find_all(self._pinned, names, adds, entries, done)) < len(entries):
+            self._make_room(int(names.lengths[done]))
         return entries
 
     def _find_one(self, entity: object) -> Ints:
@@ -138,7 +144,7 @@ class StoredRows(Mapping[str, bytes]):
         lengths = self._table.entries["name_bytes" if of_names else "row_bytes"][entries].astype(np.int64)
         ends = lengths.cumsum()
         found = Column(np.empty(ends[-1] if len(ends) else 0, np.uint8), ends - lengths, lengths)
-        read_all(self._table, entries, of_names, found)
+        read_all(self._pinned, entries, of_names, found)
         return found
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from streamdbn.arrays import Bytes, Ints, Record, Records, int_fields
 from streamdbn.native.jit import apart, entry, inline, shared
 from streamdbn.native.memory import reserved_zeros
+from streamdbn.native.pinning import Pinned, unpinned
 from streamdbn.native.varints import get_bits
 from streamdbn.tracking.prefetching import AHEAD, prefetch_rows
 from streamdbn.tracking.stored.chunks import (
@@ -224,11 +225,12 @@ def replace_row(table: Table, own: Record, row: Bytes) -> None:
 
 
 @entry
-def find_all(table: Table, names: Column, adds: bool, numbers: Ints, first: int) -> int:
+def find_all(pinned: Pinned[Table], names: Column, adds: bool, numbers: Ints, first: int) -> int:
     """Notes each name's entry, from the first on, and returns where it ran out of room or of names.
 
     Unless it adds, an entry with an empty row counts as none.
     """
+    table = unpinned(pinned)
     for k in range(first, len(numbers)):
         if adds and not has_room_for_entry(table, names.lengths[k]):
             return k
@@ -238,8 +240,9 @@ def find_all(table: Table, names: Column, adds: bool, numbers: Ints, first: int)
 
 
 @entry
-def read_all(table: Table, numbers: Ints, of_names: bool, found: Column) -> None:
+def read_all(pinned: Pinned[Table], numbers: Ints, of_names: bool, found: Column) -> None:
     """The entries' names or rows, into a column that has been laid out for them."""
+    table = unpinned(pinned)
     for k, number in enumerate(numbers):
         if not of_names:
             prefetch_ahead(table, numbers[k:], 0)

@@ -20,6 +20,8 @@ from aiokafka.client import ConnectionGroup
 from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
+from streamdbn.worker.kafka.receiving import take_over
+
 # What a broker that is down, slow or changing leaders can cause.
 KAFKA_ERRORS = (errors.KafkaError, OSError, TimeoutError)
 
@@ -112,6 +114,7 @@ async def _connect_with_backoff(connection: Any, stock: Any = AIOKafkaConnection
             outage.postpone()
         raise
     _outages.pop(address, None)
+    take_over(connection)
     return streams
 
 

@@ -5,6 +5,7 @@ import logging
 import time
 import weakref
 from collections.abc import Awaitable
+from functools import cached_property
 from typing import Any
 
 import aiokafka
@@ -12,12 +13,11 @@ from aiokafka import errors
 from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.consumer.group_coordinator import GroupCoordinator
-from aiokafka.protocol.struct import Struct
 from aiokafka.record.memory_records import MemoryRecords
 
-from streamdbn.limits import MIB
 from streamdbn.worker.kafka import connections, wire
 from streamdbn.worker.kafka.spans import read_span
+from streamdbn.worker.kafka.unframing import begins_with_batch
 
 log = logging.getLogger("streamdbn")
 
@@ -46,22 +46,27 @@ def apply_patches() -> None:
     connections.apply_patches()
     AIOKafkaConnection.send = _send_in_pieces
     AIOKafkaConnection.timed = False
-    Struct.decode = classmethod(wire.read_message)
     FetchResult.getall = _take_span
     aiokafka.consumer.fetcher.MemoryRecords = Fetched
     GroupCoordinator._do_heartbeat = _noted_heartbeat
     GroupCoordinator.confirmed_at = 0.0
     GroupCoordinator._push_error_to_user = _rejoin_unless_permanent
-    # At its default of 64 KiB, the socket is paused and resumed many times for each fetch.
-    aiokafka.conn.READER_LIMIT = 32 * MIB
 
 
 class Fetched:
-    """Stands in for aiokafka's MemoryRecords, which hides its bytes."""
+    """Stands in for aiokafka's MemoryRecords, which hides its bytes, and needs a copy of its own."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: memoryview) -> None:
         self.data = data
-        self._stock = MemoryRecords(data)
+
+    def has_next(self) -> bool:
+        """A consumer of spans asks only this, and only once."""
+        being_read = "_stock" in vars(self)
+        return bool(self._stock.has_next()) if being_read else begins_with_batch(self.data)
+
+    @cached_property
+    def _stock(self) -> Any:
+        return MemoryRecords(bytes(self.data))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stock, name)
@@ -100,7 +105,7 @@ def _send_in_pieces(connection: Any, request: Any, expect_response: bool = True)
     pieces = wire.write_request(message, number, connection._client_id)
     size = sum(map(len, pieces))
     pieces.insert(0, size.to_bytes(4))
-    connection._writer.writelines(pieces if size > _JOINED_BYTES else [b"".join(pieces)])
+    connection._writer.transport.writelines(pieces if size > _JOINED_BYTES else [b"".join(pieces)])
     response: asyncio.Future[Any] = connection._loop.create_future()
     connection._requests.append((number, message, response))
     message.deadline = time.monotonic() + connection._request_timeout

@@ -26,7 +26,7 @@ class Span(NamedTuple):
 
 
 def read_span(
-    partition: TopicPartition, fetched: bytes, start: int, stable: int, aborted: Iterable[tuple[int, int]] | None
+    partition: TopicPartition, fetched: memoryview, start: int, stable: int, aborted: Iterable[tuple[int, int]] | None
 ) -> Span:
     """`aborted` has the producer and the first offset of each aborted transaction."""
     to_come = sorted(aborted, key=itemgetter(1), reverse=True) if aborted else []

@@ -59,6 +59,14 @@ class FetchedBatch(msgspec.Struct, gc=False):
         return records
 
 
+def begins_with_batch(fetched: memoryview) -> bool:
+    """A whole one."""
+    if len(fetched) < _FRONT.size:
+        return False
+    _, length, _, _ = _FRONT.unpack_from(fetched)
+    return bool(DefaultRecordBase.AFTER_LEN_OFFSET + length <= len(fetched))
+
+
 def batches_in(partition: TopicPartition, fetched: bytes | memoryview) -> Iterator[FetchedBatch]:
     """Their records have passed the checksum. A fetch may end with a part of a batch, which is left out."""
     data = memoryview(fetched)

@@ -6,20 +6,23 @@ Here a run of numbers is one call, and a request is a list of pieces that the so
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from io import BytesIO
 from itertools import groupby, starmap
 from typing import Any
 
+from aiokafka import errors
 from aiokafka.protocol import types
+from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 Pieces = list[Any]  # of bytes, or views of them
 Writer = Callable[[Any, Pieces], None]
-Reader = Callable[[BytesIO], Any]
+Reader = Callable[[memoryview, int], tuple[Any, int]]  # from a place in a message: the value, and the place after it
 
 _CODES = {types.Int8: "b", types.Int16: "h", types.Int32: "i", types.Int64: "q", types.Boolean: "?"}
 _LENGTH = struct.Struct(">i")
+_SHORT_LENGTH = struct.Struct(">h")
 _NULL = -1
 _HEADER = struct.Struct(">hhi")
 _TEXT = types.String("utf-8")
@@ -105,46 +108,85 @@ def _write_bytes(value: bytes | Pieces | None, pieces: Pieces) -> None:
 
 
 @cache
-def reader(kind: Any) -> Reader:
-    """A function that reads a value of this type."""
+def reader(kind: Any, as_views: bool = False) -> Reader:
+    """A function that reads a value of this type. `as_views` gives `Bytes` without copying them."""
     if isinstance(kind, types.Schema):
-        return _row_reader(kind.fields)
+        return _row_reader(kind.fields, as_views)
     if type(kind) is types.Array:
-        return _array_reader(kind.array_of)
-    decode: Reader = kind.decode
-    return decode
+        return _array_reader(kind.array_of, as_views)
+    if kind is types.Bytes:
+        return _sized_reader(_LENGTH, memoryview if as_views else bytes)
+    if type(kind) is types.String:
+        return _sized_reader(_SHORT_LENGTH, partial(str, encoding=kind.encoding))
+    return partial(_read_as_aiokafka_does, kind)
 
 
-def _row_reader(fields: Sequence[Any]) -> Reader:
+def _row_reader(fields: Sequence[Any], as_views: bool) -> Reader:
     steps: list[tuple[Any, Any]] = [
-        (kind, None) if isinstance(kind, struct.Struct) else (None, reader(kind)) for kind, _ in _runs(fields)
+        (kind, None) if isinstance(kind, struct.Struct) else (None, reader(kind, as_views)) for kind, _ in _runs(fields)
     ]
 
-    def read(data: BytesIO) -> tuple[Any, ...]:
+    def read(data: memoryview, at: int) -> tuple[tuple[Any, ...], int]:
         row: tuple[Any, ...] = ()
         for numbers, read_field in steps:
-            row += numbers.unpack(data.read(numbers.size)) if numbers else (read_field(data),)
-        return row
+            if numbers:
+                row += numbers.unpack_from(data, at)
+                at += numbers.size
+            else:
+                value, at = read_field(data, at)
+                row += (value,)
+        return row, at
 
     return read
 
 
-def _array_reader(item_kind: Any) -> Reader:
+def _array_reader(item_kind: Any, as_views: bool) -> Reader:
     numbers = _row_of_numbers(item_kind)
-    read_item = reader(item_kind)
+    code = _CODES.get(item_kind)
+    read_item = reader(item_kind, as_views)
 
-    def read(data: BytesIO) -> list[Any] | None:
-        (count,) = _LENGTH.unpack(data.read(_LENGTH.size))
+    def read(data: memoryview, at: int) -> tuple[list[Any] | None, int]:
+        (count,) = _LENGTH.unpack_from(data, at)
+        at += _LENGTH.size
         if count <= 0:
-            return None if count == _NULL else []
-        if not numbers:
-            return [read_item(data) for _ in range(count)]
-        rows = list(numbers.iter_unpack(data.read(count * numbers.size)))
-        if len(rows) < count:
-            raise ValueError("a message from Kafka ends too soon")
-        return rows
+            return None if count == _NULL else [], at
+        if numbers:
+            end = _end_within(data, at + count * numbers.size)
+            return list(numbers.iter_unpack(data[at:end])), end
+        if code:
+            end = _end_within(data, at + count * struct.calcsize(f">{code}"))
+            return list(struct.unpack_from(f">{count}{code}", data, at)), end
+        items = []
+        for _ in range(count):
+            item, at = read_item(data, at)
+            items.append(item)
+        return items, at
 
     return read
+
+
+def _sized_reader(size: struct.Struct, convert: Callable[[memoryview], Any]) -> Reader:
+    def read(data: memoryview, at: int) -> tuple[Any, int]:
+        (length,) = size.unpack_from(data, at)
+        at += size.size
+        if length < 0:
+            return None, at
+        end = _end_within(data, at + length)
+        return convert(data[at:end]), end
+
+    return read
+
+
+def _read_as_aiokafka_does(kind: Any, data: memoryview, at: int) -> tuple[Any, int]:
+    rest = BytesIO(data[at:])
+    value = kind.decode(rest)
+    return value, at + rest.tell()
+
+
+def _end_within(data: memoryview, end: int) -> int:
+    if end > len(data):
+        raise ValueError("a message from Kafka ends too soon")
+    return end
 
 
 def write_request(message: Any, correlation_id: int, client_id: str) -> Pieces:
@@ -158,16 +200,23 @@ def write_request(message: Any, correlation_id: int, client_id: str) -> Pieces:
     return pieces
 
 
-def read_message(kind: Any, data: BytesIO | bytes) -> Any:
-    """A response of this class, or its header."""
-    if isinstance(data, bytes):
-        data = BytesIO(data)
-    if getattr(kind, "API_KEY", None) == MetadataRequest.API_KEY:
-        return _read_metadata(kind, data.read())
-    return kind(*reader(kind.SCHEMA)(data))
+def read_response(request: Any, correlation_id: int, data: memoryview) -> Any:
+    """With its header. A fetch's records are views of `data`."""
+    (answered,) = _LENGTH.unpack_from(data)
+    if answered != correlation_id:
+        raise errors.CorrelationIdError(f"request {correlation_id} has been given the answer to {answered}")
+    at = _LENGTH.size
+    if request.FLEXIBLE_VERSION:
+        _, at = reader(types.TaggedFields)(data, at)
+    kind = request.RESPONSE_TYPE
+    if request.API_KEY == MetadataRequest.API_KEY:
+        return _read_metadata(kind, bytes(data[at:]))
+    fields, _ = reader(kind.SCHEMA, request.API_KEY == FetchRequest.API_KEY)(data, at)
+    return kind(*fields)
 
 
 @lru_cache(8)
 def _read_metadata(kind: Any, data: bytes) -> Any:
     """It is asked for several times a second, lists every partition, and is nearly always the same as before."""
-    return kind(*reader(kind.SCHEMA)(BytesIO(data)))
+    fields, _ = reader(kind.SCHEMA)(memoryview(data), 0)
+    return kind(*fields)
