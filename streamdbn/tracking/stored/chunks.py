@@ -27,8 +27,8 @@ _COUNTS = int_fields(
     "last_used",  # no chunk after it has ever been in use
     "first_free",
 )
-_QUICK_GROWTH = 32
-_GROWS_QUICKLY_TO = 512 * limits.MIB
+# Room costs nothing until it is used, but each move does. Past the last of these, it doubles.
+_SIZES = (64 * 1024, 8 * limits.MIB, 512 * limits.MIB)
 _MOVED_AT_ONCE = 16 * limits.MIB
 
 
@@ -53,8 +53,7 @@ def with_room(chunks: Chunks, length: int) -> Chunks:
     if has_room(chunks, length):
         return chunks
     needed = len(chunks.links) + length // CHUNK_BYTES + 1
-    # Room costs nothing until it is used, but each move does.
-    count = max(2 * needed, min(_QUICK_GROWTH * needed, _GROWS_QUICKLY_TO // CHUNK_BYTES))
+    count = next((size // CHUNK_BYTES for size in _SIZES if size >= 2 * needed * CHUNK_BYTES), 2 * needed)
     return Chunks(enlarged(chunks.data, count * CHUNK_BYTES), enlarged(chunks.links, count), chunks.counts)
 
 
@@ -114,6 +113,12 @@ def _chunk_at(chunks: Chunks, chunk: int, at: int) -> int:
 @inline
 def _place(chunks: Chunks, chunk: int, offset: int) -> Pointer:
     return shift(pointer(chunks.data), chunk * CHUNK_BYTES + offset)
+
+
+@inline
+def prefetch_start(chunks: Chunks, string: int) -> None:
+    prefetch_rows(chunks.data, string * CHUNK_BYTES, 1)
+    prefetch_rows(chunks.links, string, 1)
 
 
 @inline

@@ -25,6 +25,7 @@ from streamdbn.tracking.stored.table import (
     find,
     has_room_for_entry,
     prefetch_ahead,
+    prefetch_finding,
     replace_end,
     replace_row,
 )
@@ -41,6 +42,7 @@ _START_BYTES = 3
 _LAST_START = 256**_START_BYTES - 1
 _SMALL_DELTA = 128
 _WHOLE = 0  # in place of a delta's number
+_NO_ROW = -1  # the same, for a record with some other reserved key
 _ALL_CHANGED = -1  # in place of `unchanged`
 _PROGRESS = int_fields("records", "bytes")
 
@@ -236,36 +238,67 @@ def _replay_row(table: Table, name: Bytes, row: Bytes) -> None:
 
 
 @inline
-def _replay_delta(table: Table, key: Bytes, delta: Bytes) -> None:
-    number = find(table, key[_PREFIX_BYTES:], False)
+def _replay_delta(table: Table, name: Bytes, delta_number: int, delta: Bytes) -> None:
+    number = find(table, name, False)
     own = table.entries[number]
     if number == NO_ENTRY or own.edition == NO_EDITION:
         return
     start = 0
     for byte in delta[:_START_BYTES]:
         start = start << 8 | byte
-    own.deltas = key[1]
+    own.deltas = delta_number
     own.delta_start = min(start, own.row_bytes - own.body)
     replace_end(table, own, own.body + own.delta_start, delta[_START_BYTES:])
 
 
+class Replay(NamedTuple):
+    """Those of a changelog's records that count toward a row."""
+
+    names: Column
+    numbers: Ints  # of the deltas, or 0 for a whole row
+    values: Column
+
+
 @entry
-def replay(pinned: Pinned[Table], keys: Column, values: Column, is_other: NDArray[np.bool_], first: int) -> int:
-    """Takes a changelog's records in order, and marks those that are no part of a row. Returns how far it had room.
+def _number_records(keys: Column, numbers: Ints) -> None:
+    for k in range(len(numbers)):
+        key = item_of(keys, k)
+        if not len(key) or key[0] != _RESERVED_BYTE:
+            numbers[k] = _WHOLE
+        elif len(key) >= _PREFIX_BYTES and _WHOLE < key[1] <= _MOST_DELTAS:
+            numbers[k] = key[1]
+        else:
+            numbers[k] = _NO_ROW
+
+
+def sort_out(keys: Column, values: Column) -> tuple[Replay, Ints]:
+    """A changelog's records. Also gives those that are no part of a row.
 
     A replica that was away can miss tombstones, so those of deltas count for nothing: a whole row ends the deltas
     before it, and a delta counts only if it comes after its entity's whole row.
     """
+    numbers = np.empty(len(keys.starts), np.int64)
+    _number_records(keys, numbers)
+    is_delta = numbers > _WHOLE
+    prefixes = _PREFIX_BYTES * is_delta
+    names = Column(keys.text, keys.starts + prefixes, keys.lengths - prefixes)
+    (counted,) = ((numbers == _WHOLE) | (is_delta & (values.lengths > 0))).nonzero()
+    (others,) = (numbers == _NO_ROW).nonzero()
+    return Replay(names.select(counted), numbers[counted], values.select(counted)), others
+
+
+@entry
+def replay(pinned: Pinned[Table], records: Replay, first: int) -> int:
+    """Takes them in order. Returns how far it had room."""
     table = unpinned(pinned)
-    for k in range(first, len(is_other)):
-        key = item_of(keys, k)
-        value = item_of(values, k)
-        if not has_room_for_entry(table, len(key) + len(value)):
+    for k in range(first, len(records.numbers)):
+        name = item_of(records.names, k)
+        value = item_of(records.values, k)
+        if not has_room_for_entry(table, len(name) + len(value)):
             return k
-        if not len(key) or key[0] != _RESERVED_BYTE:
-            _replay_row(table, key, value)
-        elif len(key) < _PREFIX_BYTES or key[1] > _MOST_DELTAS:
-            is_other[k] = True
-        elif len(value):
-            _replay_delta(table, key, value)
-    return len(is_other)
+        prefetch_finding(table, records.names, k)
+        if records.numbers[k] == _WHOLE:
+            _replay_row(table, name, value)
+        else:
+            _replay_delta(table, name, records.numbers[k], value)
+    return len(records.numbers)

@@ -109,12 +109,12 @@ class StoredRows(Mapping[str, bytes]):
 
     def replay(self, keys: Column, values: Column) -> Ints:
         """Takes a changelog's records in order, before any row is put. Returns those that are no part of a row."""
-        is_other = np.zeros(len(keys.starts), bool)
+        records, others = deltas.sort_out(keys, values)
         done = 0
-        while (done := deltas.replay(self._pinned, keys, values, is_other, done)) < len(is_other):
-            length = max(keys.lengths[done], 0) + max(values.lengths[done], 0)
+        while (done := deltas.replay(self._pinned, records, done)) < len(records.numbers):
+            length = max(records.names.lengths[done], 0) + max(records.values.lengths[done], 0)
             self._make_room(int(length))
-        return np.flatnonzero(is_other)
+        return others
 
     def changelog_keys(self) -> Iterator[bytes]:
         entries = self.in_use()

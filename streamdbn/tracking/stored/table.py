@@ -24,6 +24,7 @@ from streamdbn.tracking.stored.chunks import (
     has_room,
     new_chunks,
     new_string,
+    prefetch_start,
     prefetch_string,
     read,
     with_room,
@@ -60,13 +61,15 @@ _COUNTS = int_fields(
     "most_bytes",
 )
 _FEWEST_ENTRIES = 64
+_BUCKETS_FOR_AN_ENTRY = 4  # so that an entry is nearly always the first in its bucket
+_FINDS_AHEAD = 6
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 
 
 class Table(NamedTuple):
     entries: Records
-    buckets: NDArray[np.int32]  # as many as entries, and a power of two: the first entry of each
+    buckets: NDArray[np.int32]  # a power of two: the first entry of each
     changed: NDArray[np.int32]  # the entries that are not COMMITTED, in order of their first change
     counts: Records  # [1]
     chunks: Chunks
@@ -98,7 +101,7 @@ def with_room_for_entry(table: Table, length: int) -> Table:
     size = max(2 * len(table.entries), _FEWEST_ENTRIES)
     table = table._replace(
         entries=enlarged(table.entries, size),
-        buckets=reserved_zeros(size, np.int32),
+        buckets=reserved_zeros(_BUCKETS_FOR_AN_ENTRY * size, np.int32),
         changed=enlarged(table.changed, size),
     )
     _fill_buckets(table)
@@ -179,6 +182,20 @@ def find(table: Table, name: Bytes, adds: bool) -> int:
     return _add(table, name, hashed) if adds else NO_ENTRY
 
 
+@apart
+def prefetch_finding(table: Table, names: Column, k: int) -> None:
+    """For a loop that is about to `find` name k. A bucket, an entry and a string each say where the next one is."""
+    last = len(names.starts) - 1
+    hashed = _hash(table, item_of(names, min(k + 3 * _FINDS_AHEAD, last)))
+    prefetch_rows(table.buckets, _bucket(table, hashed), 1)
+    hashed = _hash(table, item_of(names, min(k + 2 * _FINDS_AHEAD, last)))
+    prefetch_rows(table.entries, table.buckets[_bucket(table, hashed)], 1)
+    hashed = _hash(table, item_of(names, min(k + _FINDS_AHEAD, last)))
+    own = table.entries[table.buckets[_bucket(table, hashed)]]
+    prefetch_start(table.chunks, own.string)
+    prefetch_rows(table.entries, own.next, 1)
+
+
 @inline
 def drop(table: Table, number: int) -> None:
     """Its row must be empty."""
@@ -234,6 +251,7 @@ def find_all(pinned: Pinned[Table], names: Column, adds: bool, numbers: Ints, fi
     for k in range(first, len(numbers)):
         if adds and not has_room_for_entry(table, names.lengths[k]):
             return k
+        prefetch_finding(table, names, k)
         number = find(table, item_of(names, k), adds)
         numbers[k] = number if adds or table.entries[number].row_bytes else NO_ENTRY
     return len(numbers)
