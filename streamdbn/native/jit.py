@@ -5,15 +5,17 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
-from numba.core.caching import CacheImpl, FunctionCache
+from numba.core import event, sigutils
+from numba.core.caching import NullCache
+from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 
+from streamdbn.native.caching import MachineCodeCache
 from streamdbn.native.callees import CalleeCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -31,15 +33,14 @@ def _digest() -> str:
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:12]
 
 
-def _cached(compiler: Callable[..., Any], function: Any, variant: str = "", **options: Any) -> Any:
+def _cache_of(function: Any, variant: str = "") -> Any:
     # numba's cache notices a change in a function's own file only. After an upgrade it could run stale callees.
     function.__qualname__ = f"{function.__name__}{variant}_{_digest()}"
     try:
-        FunctionCache(function)
+        return MachineCodeCache(function)
     except RuntimeError:
         _say_once("No folder can be written, so machine code is compiled at every start. Set NUMBA_CACHE_DIR.")
-        return compiler(**options, **_OPTIONS)(function)
-    return compiler(cache=True, **options, **_OPTIONS)(function)
+        return NullCache()
 
 
 @cache
@@ -49,7 +50,10 @@ def _say_once(message: str) -> None:
 
 def entry(function: Function) -> Function:
     """For functions that Python calls. The machine code is cached on disk."""
-    return cast(Function, _cached(numba.njit, function, nogil=True, no_cfunc_wrapper=True))
+    on_disk = _cache_of(function)
+    compiled: Any = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled._cache = on_disk
+    return cast(Function, compiled)
 
 
 def inline(function: Function) -> Function:
@@ -74,7 +78,11 @@ def viewing(function: Function) -> Function:
 
 def routine(function: Callable[..., None], signature: object, variant: str) -> Any:
     """Compiles now, to be called by `.address`. A caller then does not compile its own copy."""
-    return _cached(partial(numba.cfunc, signature), function, variant)
+    on_disk = _cache_of(function, variant)
+    compiled: Any = CFunc(function, sigutils.normalize_signature(signature), locals={}, options=dict(_OPTIONS))
+    compiled._cache = on_disk
+    compiled.compile()
+    return compiled
 
 
 def would_be_saved(function: Any) -> bool:
@@ -109,8 +117,3 @@ def _is_ours(compilation: Any) -> bool:
 
 
 event.register("numba:compile", _Compilations())
-
-if os.path.isdir(numba.config.CACHE_DIR) and not os.access(numba.config.CACHE_DIR, os.W_OK):
-    # numba would pass over a NUMBA_CACHE_DIR that it cannot write, such as an image's on a read-only file system.
-    CacheImpl._locator_classes[0].ensure_cache_path = lambda locator: None
-    FunctionCache.save_overload = lambda cache, signature, code: None
