@@ -1,6 +1,6 @@
 """What every encoding of input messages does."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 
@@ -20,6 +20,9 @@ class Codec(Protocol):
 
     def prepare(self, values: Sequence[bytes], keys: Sequence[bytes | None]) -> None:
         """Says what is about to be decoded, so that all it needs can be fetched at once. It may be left out."""
+
+    def has_schemas_for(self, encoded: Iterable[bytes]) -> bool:
+        """Whether these values or keys can be decoded with nothing fetched."""
 
     def recognises(self, data: bytes) -> bool:
         """Whether this begins as the codec's messages do. If not, a key is text, and a line of a file is JSON."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from typing import Any
 
@@ -38,6 +38,9 @@ class JsonCodec:
 
     def prepare(self, values: Sequence[bytes], keys: Sequence[bytes | None]) -> None:
         pass
+
+    def has_schemas_for(self, encoded: Iterable[bytes]) -> bool:
+        return True
 
     def recognises(self, data: bytes) -> bool:
         """JSON has no mark of its own, so its keys stay text."""

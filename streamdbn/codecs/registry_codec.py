@@ -1,6 +1,6 @@
 """Confluent's framing, round Avro, Protobuf or JSON. A frame is 0 and a 4-byte id, or 1 and a 16-byte GUID."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -52,6 +52,10 @@ class RegistryCodec:
         # A frame sorts before any text.
         if present and min(present)[:1] in _FRAME_BYTES:
             self._fetch(self._new_frames(present, Role.KEY))
+
+    def has_schemas_for(self, encoded: Iterable[bytes]) -> bool:
+        will_be_kept = len(self._readers) <= _SCHEMAS_KEPT
+        return will_be_kept and self._readers.keys() >= set(filter(None, map(_frame_of, encoded)))
 
     def recognises(self, data: bytes) -> bool:
         return data[:1] in _FRAME_BYTES and (data[0] == 0 or len(data) >= _GUID_FRAME_BYTES)

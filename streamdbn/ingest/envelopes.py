@@ -44,6 +44,11 @@ class Opener:
         self._framed_keys.clear()
         self._codec.start_batch()
 
+    def has_schemas_for(self, messages: Messages) -> bool:
+        """Whether they can be opened without asking the registry."""
+        framed = self._with_frames_in_front(messages)
+        return self._codec.has_schemas_for([*framed.values, *filter(None, framed.keys or ())])
+
     def open(self, messages: Messages, rejections: Rejections) -> Envelopes:
         """A message that cannot be opened is None, and is added to `rejections`."""
         if self._has_frames:

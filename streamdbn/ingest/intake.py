@@ -22,6 +22,10 @@ class Intake:
         self._mapper = Mapper(config, counts) if mapped and (config.input or config.reads_avro) else None
         self._decoder = Decoder(columns, config.time, counts)
 
+    def has_schemas_for(self, messages: Messages) -> bool:
+        """Whether they can be unpacked without asking the registry."""
+        return self._mapper is None or self._mapper.has_schemas_for(messages)
+
     def unpack(self, messages: Messages | Unpacked) -> Unpacked:
         if isinstance(messages, Unpacked):
             return messages

@@ -100,6 +100,9 @@ class Mapper:
             for name, own in zip(sensor(places, unreadable), value(places, unreadable), strict=True)
         ]
 
+    def has_schemas_for(self, messages: Messages) -> bool:
+        return self._opener.has_schemas_for(messages)
+
     def unpack(self, messages: Messages) -> Unpacked:
         self._opener.start_batch()
         values: list[Record] = []

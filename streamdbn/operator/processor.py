@@ -67,7 +67,7 @@ class Processor:
         self.screen: Callable[[Sequence[str], Batch], Batch] | None = None  # may change what the tracker is given
         self.observer: Observer | None = None
         self._mapped = mapped
-        self._intake = Intake(compiled.config, compiled.columns, self.counts, mapped)
+        self.intake = Intake(compiled.config, compiled.columns, self.counts, mapped)
         self._warned_of_overwriting = False
 
     def process(self, tracker: Tracker, messages: Messages | Unpacked, now: int) -> Output:
@@ -75,8 +75,8 @@ class Processor:
 
         A RegistryError or a JournalNotReadyError comes before any record is applied.
         """
-        unpacked = self._intake.unpack(messages)
-        parts: Iterable[tuple[int, Decoded]] = self._intake.decode(unpacked, now, self.compiled.most_records)
+        unpacked = self.intake.unpack(messages)
+        parts: Iterable[tuple[int, Decoded]] = self.intake.decode(unpacked, now, self.compiled.most_records)
         if not tracker.store.pages.restored:
             parts = self._needing_no_journal(tracker, parts)
         output = self.obey(tracker, []) if tracker.pending else Output(self.encoder)
@@ -88,8 +88,8 @@ class Processor:
 
         Every tracker must have its journal, and nothing pending.
         """
-        unpacked = self._intake.unpack(messages)
-        parts = self._intake.decode(unpacked, now, self.compiled.most_records)
+        unpacked = self.intake.unpack(messages)
+        parts = self.intake.decode(unpacked, now, self.compiled.most_records)
         owners = np.arange(len(trackers)).repeat(sizes)[unpacked.origins]
         return self._apply(_Job(trackers, unpacked, owners, now, Output(self.encoder)), parts)
 

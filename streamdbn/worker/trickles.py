@@ -23,8 +23,6 @@ async def hold_trickles(
     context: Context, shards: Mapping[TopicPartition, Shard], spans: dict[TopicPartition, Span]
 ) -> None:
     """Takes out of `spans` those that can be held. A commit cannot wait for a slow batch or the schema registry."""
-    if context.processor.compiled.config.reads_avro:
-        return
     room = context.pacer.size - sum(len(shard.held) for shard in shards.values())
     chosen = {}
     for partition, span in spans.items():
@@ -32,11 +30,16 @@ async def hold_trickles(
         if shard and span.exhaustive and span.end - span.start <= room and shard.can_hold(span):
             room -= span.end - span.start
             chosen[shard] = span
+    if not chosen:
+        return
     trickles = dict(zip(chosen, columns_of_each(list(chosen.values())), strict=True))
-    if trickles and context.placement:
-        keys = RecordColumns.joined(list(trickles.values())).keys
+    together = RecordColumns.joined(list(trickles.values()))
+    processor = context.processor
+    if processor.compiled.config.reads_avro and not processor.intake.has_schemas_for(together.as_messages()):
+        return
+    if context.placement:
         numbers = np.repeat([shard.source.partition for shard in trickles], list(map(len, trickles.values())))
-        if not context.placement.expects(numbers, keys):
+        if not context.placement.expects(numbers, together.keys):
             for shard, records in list(trickles.items()):
                 if not await shard.screen(records):
                     del trickles[shard]
