@@ -60,7 +60,7 @@ class EntityView(msgspec.Struct):
 
 def view_entity(compiled: CompiledModel, sources: Records, entity: str, past: Past) -> EntityView:
     """`sources` are those of the measures on charts."""
-    series = [shortened(np.asarray(value_of(watched, column, past.results.T))) for watched, column in sources.tolist()]
+    series = shortened(*(np.asarray(value_of(watched, column, past.results.T)) for watched, column in sources.tolist()))
     sensors = list(islice(chart_sensors(compiled, past.results, past.readings), MOST_SENSORS))
     alerts = [
         AlertStatus(firing, _spells([event for event in past.events if event.alert == name], firing))

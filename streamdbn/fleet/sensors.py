@@ -57,20 +57,28 @@ def _charts_of(compiled: CompiledModel, variable: Variable, results: Floats, own
     was_read = np.isfinite(own).any()
     if (first := compiled.result_columns.expected.get(variable.name)) is None:
         if was_read:
-            yield SensorChart(variable.name, shortened(own), states=variable.states)
+            (shown,) = shortened(own)
+            yield SensorChart(variable.name, shown, states=variable.states)
         return
     mean, sd, read = results[:, first : first + len(EXPECTED)].T
     feature = variable.feature
     if feature and was_read and not (feature.average or feature.scale):
         # The feature only subtracts something. With that added back, the chart is in the sensor's own units.
         with np.errstate(invalid="ignore"):
-            yield SensorChart(variable.name, shortened(own), shortened(mean + own - read), shortened(sd))
+            restored = mean + own - read
+        yield _with_expected(variable.name, own, restored, sd)
         return
     if feature and was_read:
-        yield SensorChart(variable.name, shortened(own))
+        (shown,) = shortened(own)
+        yield SensorChart(variable.name, shown)
     if np.isfinite(read).any():
         note = _derivation(feature) if feature else ""
-        yield SensorChart(variable.name, shortened(read), shortened(mean), shortened(sd), note=note)
+        yield _with_expected(variable.name, read, mean, sd, note)
+
+
+def _with_expected(name: str, read: Floats, mean: Floats, sd: Floats, note: str = "") -> SensorChart:
+    shown_read, shown_mean, shown_sd = shortened(read, mean, sd)
+    return SensorChart(name, shown_read, shown_mean, shown_sd, note=note)
 
 
 def _derivation(feature: Feature) -> str:

@@ -33,6 +33,10 @@ class Pinned(Generic[Value]):
         self._memory = np.empty(_MOST_BYTES, np.uint8)
         self._numba_type_, self._address = _writer_of(type(value))(value, self._memory)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy must not have the original's addresses."""
+        return Pinned, (self.value,)
+
 
 class Pinner(Generic[Value]):
     """Owns the last tuple that it was given, and pins another only if some field is a different object."""

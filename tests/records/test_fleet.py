@@ -286,7 +286,8 @@ def test_a_view_that_was_slow_to_make_is_reused_for_a_while(cost, later, is_reus
 
 def test_a_charts_numbers_have_seven_digits_at_any_size():
     values = [0.0, 1 / 3, -2e5 / 3, 1e-9 / 3, 1e-300, 1e300, np.inf]
-    assert shortened(np.array(values)) == [0, 0.3333333, -66666.67, 3.333333e-10, 1e-300, 1e300, np.inf]
+    (found,) = shortened(np.array(values))
+    assert found == [0, 0.3333333, -66666.67, 3.333333e-10, 1e-300, 1e300, np.inf]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
 """Arguments that compiled code takes by one pointer."""
 
+import copy
 import gc
+import pickle
 from typing import NamedTuple
 
 import numba
 import numpy as np
+import pytest
 
 from streamdbn.native.pinning import Pinned, Pinner, unpinned
 
@@ -56,3 +59,11 @@ def test_a_field_of_another_type_is_not_read_as_the_former():
     assert add_up(pinner.pin(outer)) == 50
     strided = np.arange(12, dtype=np.int32).reshape(3, 4).T
     assert add_up(pinner.pin(outer._replace(inner=Inner(True, strided)))) == 50 + 10 * strided[1, 2]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda pinned: pickle.loads(pickle.dumps(pinned))])
+def test_a_copy_has_arrays_of_its_own(duplicate):
+    original = Pinned(new_outer())
+    other = duplicate(original)
+    assert add_up(other) == 50
+    assert (original.value.totals[0], other.value.totals[0]) == (0, 50)
