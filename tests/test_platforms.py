@@ -24,6 +24,20 @@ if sys.argv[1] == "locked":
     double(1.5)
 print(len(double.stats.cache_hits), len(double.stats.cache_misses))
 """
+_CALLED_BY_COMPILED_CODE = """
+import sys
+from streamdbn.native.jit import entry
+
+@entry
+def double(number):
+    return 2 * number
+
+@entry
+def quadruple(number):
+    return double(double(number))
+
+print([globals()[name](1) for name in sys.argv[1:]], "numba.np.linalg" in sys.modules)
+"""
 _AS_INSTALLED_ON_WINDOWS = """
 import sys
 sys.modules.update(aiokafka=None, faust=None, mode=None, uvloop=None)
@@ -47,6 +61,20 @@ def test_a_cache_of_machine_code_that_cannot_be_written_is_still_read(tmp_path):
         path.chmod(0o555)
     assert hits_and_misses("locked") == [b"1", b"1"]
     assert {cache, *cache.rglob("*")} == set(stored)
+
+
+@pytest.mark.slow
+def test_cached_machine_code_runs_without_the_compiler_and_can_still_be_compiled_into_a_caller(tmp_path):
+    (tmp_path / "program.py").write_text(_CALLED_BY_COMPILED_CODE)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": str(ROOT)}
+
+    def results_and_whether_compiled(*names):
+        return subprocess.check_output([sys.executable, tmp_path / "program.py", *names], env=environment, text=True)
+
+    assert results_and_whether_compiled("double") == "[2] True\n"
+    assert results_and_whether_compiled("double") == "[2] False\n"
+    assert results_and_whether_compiled("double", "quadruple") == "[2, 4] True\n"
+    assert results_and_whether_compiled("quadruple") == "[4] False\n"
 
 
 @pytest.mark.slow

@@ -121,7 +121,7 @@ class Partitions:
         log.info("Assigned partitions: %s", ", ".join(map(str, sorted(each.partition for each in own))) or "none")
 
     async def apply_fetch(self, spans: dict[TopicPartition, Span]) -> None:
-        """Each span is taken out of `spans`, so that its bytes are freed once it has been applied."""
+        """Each span is taken out of `spans`, so that the fetch's bytes are freed once the last has been applied."""
         self.fetcher.cycle_seconds = self._committer.cycle_seconds
         caught_up = all(span.exhaustive for span in spans.values())
         with self._committer.gathering() if caught_up else contextlib.nullcontext():

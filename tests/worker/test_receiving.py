@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+import ssl
+import subprocess
 
 import pytest
 import uvloop
@@ -25,18 +27,18 @@ def test_frames_come_whole_however_their_bytes_are_cut(seed):
     bodies = [generator.randbytes(generator.choice(sizes)) for _ in range(30)]
     stream = memoryview(b"".join(map(sized, bodies)))
     delivered = []
-    frames = Frames(delivered.append)
+    frames = Frames()
     while stream:
         room = frames.room()
         assert len(room)
         count = min(generator.choice([1, 2, 5, 5000, 10**6]), len(room), len(stream))
         room[:count] = stream[:count]
         stream = stream[count:]
-        frames.note_filled(count)
+        delivered += frames.note_filled(count)
     assert list(map(bytes, delivered)) == bodies
 
 
-def fetch_answered_with(answer):
+def fetch_answered_with(answer, server_tls=None, **security):
     """`answer` takes the request's correlation id, and gives all that the server sends before it hangs up."""
 
     async def next_number(reader):
@@ -51,8 +53,8 @@ def fetch_answered_with(answer):
 
     async def fetch():
         patches.apply_patches()
-        async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-            connection = await create_conn(*server.sockets[0].getsockname())
+        async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=server_tls) as server:
+            connection = await create_conn(*server.sockets[0].getsockname(), **security)
             try:
                 return await connection.send(FetchRequest(0, 1, 1, 1, []))
             finally:
@@ -68,6 +70,17 @@ RESPONSE = FetchResponse_v4(0, [("readings", [(2, 0, 9, 8, [(5, 6)], RECORDS)])]
 
 def test_a_large_fetch_is_read_as_it_was_sent():
     assert fetch_answered_with(lambda number: sized(number + RESPONSE.encode())) == RESPONSE
+
+
+def test_a_large_fetch_is_read_through_tls(tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    identity = ["-subj", "/CN=broker", "-addext", "subjectAltName=IP:127.0.0.1"]
+    files = ["-keyout", key, "-out", certificate]
+    subprocess.run(["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *identity, *files], check=True)
+    server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    server.load_cert_chain(certificate, key)
+    security = {"security_protocol": "SSL", "ssl_context": ssl.create_default_context(cafile=certificate)}
+    assert fetch_answered_with(lambda number: sized(number + RESPONSE.encode()), server, **security) == RESPONSE
 
 
 @pytest.mark.parametrize(

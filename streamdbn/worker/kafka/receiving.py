@@ -9,7 +9,6 @@ import logging
 import struct
 import time
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,8 +25,7 @@ _SCRATCH_BYTES = 16 * 1024
 class Frames:
     """Owns the part of a response that has come so far. Each is its size, and then so many bytes."""
 
-    def __init__(self, deliver: Callable[[memoryview], None]) -> None:
-        self._deliver = deliver
+    def __init__(self) -> None:
         self._scratch = memoryview(bytearray(_SCRATCH_BYTES))  # so that a small response takes one read
         self._used = 0
         self._frame: memoryview | None = None  # one that the scratch did not have whole
@@ -37,19 +35,21 @@ class Frames:
         """For the next bytes."""
         return self._unfilled
 
-    def note_filled(self, count: int) -> None:
-        if self._frame is None:
+    def note_filled(self, count: int) -> list[memoryview]:
+        """Gives the responses that are now whole."""
+        frame = self._frame
+        if frame is None:
             self._used += count
-            self._split_scratch()
-        elif count < len(self._unfilled):
+            return self._split_scratch()
+        if count < len(self._unfilled):
             self._unfilled = self._unfilled[count:]
-        else:
-            frame = self._frame
-            self._frame = None
-            self._unfilled = self._scratch
-            self._deliver(frame)
+            return []
+        self._frame = None
+        self._unfilled = self._scratch
+        return [frame]
 
-    def _split_scratch(self) -> None:
+    def _split_scratch(self) -> list[memoryview]:
+        whole: list[memoryview] = []
         rest = self._scratch[: self._used]
         while len(rest) >= _SIZE.size:
             (size,) = _SIZE.unpack_from(rest)
@@ -58,12 +58,13 @@ class Frames:
             rest = rest[_SIZE.size :]
             if size > len(rest):
                 self._begin_frame(size, rest)
-                return
-            self._deliver(memoryview(bytearray(rest[:size])))
+                return whole
+            whole.append(memoryview(bytearray(rest[:size])))
             rest = rest[size:]
         self._used = len(rest)
         self._scratch[: self._used] = rest
         self._unfilled = self._scratch[self._used :]
+        return whole
 
     def _begin_frame(self, size: int, start: memoryview) -> None:
         self._frame = np.empty(size, np.uint8).data  # a bytearray would be filled with zeros first
@@ -78,14 +79,15 @@ class _Receiver(asyncio.BufferedProtocol):
     def __init__(self, connection: Any) -> None:
         self._connection = weakref.ref(connection)
         self._stock = connection._protocol
-        self._frames = Frames(self._answer)
+        self._frames = Frames()
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._frames.room()
 
     def buffer_updated(self, nbytes: int) -> None:
         try:
-            self._frames.note_filled(nbytes)
+            for frame in self._frames.note_filled(nbytes):
+                self._answer(frame)
         except Exception as error:
             log.warning("A broker's response cannot be read, so its connection is closed: %r", error)
             self._close(CloseReason.OUT_OF_SYNC, error)
