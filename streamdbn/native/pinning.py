@@ -11,8 +11,9 @@ from functools import cache
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from llvmlite import ir
 from numba import types
-from numba.core import errors
+from numba.core import cgutils, errors
 from numba.extending import NativeValue, box, intrinsic, models, register_model, unbox
 
 from streamdbn.arrays import Bytes
@@ -89,13 +90,31 @@ def _give_type(kind: Any, place: Any, context: Any) -> Any:
     return context.pyapi.unserialize(context.pyapi.serialize_object(kind))
 
 
+def _write_parts(builder: Any, value: Any, place: Any) -> None:
+    """One number or pointer at a time, since LLVM is slow to compile a move of a whole large structure."""
+    if not isinstance(value.type, ir.Aggregate):
+        builder.store(value, place)
+        return
+    for k in range(len(value.type.elements)):
+        _write_parts(builder, builder.extract_value(value, k), cgutils.gep_inbounds(builder, place, 0, k))
+
+
+def _read_parts(builder: Any, form: Any, place: Any) -> Any:
+    if not isinstance(form, ir.Aggregate):
+        return builder.load(place)
+    value = form(ir.Undefined)
+    for k, part in enumerate(form.elements):
+        value = builder.insert_value(value, _read_parts(builder, part, cgutils.gep_inbounds(builder, place, 0, k)), k)
+    return value
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def _store(typing: Any, value: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         form = arguments[0].type
         if context.get_abi_sizeof(form) > _MOST_BYTES:
             raise errors.NumbaValueError(f"{value} is too large to pin")
-        builder.store(arguments[0], builder.inttoptr(arguments[1], form.as_pointer()))
+        _write_parts(builder, arguments[0], builder.inttoptr(arguments[1], form.as_pointer()))
         return builder.inttoptr(arguments[1], context.get_value_type(signature.return_type))
 
     return _PinnedType(value)(value, types.uintp), generate
@@ -105,7 +124,7 @@ def _store(typing: Any, value: Any, address: Any) -> Any:
 def _load(typing: Any, pinned: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         form = context.get_value_type(pinned.contents)
-        return builder.load(builder.bitcast(arguments[0], form.as_pointer()))
+        return _read_parts(builder, form, builder.bitcast(arguments[0], form.as_pointer()))
 
     return pinned.contents(pinned), generate
 
