@@ -33,13 +33,14 @@ async def hold_trickles(
     if not chosen:
         return
     trickles = dict(zip(chosen, columns_of_each(list(chosen.values())), strict=True))
-    together = RecordColumns.joined(list(trickles.values()))
-    processor = context.processor
-    if processor.compiled.config.reads_avro and not processor.intake.has_schemas_for(together.as_messages()):
-        return
+    if context.processor.compiled.config.reads_avro:
+        messages = RecordColumns.joined(list(trickles.values())).as_messages()
+        if not context.processor.intake.has_schemas_for(messages):
+            return
     if context.placement:
+        keys = RecordColumns.joined(list(trickles.values())).keys
         numbers = np.repeat([shard.source.partition for shard in trickles], list(map(len, trickles.values())))
-        if not context.placement.expects(numbers, together.keys):
+        if not context.placement.expects(numbers, keys):
             for shard, records in list(trickles.items()):
                 if not await shard.screen(records):
                     del trickles[shard]

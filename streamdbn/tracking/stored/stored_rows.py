@@ -9,7 +9,7 @@ from streamdbn.arrays import Ints
 from streamdbn.native.pinning import Pinned
 from streamdbn.tracking.stored import deltas
 from streamdbn.tracking.stored.columns import Column
-from streamdbn.tracking.stored.table import NO_ENTRY, find_all, new_table, read_all, with_room_for_entry
+from streamdbn.tracking.stored.table import NO_ENTRY, Table, find_all, new_table, read_all, with_room_for_entry
 
 _READ_AT_ONCE = 4096
 
@@ -21,8 +21,7 @@ class StoredRows(Mapping[str, bytes]):
     """
 
     def __init__(self) -> None:
-        self._table = new_table()
-        self._pinned = Pinned(self._table)
+        self._pinned = Pinned(new_table())
         self._counts = self._table.counts[0]
 
     @classmethod
@@ -123,9 +122,12 @@ class StoredRows(Mapping[str, bytes]):
             yield name
             yield from (deltas.delta_key(name, number) for number in range(1, count + 1))
 
+    @property
+    def _table(self) -> Table:
+        return self._pinned.value
+
     def _make_room(self, length: int) -> None:
-        self._table = with_room_for_entry(self._table, length)
-        self._pinned = Pinned(self._table)
+        self._pinned = Pinned(with_room_for_entry(self._table, length))
 
     def _find(self, names: Column, adds: bool) -> Ints:
         entries = np.empty(len(names.starts), np.int64)

@@ -27,7 +27,6 @@ class Frames:
 
     def __init__(self) -> None:
         self._scratch = memoryview(bytearray(_SCRATCH_BYTES))  # so that a small response takes one read
-        self._used = 0
         self._frame: memoryview | None = None  # one that the scratch did not have whole
         self._unfilled = self._scratch
 
@@ -37,12 +36,11 @@ class Frames:
 
     def note_filled(self, count: int) -> list[memoryview]:
         """Gives the responses that are now whole."""
+        self._unfilled = self._unfilled[count:]
         frame = self._frame
         if frame is None:
-            self._used += count
             return self._split_scratch()
-        if count < len(self._unfilled):
-            self._unfilled = self._unfilled[count:]
+        if len(self._unfilled):
             return []
         self._frame = None
         self._unfilled = self._scratch
@@ -50,7 +48,7 @@ class Frames:
 
     def _split_scratch(self) -> list[memoryview]:
         whole: list[memoryview] = []
-        rest = self._scratch[: self._used]
+        rest = self._scratch[: _SCRATCH_BYTES - len(self._unfilled)]
         while len(rest) >= _SIZE.size:
             (size,) = _SIZE.unpack_from(rest)
             if size < 0:
@@ -61,16 +59,14 @@ class Frames:
                 return whole
             whole.append(memoryview(bytearray(rest[:size])))
             rest = rest[size:]
-        self._used = len(rest)
-        self._scratch[: self._used] = rest
-        self._unfilled = self._scratch[self._used :]
+        self._scratch[: len(rest)] = rest
+        self._unfilled = self._scratch[len(rest) :]
         return whole
 
     def _begin_frame(self, size: int, start: memoryview) -> None:
         self._frame = np.empty(size, np.uint8).data  # a bytearray would be filled with zeros first
         self._frame[: len(start)] = start
         self._unfilled = self._frame[len(start) :]
-        self._used = 0
 
 
 class _Receiver(asyncio.BufferedProtocol):
